@@ -1,0 +1,141 @@
+"""`autosparse tune`"""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Exit, Option
+
+from autosparse.cli import options, output
+from autosparse.errors import InputError
+
+if TYPE_CHECKING:
+    from autosparse.knobs import Config
+    from autosparse.measure.result import Result
+    from autosparse.search.limits import Limits
+    from autosparse.search.tuner import Listener, Outcome
+
+
+def tune(
+    matrices: Annotated[list[str], Argument(metavar="MATRIX...", help=options.MATRIX_HELP)],
+    op: Annotated[str, Option(help="spmm or spmv.")] = "spmm",
+    width: options.Width = None,
+    budget: Annotated[float | None, Option(help="Seconds for each matrix. Default: 20.")] = None,
+    trials: Annotated[int | None, Option(help="Stop after this many new measurements.")] = None,
+    target: options.Target = "cpu",
+    threads: options.Threads = None,
+    dtype: Annotated[str | None, Option(help="float32 or float64. Default: the matrix's.")] = None,
+    format: options.Format = None,
+    param: Annotated[
+        list[str] | None, Option(metavar="NAME=VALUE", help="A parameter of the operator.")
+    ] = None,
+    space: Annotated[str | None, Option(metavar="FILE", help="Your own search space, in TOML.")] = None,
+    seed: Annotated[int, Option(help="Seeds the search and the test values.")] = 0,
+    db: options.Db = None,
+    json: options.Json = False,
+) -> None:
+    """Measure candidates for each matrix, log them, and show the winner."""
+    from autosparse.search.limits import Limits
+    from autosparse.search.worker import start_worker
+
+    limits = Limits(time.monotonic(), budget, trials)
+    params = dict(map(_name_and_value, param or []))
+    results = []
+    try:
+        with start_worker() as worker:
+            from autosparse.api import Job, load
+
+            for matrix in matrices:
+                A = load(matrix)
+                job = Job.of(
+                    op,
+                    A,
+                    width=width,
+                    target=target,
+                    threads=threads,
+                    dtype=dtype,
+                    format=format,
+                    params=params,
+                )
+                from autosparse.search.tuner import Tuner
+
+                tuner = Tuner(job.workload, job.pin, name=A.name, db=db, space=space, seed=seed)
+                with _progress(A.name, limits) as listener:
+                    outcome = tuner.run(worker, limits, listener)
+                run = {
+                    "trials": outcome.trials,
+                    "failures": outcome.failures,
+                    "tuning_seconds": outcome.seconds,
+                }
+                results.append(
+                    outcome.record.to_json()
+                    | run
+                    | {"matrix": A.name, "calls_to_repay": outcome.calls_to_repay}
+                )
+                if not json:
+                    _show(A.name, outcome)
+                limits = Limits(time.monotonic(), budget, trials)
+    except KeyboardInterrupt:
+        print(
+            "autosparse: stopped. Finished trials are logged, and the same command goes on.", file=sys.stderr
+        )
+        raise Exit(130) from None
+    if json:
+        output.print_json(results)
+
+
+def _name_and_value(setting: str) -> tuple[str, str]:
+    name, equals, value = setting.partition("=")
+    if not equals:
+        raise InputError(f"--param must be NAME=VALUE, got {setting!r}")
+    return name, value
+
+
+@contextmanager
+def _progress(name: str, limits: Limits) -> Iterator[Listener]:
+    """A bar on a terminal, and elsewhere a line for each improvement."""
+    from rich.progress import BarColumn, Progress, TextColumn
+
+    console = output.console(stderr=True)
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TextColumn("{task.fields[state]}")
+    # It is drawn only between trials: a thread that redraws it would disturb the timings.
+    bar = Progress(
+        *columns, console=console, transient=True, auto_refresh=False, disable=not console.is_terminal
+    )
+    task = bar.add_task(output.printable(name), total=1, state="starting")
+    count, best = 0, 0.0
+
+    def listener(config: Config, result: Result) -> None:
+        nonlocal count, best
+        count, speedup = count + 1, 1 / result.ratio if result.ratio else 0
+        if result.status != "ok":
+            console.print(
+                f"trial {count} ({config.format}) failed: {result.status}, {result.detail}", soft_wrap=True
+            )
+        elif speedup > best and not console.is_terminal:
+            console.print(f"trial {count} ({config.format}): {speedup:.2f}x the default")
+        best = max(best, speedup)
+        state = f"{count} trials, best {best:.2f}x the default"
+        bar.update(task, completed=limits.progress(count), state=state, refresh=True)
+
+    with bar:
+        yield listener
+
+
+def _show(name: str, outcome: Outcome) -> None:
+    from autosparse.schedule.words import describe
+
+    record, calls = outcome.record, outcome.calls_to_repay
+    speedups = f"{output.times(record.speedup('default'))} the default, {output.times(record.speedup('scipy'))} SciPy"
+    failed = f" ({outcome.failures} failed)" if outcome.failures else ""
+    repaid = f"repaid after {calls:,} calls" if calls else "nothing beat the default"
+    rows = [
+        ("winner", describe(record.config)),
+        ("speed", f"{output.duration(record.seconds)} a call: {speedups}"),
+        ("tuning", f"{outcome.trials} trials{failed} in {outcome.seconds:.1f} s, {repaid}"),
+    ]
+    output.print_table(rows, title=f"{name}: {output.call_name(record.op, record.width, record.dtype)}")

@@ -1,0 +1,47 @@
+"""TVM, imported without its side effect, and the steps from a function to loaded machine code."""
+
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from autosparse.device import Cpu
+
+_hook = sys.excepthook
+import tvm  # noqa: E402
+import tvm_ffi  # noqa: E402
+from tvm.script.ir_builder import IRBuilder  # noqa: E402
+from tvm.script.ir_builder import tirx as T  # noqa: E402
+
+sys.excepthook = _hook  # TVM installs one that ends all of the program's child processes
+
+__all__ = ["IRBuilder", "T", "build", "llvm_target", "load_ir", "load_portable_ir", "tvm"]
+
+# A virtual machine may hide instructions that its model of processor has.
+_LACKS = {"avx2": ["-avx512f"], "sse": ["-avx"]}
+
+
+def llvm_target(device: Cpu) -> dict[str, Any]:
+    target = {"kind": "llvm", "mcpu": device.llvm_name or tvm.target.codegen.llvm_get_system_cpu()}
+    return target | ({"mattr": _LACKS[device.isa]} if device.isa in _LACKS else {})
+
+
+def build(functions: dict[str, Any], target: dict[str, Any]) -> Any:
+    """The kernels check no argument, which halves their build time: the runtime has done so."""
+    with tvm.transform.PassContext(config={"tirx.disable_assert": True}):
+        # The default pipeline miscompiles nested loops (see tests/test_codegen.py).
+        return tvm.tirx.build(tvm.IRModule(functions), tvm.target.Target(target), pipeline="tirx")
+
+
+def load_ir(text: str) -> Any:
+    """Compile LLVM IR in this process, with TVM's own LLVM: no C compiler or linker is needed."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "module.ll")
+        path.write_text(text)
+        return tvm_ffi.load_module(str(path))
+
+
+def load_portable_ir(text: str) -> Any:
+    """As `load_ir`, for IR that names no target."""
+    empty = tvm.get_global_func("codegen.LLVMModuleCreate")("llvm", "portable")
+    return load_ir(empty.inspect_source("ll") + text)

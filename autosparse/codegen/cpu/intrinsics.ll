@@ -1,0 +1,24 @@
+; What TVM's IR cannot say. Every kernel imports this file, and LLVM inlines what it uses.
+
+; No instruction at all, but LLVM does not unroll a loop that holds it. That is the schedule's job.
+define i32 @keep_rolled() {
+  call void asm sideeffect "", ""() nounwind willreturn memory(inaccessiblemem: readwrite)
+  ret i32 0
+}
+
+; Store 16 bytes past the caches, which the processor allows only at an aligned address.
+define i32 @stream(ptr %at, <4 x i32> %value) {
+  %address = ptrtoint ptr %at to i64
+  %offset = and i64 %address, 15
+  %aligned = icmp eq i64 %offset, 0
+  br i1 %aligned, label %past, label %through
+past:
+  store <4 x i32> %value, ptr %at, align 16, !nontemporal !0
+  call void asm sideeffect "", ""()                  ; keeps LLVM from merging the two stores
+  ret i32 0
+through:
+  store <4 x i32> %value, ptr %at, align 4
+  ret i32 0
+}
+
+!0 = !{ i32 1 }

@@ -1,0 +1,21 @@
+"""Every error that autosparse raises."""
+
+
+class AutosparseError(Exception):
+    """The base of all autosparse errors."""
+
+
+class InputError(AutosparseError, ValueError):
+    """An argument or a file holds a value that cannot be used."""
+
+
+class InputTypeError(AutosparseError, TypeError):
+    """An argument has a type or dtype that cannot be used."""
+
+
+class LogError(AutosparseError):
+    """The tuning log cannot be read or written."""
+
+
+class TuningError(AutosparseError):
+    """A search ended without a kernel that works."""

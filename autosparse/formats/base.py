@@ -1,0 +1,117 @@
+"""What a format says about itself, and the plain data that it packs from and to."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+
+from autosparse.features import Features
+from autosparse.formats.walk import Step, Walk
+from autosparse.knobs import Knob, Value
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Rows to pack, a whole number of units of them. Each row's columns ascend, and are below `width`."""
+
+    lengths: np.ndarray
+    columns: np.ndarray
+    width: int
+
+    @cached_property
+    def row_of_entry(self) -> np.ndarray:
+        return np.repeat(np.arange(len(self.lengths)), self.lengths)
+
+    def only(self, chosen: np.ndarray) -> Rows:
+        lengths = np.bincount(self.row_of_entry[chosen], minlength=len(self.lengths))
+        return Rows(lengths, self.columns[chosen], self.width)
+
+
+@dataclass(frozen=True)
+class Stream:
+    """A packed stream. The chosen `entries` (all, if None) go to `slots` among its values."""
+
+    steps: np.ndarray  # for each unit
+    indices: np.ndarray
+    slots: np.ndarray
+    entries: np.ndarray | None = None
+
+
+@dataclass(frozen=True)
+class Groups:
+    """Entries gathered by unit and by a key, sorted by both. Entry `e` is in group `of_entry[e]`."""
+
+    unit: np.ndarray
+    key: np.ndarray
+    of_entry: np.ndarray
+    units: int
+
+    @classmethod
+    def of(cls, rows: Rows, height: int, keys: np.ndarray) -> Groups:
+        pairs = rows.row_of_entry // height << 32 | keys
+        order = np.argsort(pairs, kind="stable")  # merges the rows, each of which is sorted
+        pairs = pairs[order]
+        opens = np.diff(pairs, prepend=-1) != 0
+        of_entry = np.empty_like(order)
+        of_entry[order] = np.cumsum(opens) - 1
+        return cls(pairs[opens] >> 32, pairs[opens] & 0xFFFFFFFF, of_entry, len(rows.lengths) // height)
+
+    def stream(self, chosen: np.ndarray, lane: np.ndarray, lanes: int) -> Stream:
+        """A step of `lanes` values for each chosen group, with its key as the index."""
+        entries = chosen[self.of_entry]
+        step = (np.cumsum(chosen) - 1)[self.of_entry[entries]]
+        steps = np.bincount(self.unit[chosen], minlength=self.units)
+        return Stream(steps, self.key[chosen], step * lanes + lane[entries], entries)
+
+
+class Format(ABC):
+    """A way to store rows. Subclasses are frozen dataclasses, with a field for each of their knobs."""
+
+    name: ClassVar[str]
+    knobs: ClassVar[tuple[Knob, ...]] = ()
+    orders: ClassVar[tuple[str, ...]] = ("natural",)  # the row orders that suit it, the default first
+    pads: ClassVar[bool] = True  # whether it may store zeros that are not entries
+    paneled: ClassVar[bool] = True  # whether it can be cut into column panels
+
+    @classmethod
+    def of(cls, config: Mapping[str, Any]) -> Format:
+        return cls(*(config[knob.name] for knob in cls.knobs))
+
+    @abstractmethod
+    def pack(self, rows: Rows) -> list[Stream]: ...
+
+    @abstractmethod
+    def walk(self, unit: Walk) -> None:
+        """Read back the streams of `pack`."""
+
+    @abstractmethod
+    def fill(self, features: Features, order: str) -> float:
+        """About how many values it stores for each entry, with the rows in this order."""
+
+    @abstractmethod
+    def __str__(self) -> str:
+        """The format in words."""
+
+    @classmethod
+    def suggest(cls, features: Features, *, lanes: int, vector_operand: bool) -> dict[str, Value]:
+        """Sensible knobs, where a machine vector has `lanes` elements."""
+        return {}
+
+    def within(self, columns: int) -> Format:
+        """This format, narrowed so that it reads nothing outside a matrix of so many columns."""
+        return self
+
+    @cached_property
+    def steps(self) -> list[Step]:
+        self.walk(unit := Walk())
+        return unit.streams
+
+    @cached_property
+    def height(self) -> int:
+        """The rows in a unit."""
+        return 1 + max(row for step in self.steps for row in step.rows)

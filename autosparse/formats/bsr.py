@@ -1,0 +1,55 @@
+"""Block sparse rows: dense rectangles, with one index each."""
+
+from dataclasses import dataclass, replace
+from itertools import product
+
+import numpy as np
+
+from autosparse.features import Features
+from autosparse.formats.base import Format, Groups, Rows, Stream
+from autosparse.formats.walk import Walk
+from autosparse.knobs import Knob, Value
+
+
+@dataclass(frozen=True)
+class Bsr(Format):
+    block_rows: int
+    block_cols: int
+
+    name = "bsr"
+    knobs = (Knob("block_rows", range(1, 17), 2), Knob("block_cols", range(1, 17), 1))
+
+    def pack(self, rows: Rows) -> list[Stream]:
+        height, width = self.block_rows, self.block_cols
+        # The last block slides left rather than hang over the matrix's edge.
+        first_column = np.minimum(rows.columns // width * width, rows.width - width)
+        lane = rows.row_of_entry % height * width + rows.columns - first_column
+        blocks = Groups.of(rows, height, first_column)
+        return [blocks.stream(np.ones(len(blocks.key), bool), lane, height * width)]
+
+    def walk(self, unit: Walk) -> None:
+        step = unit.each_step()
+        first_column = step.read_column()
+        for row, column in product(range(self.block_rows), range(self.block_cols)):
+            step.read_value(row, first_column + column)
+
+    def within(self, columns: int) -> Format:
+        return replace(self, block_cols=max(1, min(self.block_cols, columns)))
+
+    def fill(self, features: Features, order: str) -> float:
+        return features.fill(self.block_rows, self.block_cols)
+
+    @classmethod
+    def suggest(cls, features: Features, *, lanes: int, vector_operand: bool) -> dict[str, Value]:
+        def loads_per_entry(block: tuple[int, int]) -> float:
+            rows, cols = block
+            if vector_operand:  # an index, the operand, and the values in whole vectors
+                return features.fill(*block) * (2 + 1.5 * -(-rows * cols // lanes)) / (rows * cols)
+            return features.fill(*block) * (1 + 2 / rows)
+
+        shapes = product((1, 2, 3, 4, 8), (1, 2, 4, 8)) if vector_operand else product((2, 3, 4, 6), (1,))
+        rows, cols = min((shape for shape in shapes if shape != (1, 1)), key=loads_per_entry)
+        return {"block_rows": rows, "block_cols": cols}
+
+    def __str__(self) -> str:
+        return f"BSR with {self.block_rows}x{self.block_cols} blocks"

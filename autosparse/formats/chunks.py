@@ -1,0 +1,98 @@
+"""How rows are shared out: put in order, cut into chunks for the threads, and into column panels."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+import scipy.sparse as sp
+
+from autosparse.pattern import Pattern, concatenated_ranges
+
+_ROW_COST = 2  # the work of starting and storing a row, in entries
+
+
+@dataclass(frozen=True)
+class Segments:
+    """Runs of a pattern's sorted entries. Each adds to one `row` of the result."""
+
+    row: np.ndarray
+    start: np.ndarray
+    length: np.ndarray
+
+    @classmethod
+    def whole_rows(cls, pattern: Pattern) -> Segments:
+        return cls(np.arange(pattern.shape[0], dtype=np.int32), pattern.indptr[:-1], pattern.row_lengths)
+
+    def __len__(self) -> int:
+        return len(self.row)
+
+    def __getitem__(self, chosen: np.ndarray | slice) -> Segments:
+        return Segments(self.row[chosen], self.start[chosen], self.length[chosen])
+
+    def places(self) -> np.ndarray:
+        return concatenated_ranges(self.start, self.length)
+
+
+def neighbour_order(pattern: Pattern) -> np.ndarray:
+    """The rows in an order that puts those with common columns near each other."""
+    from scipy.sparse.csgraph import reverse_cuthill_mckee
+
+    matrix = pattern.to_scipy(np.ones(pattern.nnz, bool))
+    graph = sp.block_array([[None, matrix], [matrix.T, None]], format="csr")
+    order = reverse_cuthill_mckee(graph, symmetric_mode=True)
+    return order[order < pattern.shape[0]]
+
+
+def chunk_bounds(lengths: np.ndarray, chunks: int, *, balanced: bool, multiple: int) -> np.ndarray:
+    """Where to cut rows into chunks of equal work, or else of equal count, at multiples of `multiple`."""
+    if balanced:
+        work = np.concatenate([[0], np.cumsum(lengths + _ROW_COST)])
+        bounds = np.searchsorted(work, np.arange(chunks + 1) * work[-1] / chunks)
+    else:
+        bounds = np.arange(chunks + 1) * len(lengths) // chunks
+    return np.minimum(-(-bounds // multiple) * multiple, len(lengths))
+
+
+def cut_long_rows(segments: Segments, longest: int) -> tuple[Segments, np.ndarray]:
+    """Cut rows into pieces of at most `longest` entries, so that threads can share them.
+
+    Pieces after a row's first add to spare rows, numbered on from the last real one. Also returns
+    the real row of each spare one.
+    """
+    counts = np.maximum(-(-segments.length // longest), 1)
+    pieces = segments[np.repeat(np.arange(len(segments)), counts)]
+    skipped = concatenated_ranges(np.zeros_like(counts), counts) * longest
+    spare = skipped > 0
+    row = np.where(spare, len(segments) + np.cumsum(spare) - 1, pieces.row)
+    cut = Segments(row, pieces.start + skipped, np.minimum(pieces.length - skipped, longest))
+    return cut, pieces.row[spare]
+
+
+def cut_at_panels(segments: Segments, pattern: Pattern, width: int) -> tuple[Segments, np.ndarray]:
+    """Cut rows where they pass from one panel of `width` columns to the next.
+
+    Also returns each piece's panel, by which the pieces are sorted. Every row has a piece in the
+    first panel, if only an empty one, since that is where its result starts.
+    """
+    places = segments.places()
+    owner = np.repeat(np.arange(len(segments)), segments.length)
+    panel = pattern.indices[places] // width
+    opens = np.flatnonzero(np.diff(panel, prepend=-1) | np.diff(owner, prepend=-1))
+    owner, panel, length = owner[opens], panel[opens], np.diff(opens, append=len(places))
+    first = panel == (panel.min() if len(panel) else 0)
+    first_length = np.zeros(len(segments), np.int64)
+    first_length[owner[first]] = length[first]
+    later = np.flatnonzero(~first)
+    later = later[np.argsort(panel[later], kind="stable")]
+    pieces = Segments(
+        np.concatenate([segments.row, segments.row[owner[later]]]),
+        np.concatenate([segments.start, places[opens[later]]]),
+        np.concatenate([first_length, length[later]]),
+    )
+    return pieces, np.concatenate([np.full(len(segments), panel[first].max(initial=0)), panel[later]])
+
+
+def split(segments: Segments, bounds: np.ndarray) -> list[Segments]:
+    return [segments[start:stop] for start, stop in pairwise(bounds)]

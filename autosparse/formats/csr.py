@@ -1,0 +1,29 @@
+"""Compressed sparse rows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from autosparse.features import Features
+from autosparse.formats.base import Format, Rows, Stream
+from autosparse.formats.walk import Walk
+
+
+@dataclass(frozen=True)
+class Csr(Format):
+    name = "csr"
+    orders = ("natural", "length", "neighbours")
+    pads = False
+
+    def pack(self, rows: Rows) -> list[Stream]:
+        return [Stream(rows.lengths, rows.columns, np.arange(len(rows.columns)))]
+
+    def walk(self, unit: Walk) -> None:
+        step = unit.each_step()
+        step.read_value(0, step.read_column())
+
+    def fill(self, features: Features, order: str) -> float:
+        return 1.0
+
+    def __str__(self) -> str:
+        return "CSR"

@@ -1,0 +1,53 @@
+"""Diagonal strips with a sliced ELL rest, for stencils and banded matrices.
+
+A strip holds one entry for each row of a slice, in consecutive columns. It needs one index, and
+reads a dense vector with one contiguous load.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from autosparse.features import Features
+from autosparse.formats.base import Format, Groups, Rows, Stream
+from autosparse.formats.sell import SLICE_HEIGHT, Sell
+from autosparse.formats.walk import Walk
+from autosparse.knobs import Value
+
+
+@dataclass(frozen=True)
+class Dia(Format):
+    slice_height: int
+
+    name = "dia"
+    knobs = (SLICE_HEIGHT,)
+    paneled = False  # a panel skips its empty rows, which breaks the diagonals
+
+    def pack(self, rows: Rows) -> list[Stream]:
+        height = self.slice_height
+        lane = rows.row_of_entry % height
+        shifted = Groups.of(rows, height, rows.columns - lane + height)  # keys may not be negative
+        diagonals = replace(shifted, key=shifted.key - height)
+        inside = (diagonals.key >= 0) & (diagonals.key <= rows.width - height)
+        worthwhile = 4 * np.bincount(diagonals.of_entry) > height
+        strips = diagonals.stream(inside & worthwhile, lane, height)
+        others = ~(inside & worthwhile)[diagonals.of_entry]
+        [rest] = Sell(height).pack(rows.only(others))
+        return [strips, replace(rest, entries=others)]
+
+    def walk(self, unit: Walk) -> None:
+        step = unit.each_step()
+        first_column = step.read_column()
+        for row in range(self.slice_height):
+            step.read_value(row, first_column + row)
+        Sell(self.slice_height).walk(unit)
+
+    def fill(self, features: Features, order: str) -> float:
+        return features.padding(self.slice_height, sorted_rows=False) + 2 * (1 - features.diagonal_share)
+
+    @classmethod
+    def suggest(cls, features: Features, *, lanes: int, vector_operand: bool) -> dict[str, Value]:
+        return {"slice_height": max(lanes, 8) if vector_operand else 2}
+
+    def __str__(self) -> str:
+        return f"diagonal strips of {self.slice_height} with a sliced ELL rest"

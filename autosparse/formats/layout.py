@@ -1,0 +1,194 @@
+"""A pattern packed in a format: the arrays that a kernel reads, and the map back to the entries.
+
+The rows are cut into *chunks*, which threads work on. A chunk has one *section* for each column
+panel that it touches, and a section is a run of the format's units.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from autosparse.formats import chunks
+from autosparse.formats.base import Format, Rows
+from autosparse.formats.chunks import Segments
+from autosparse.formats.csr import Csr
+from autosparse.pattern import Pattern
+
+# A line of `Layout.sections` holds these, and then the three bases for each stream.
+UNITS, FIRST_ROW, FIRST_COLUMN, STREAMS = range(4)
+POINTER_BASE, INDEX_BASE, VALUE_BASE = BASES = range(3)
+
+_CHUNK_ENTRIES = 1 << 20  # on average at most, which bounds the temporary arrays of packing
+
+
+@dataclass(frozen=True)
+class Arrangement:
+    """The choices that decide a layout."""
+
+    format: Format
+    chunks: int
+    split: str  # "rows", "work" or "entries"
+    order: str  # "natural", "length" or "neighbours"
+    window: int  # rows that are sorted by length together
+    panel: int  # columns; 0 for no panels
+    index_dtype: str
+
+    @property
+    def maps_rows(self) -> bool:
+        """Whether units name their rows, rather than take the next ones."""
+        return self.order != "natural" or self.panel > 0 or self.split == "entries"
+
+
+@dataclass(frozen=True)
+class Layout:
+    chunks: np.ndarray  # chunk c has sections chunks[c] to chunks[c + 1]
+    sections: np.ndarray
+    rows: np.ndarray  # each unit's rows, if mapped; a unit that is not full repeats its first
+    pointers: np.ndarray  # each unit's first step
+    indices: np.ndarray  # columns, counted from the section's first
+    spare_rows: np.ndarray  # the real row of each spare one (see `cut_long_rows`)
+    slots: np.ndarray | None  # where each of the pattern's sorted entries goes; None if it stays
+    size: int  # of the values, padding included
+
+    def arrays(self) -> list[np.ndarray]:
+        return [self.chunks, self.sections, self.rows, self.pointers, self.indices]
+
+    def fill(self, sorted_values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+        """The packed values. Duplicates that share a slot are added up."""
+        if self.slots is None:
+            return sorted_values.astype(dtype, copy=False)
+        values = np.zeros(self.size, dtype)
+        for at in range(0, len(self.slots), _CHUNK_ENTRIES):
+            batch = slice(at, at + _CHUNK_ENTRIES)
+            np.add.at(values, self.slots[batch], sorted_values[batch].astype(dtype, copy=False))
+        return values
+
+
+def lay_out(pattern: Pattern, how: Arrangement) -> Layout:
+    if how.format == Csr() and not how.maps_rows:
+        return _as_it_is(pattern, how)
+    segments, spare_rows = Segments.whole_rows(pattern), np.empty(0, np.int32)
+    count = how.chunks * max(1, -(-pattern.nnz // (how.chunks * _CHUNK_ENTRIES)))
+    if how.order == "neighbours":
+        segments = segments[chunks.neighbour_order(pattern)]
+    if how.split == "entries":
+        segments, spare_rows = chunks.cut_long_rows(segments, max(1, pattern.nnz // (16 * count)))
+    multiple = 1 if how.split == "entries" else how.format.height
+    bounds = chunks.chunk_bounds(segments.length, count, balanced=how.split != "rows", multiple=multiple)
+    packer = _Packer(pattern, how)
+    for chunk in chunks.split(segments, bounds):
+        packer.add(chunk)
+    return packer.finish(spare_rows)
+
+
+def _as_it_is(pattern: Pattern, how: Arrangement) -> Layout:
+    """Plain CSR, which shares the pattern's arrays."""
+    bounds = chunks.chunk_bounds(pattern.row_lengths, how.chunks, balanced=how.split != "rows", multiple=1)
+    sections = np.zeros((how.chunks, STREAMS + len(BASES)), np.int64)
+    sections[:, UNITS] = np.diff(bounds)
+    sections[:, FIRST_ROW] = sections[:, STREAMS + POINTER_BASE] = bounds[:-1]
+    nothing = np.empty(0, np.int32)
+    indices = pattern.indices.astype(how.index_dtype, copy=False)
+    return Layout(
+        np.arange(how.chunks + 1),
+        sections.ravel(),
+        nothing,
+        pattern.indptr,
+        indices,
+        nothing,
+        None,
+        pattern.nnz,
+    )
+
+
+class _Growing:
+    """An array that is put together from parts."""
+
+    def __init__(self, dtype: str) -> None:
+        self._parts: list[np.ndarray] = [np.empty(0, dtype)]
+        self.size = 0
+
+    def append(self, part: np.ndarray) -> int:
+        """Returns where the part starts."""
+        self._parts.append(part.astype(self._parts[0].dtype).ravel())
+        self.size += part.size
+        return self.size - part.size
+
+    def finish(self) -> np.ndarray:
+        self._parts = [np.concatenate(self._parts)]
+        return self._parts[0]
+
+
+class _Packer:
+    """Packs one chunk after another."""
+
+    def __init__(self, pattern: Pattern, how: Arrangement) -> None:
+        self._pattern, self._how = pattern, how
+        self._width = how.panel or pattern.shape[1]
+        self._chunks = [0]
+        self._sections, self._indices = _Growing("int64"), _Growing(how.index_dtype)
+        self._rows, self._pointers = _Growing("int32"), _Growing("int32")
+        self._slots = np.empty(pattern.nnz, np.int32 if pattern.nnz < 2**26 else np.int64)
+        self._size = 0
+
+    def add(self, chunk: Segments) -> None:
+        if not len(chunk):
+            self._chunks.append(self._chunks[-1])
+            return
+        how, height = self._how, self._how.format.height
+        segments, panel = self._in_walking_order(chunk)
+        panels, counts = np.unique(panel, return_counts=True)
+        units = -(-counts // height)
+        segments = _in_whole_units(segments, counts, height)
+        first_unit = np.cumsum(units) - units
+        # The last panel slides left, so that all have the same width.
+        first_column = np.minimum(panels * self._width, self._pattern.shape[1] - self._width)
+        first_row = first_unit * height + (self._rows.append(segments.row) if how.maps_rows else chunk.row[0])
+
+        places = segments.places()
+        columns = self._pattern.indices[places]
+        if how.panel:
+            columns = columns - np.repeat(np.repeat(first_column, units * height), segments.length)
+        streams = how.format.pack(Rows(segments.length, columns, self._width))
+
+        fields = [units, first_row, first_column]
+        for stream, step in zip(streams, how.format.steps, strict=True):
+            pointers = np.concatenate([[0], np.cumsum(stream.steps)])
+            fields += [
+                self._pointers.append(pointers) + first_unit,
+                self._indices.append(stream.indices),
+                self._size,
+            ]
+            self._slots[places if stream.entries is None else places[stream.entries]] = (
+                stream.slots + self._size
+            )
+            self._size += int(pointers[-1]) * step.values
+        self._sections.append(np.column_stack(np.broadcast_arrays(*fields)))
+        self._chunks.append(self._chunks[-1] + len(panels))
+
+    def _in_walking_order(self, segments: Segments) -> tuple[Segments, np.ndarray]:
+        panel = np.zeros(len(segments), np.int64)
+        if self._how.panel:
+            segments, panel = chunks.cut_at_panels(segments, self._pattern, self._width)
+        if self._how.order == "length":
+            window = np.cumsum(np.diff(panel, prepend=0) != 0) + np.arange(len(segments)) // self._how.window
+            segments = segments[np.argsort((window << 32) - segments.length, kind="stable")]
+        return segments, panel
+
+    def finish(self, spare_rows: np.ndarray) -> Layout:
+        arrays = (part.finish() for part in (self._sections, self._rows, self._pointers, self._indices))
+        sections, rows, pointers, indices = arrays
+        return Layout(
+            np.array(self._chunks), sections, rows, pointers, indices, spare_rows, self._slots, self._size
+        )
+
+
+def _in_whole_units(segments: Segments, counts: np.ndarray, height: int) -> Segments:
+    """Add empty segments, so that each section (of `counts` segments) ends with a full unit."""
+    ends, missing = np.cumsum(counts), -counts % height
+    at = np.repeat(ends, missing)
+    unit_start = np.repeat(ends + missing - height, missing)
+    row = np.insert(segments.row, at, segments.row[unit_start])
+    return Segments(row, np.insert(segments.start, at, 0), np.insert(segments.length, at, 0))

@@ -1,0 +1,49 @@
+"""Sliced ELL: a few rows side by side, padded to the longest of them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from autosparse.features import Features
+from autosparse.formats.base import Format, Rows, Stream
+from autosparse.formats.walk import Walk
+from autosparse.knobs import Knob, Value
+from autosparse.pattern import concatenated_ranges
+
+SLICE_HEIGHT = Knob("slice_height", range(1, 17), 8)
+
+
+@dataclass(frozen=True)
+class Sell(Format):
+    slice_height: int
+
+    name = "sell"
+    knobs = (SLICE_HEIGHT,)
+    orders = ("length", "natural")
+
+    def pack(self, rows: Rows) -> list[Stream]:
+        height = self.slice_height
+        steps = self.slice_lengths(rows.lengths.reshape(-1, height))
+        first_step = np.repeat(np.cumsum(steps) - steps, height)
+        slots = concatenated_ranges(first_step, rows.lengths) * height + rows.row_of_entry % height
+        indices = np.zeros(steps.sum() * height, np.int32)
+        indices[slots] = rows.columns
+        return [Stream(steps, indices, slots)]
+
+    def slice_lengths(self, row_lengths: np.ndarray) -> np.ndarray:
+        return row_lengths.max(axis=1)
+
+    def walk(self, unit: Walk) -> None:
+        step = unit.each_step()
+        for row in range(self.slice_height):
+            step.read_value(row, step.read_column())
+
+    def fill(self, features: Features, order: str) -> float:
+        return features.padding(self.slice_height, sorted_rows=order == "length")
+
+    @classmethod
+    def suggest(cls, features: Features, *, lanes: int, vector_operand: bool) -> dict[str, Value]:
+        return {"slice_height": 8 if vector_operand else 2}
+
+    def __str__(self) -> str:
+        return f"sliced ELL, {self.slice_height} rows high"

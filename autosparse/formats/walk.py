@@ -1,0 +1,53 @@
+"""The builder through which a format says how it is walked, whatever the operator and target.
+
+A format stores *units* of a few rows. A unit owns a run of *steps* in each of the format's
+*streams*, and all steps of a stream have the same shape: so many indices and so many values.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Column:
+    """The column that lies `offset` after the one in the step's index number `index`."""
+
+    index: int
+    offset: int = 0
+
+    def __add__(self, offset: int) -> Column:
+        return Column(self.index, self.offset + offset)
+
+
+@dataclass
+class Step:
+    """The shape of a stream's steps. Value `v` belongs to `rows[v]` of the unit and to `columns[v]`."""
+
+    indices: int = 0
+    rows: list[int] = field(default_factory=list)
+    columns: list[Column] = field(default_factory=list)
+
+    @property
+    def values(self) -> int:
+        return len(self.rows)
+
+    def read_column(self) -> Column:
+        """Take the stream's next index."""
+        self.indices += 1
+        return Column(self.indices - 1)
+
+    def read_value(self, row: int, column: Column) -> None:
+        """Take the stream's next value, as the entry at this place."""
+        self.rows.append(row)
+        self.columns.append(column)
+
+
+@dataclass
+class Walk:
+    streams: list[Step] = field(default_factory=list)
+
+    def each_step(self) -> Step:
+        """Go through the unit's steps in the next stream."""
+        self.streams.append(Step())
+        return self.streams[-1]

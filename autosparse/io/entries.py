@@ -1,0 +1,61 @@
+"""A pattern with its values, taken from the matrix types of other libraries."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from autosparse.errors import InputError, InputTypeError
+from autosparse.pattern import Pattern, checked_indptr
+
+
+class Entries(NamedTuple):
+    pattern: Pattern
+    values: Any  # in the caller's order, not yet copied; None for all ones
+
+
+def from_scipy(matrix: Any) -> Entries:
+    """SciPy's own conversions trust the indices and may crash on wrong ones, so they are checked first."""
+    if matrix.ndim != 2:
+        raise InputError(f"a matrix must have two axes, got shape {matrix.shape}")
+    if matrix.format in ("csr", "csc"):
+        return from_compressed(matrix.format, matrix.indptr, matrix.indices, matrix.data, matrix.shape)
+    if matrix.format == "bsr":
+        blocks = (side // block for side, block in zip(matrix.shape, matrix.blocksize, strict=True))
+        Pattern.from_csr(matrix.indptr, matrix.indices, tuple(blocks))
+    coo = matrix.tocoo(copy=False)
+    return Entries(Pattern.from_coo(coo.row, coo.col, coo.shape), coo.data)
+
+
+def from_compressed(layout: str, indptr: Any, indices: Any, values: Any, shape: Any) -> Entries:
+    if layout == "csr":
+        return Entries(Pattern.from_csr(indptr, indices, shape), values)
+    lengths = np.diff(checked_indptr(indptr, shape[1], len(indices)))
+    return Entries(Pattern.from_coo(indices, np.repeat(np.arange(shape[1]), lengths), shape), values)
+
+
+def from_sparse_torch(tensor: Any) -> Entries:
+    if tensor.dim() != 2 or tensor.dense_dim():
+        raise InputError(f"a matrix must have two sparse axes, got shape {tuple(tensor.shape)}")
+    layout = str(tensor.layout).removeprefix("torch.sparse_")
+    if tensor.device.type != "cpu":
+        raise InputTypeError(f"a matrix must be on the CPU, got one on {tensor.device}")
+    if layout == "csr":
+        return from_compressed(
+            layout, tensor.crow_indices(), tensor.col_indices(), tensor.values(), tensor.shape
+        )
+    if layout == "csc":
+        return from_compressed(
+            layout, tensor.ccol_indices(), tensor.row_indices(), tensor.values(), tensor.shape
+        )
+    coo = tensor.to_sparse_coo()
+    row, col = coo._indices()  # unlike indices(), these keep duplicates and the order
+    return Entries(Pattern.from_coo(row, col, coo.shape), coo._values().requires_grad_(tensor.requires_grad))
+
+
+def from_dense(array: np.ndarray) -> Entries:
+    if array.ndim != 2:
+        raise InputError(f"a matrix must have two axes, got shape {array.shape}")
+    row, col = array.nonzero()
+    return Entries(Pattern.from_coo(row, col, array.shape), array[row, col])

@@ -1,0 +1,74 @@
+"""Knobs, and the configs that give each one a value."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from autosparse.errors import InputError
+
+Value = int | bool | str
+
+
+class Config(Mapping[str, Any]):
+    """A format with a schedule: an immutable mapping from knob names to values.
+
+    >>> Config(format="bsr", block_rows=4).replace(block_cols=2)
+    Config(format='bsr', block_rows=4, block_cols=2)
+    """
+
+    def __init__(self, values: Mapping[str, Value] | None = None, /, **more: Value) -> None:
+        self._values: dict[str, Value] = {"format": "csr", **(values or {}), **more}
+
+    @property
+    def format(self) -> str:
+        return self["format"]
+
+    def replace(self, **changes: Value) -> Config:
+        return Config(self, **changes)
+
+    def __getitem__(self, name: str) -> Any:
+        return self._values[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __hash__(self) -> int:
+        return hash(frozenset(self._values.items()))
+
+    def __repr__(self) -> str:
+        return f"Config({', '.join(f'{name}={value!r}' for name, value in self._values.items())})"
+
+
+@dataclass(frozen=True)
+class Knob:
+    """One choice in a config.
+
+    Both functions see the workload and the knobs chosen before. `applies` says whether the knob
+    means anything there, and `fit` gives the nearest value that works. Configs that would run the
+    same code thereby become equal, so none is measured twice.
+    """
+
+    name: str
+    values: Sequence[Value]
+    default: Value
+    applies: Callable[[Any], bool] = lambda draft: True
+    fit: Callable[[Any, Any], Value] = lambda value, draft: value
+
+    def checked(self, value: object) -> Value:
+        if not isinstance(value, Value) or type(value) is not type(self.default) or value not in self.values:
+            values = self.values
+            legal = f"{values[0]} to {values[-1]}" if isinstance(values, range) else f"one of {list(values)}"
+            raise InputError(f"{self.name} must be {legal}, got {value!r}")
+        return value
+
+    def encode(self, value: Value | None) -> float:
+        """The value as the cost model sees it: NaN where the knob does not apply."""
+        if value is None:
+            return math.nan
+        return float(self.values.index(value) if isinstance(value, str) else value)

@@ -1,0 +1,1 @@
+"""Verifying and timing built kernels, in a process of their own."""

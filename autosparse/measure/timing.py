@@ -1,0 +1,45 @@
+"""Timing calls in turns, so that whatever else the machine is doing slows them all alike."""
+
+from collections.abc import Callable, Sequence
+from time import perf_counter
+
+import numpy as np
+
+_SAMPLE_SECONDS = 0.002
+
+
+def sample(call: Callable[[], object]) -> float:
+    """The seconds per call, over a few milliseconds of calls."""
+    start = perf_counter()
+    call()  # loads the caches and wakes the threads; a long call hardly notices either
+    first = perf_counter() - start
+    if first > 4 * _SAMPLE_SECONDS:
+        return first
+    calls, start = 0, perf_counter()
+    while (elapsed := perf_counter() - start) < _SAMPLE_SECONDS or not calls:
+        call()
+        calls += 1
+    return elapsed / calls
+
+
+def time_in_turns(
+    calls: Sequence[Callable[[], object]],
+    seconds: float,
+    *,
+    give_up: Callable[[list[float]], bool] | None = None,
+) -> list[float]:
+    """The time of each call, from as many rounds as fit in `seconds`, and at least one."""
+    start = perf_counter()
+    rounds: list[list[float]] = []
+    while not rounds or (perf_counter() - start) * (1 + 1 / len(rounds)) < seconds:
+        rounds.append([sample(call) for call in calls])
+        if give_up and len(rounds) >= 2 and give_up(_typical(rounds)):
+            break
+    return _typical(rounds)
+
+
+def _typical(rounds: list[list[float]]) -> list[float]:
+    """Medians, taken after each round is scaled to the usual pace."""
+    times = np.array(rounds)
+    pace = np.exp(np.log(times).mean(axis=1, keepdims=True))
+    return (np.median(times / pace, axis=0) * np.median(pace)).tolist()

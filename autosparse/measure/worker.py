@@ -1,0 +1,143 @@
+"""An object in another process, where a crash or a hang costs only the call that caused it.
+
+The process is a plain `python -c`. Unlike multiprocessing it does not import the caller's main
+module, so it works from an unguarded script or a notebook.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pickle
+import select
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+from autosparse.measure.result import Status
+
+# tvm_ffi would spend seconds importing torch, which the worker never uses.
+_BOOT = """
+import sys
+sys.path[:] = sys.argv[2:]
+sys.modules["torch"] = None
+from autosparse.measure.worker import serve
+serve(sys.argv[1])
+"""
+_ONE_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+
+
+class WorkerFailure(Exception):
+    def __init__(self, status: Status, detail: str) -> None:
+        super().__init__(detail)
+        self.status, self.detail = status, detail
+
+
+class Worker:
+    """Starts at once, and imports `preload` while its owner does other things."""
+
+    def __init__(self, preload: str) -> None:
+        self._preload = preload
+        self._guest: tuple[Callable[..., Any], tuple[Any, ...]] | None = None
+        self._start()
+
+    def host(self, make: Callable[..., Any], *args: Any) -> None:
+        """Make the object that calls go to. It is made again whenever the process has to be."""
+        self._guest = (make, args)
+        self._hosting = False
+        self.revive()
+
+    def revive(self) -> None:
+        if self._process.poll() is not None:
+            self.close()
+            self._start()
+        if not self._hosting:
+            self._exchange(self._guest, None)
+            self._hosting = True
+
+    def call(self, method: str, *args: Any, timeout: float | None = None) -> Any:
+        self.revive()
+        return self._exchange((method, args), timeout)
+
+    def close(self) -> None:
+        self._process.kill()
+        with contextlib.suppress(BrokenPipeError):
+            self._process.__exit__(None, None, None)
+        self._process.wait()
+        self._stderr.close()
+
+    def __enter__(self) -> Worker:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _start(self) -> None:
+        self._hosting = False
+        self._stderr = tempfile.TemporaryFile()  # noqa: SIM115 (lives as long as the process)
+        self._process: Any = subprocess.Popen(
+            [sys.executable, "-c", _BOOT, self._preload, *map(str, sys.path)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._stderr,
+            env=os.environ | _ONE_THREAD,  # a spinning BLAS thread would spoil the timings
+            process_group=0,  # Ctrl-C is for the owner to handle
+        )
+
+    def _exchange(self, request: object, timeout: float | None) -> Any:
+        process = self._process
+        try:
+            pickle.dump(request, process.stdin, protocol=5)
+            process.stdin.flush()
+            answer = select.poll()
+            answer.register(process.stdout, select.POLLIN)
+            if not answer.poll(None if timeout is None else timeout * 1000):
+                process.kill()
+                process.wait()
+                raise WorkerFailure("timeout", f"no answer in {timeout:.1f} s")
+            succeeded, value = pickle.load(process.stdout)
+        except (BrokenPipeError, EOFError, pickle.UnpicklingError):
+            raise WorkerFailure("crash", self._cause_of_death()) from None
+        if not succeeded:
+            raise WorkerFailure("error", value)
+        return value
+
+    def _cause_of_death(self) -> str:
+        if (code := self._process.wait()) < 0:
+            return f"the worker ended by {signal.Signals(-code).name}"
+        self._stderr.seek(0)
+        last_words = self._stderr.read().decode(errors="replace").strip().rpartition("\n")[2]
+        return f"the worker ended with status {code}: {last_words}"
+
+
+def serve(preload: str) -> None:
+    """The worker's side: answer requests until the owner goes away."""
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # what a library prints must not reach the pipe
+    threading.Thread(target=_die_with, args=(os.getppid(),), daemon=True).start()
+    __import__(preload)
+    guest = None
+    while sys.stdin.buffer.peek(1):
+        action, args = pickle.load(sys.stdin.buffer)
+        try:
+            if callable(action):
+                guest = None  # frees the last one's memory first
+                guest, answer = action(*args), (True, None)
+            else:
+                answer = (True, getattr(guest, action)(*args))
+        except Exception as error:
+            answer = (False, f"{type(error).__name__}: {error}")  # type: ignore[assignment]
+        pickle.dump(answer, answers)
+        answers.flush()
+
+
+def _die_with(owner: int) -> None:
+    """A hung kernel never reads the end of its input, so watch for the owner's death."""
+    while os.getppid() == owner:
+        time.sleep(0.5)
+    os._exit(1)

@@ -1,0 +1,150 @@
+"""Where a matrix has entries: checked once, and never changed."""
+
+from __future__ import annotations
+
+import hashlib
+import operator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import ArrayLike
+
+from autosparse.errors import InputError, InputTypeError
+
+MAX_SIZE = 2**31 - 1  # of rows, of columns and of entries: indices have 32 bits
+
+
+class Pattern:
+    """The entries' positions, sorted by row and then column, duplicates included.
+
+    Place `p` of that sorted order holds the caller's entry `order[p]`. `order` is None when the
+    two orders agree.
+    """
+
+    def __init__(
+        self, shape: tuple[int, int], indptr: np.ndarray, indices: np.ndarray, order: np.ndarray | None
+    ) -> None:
+        """Adopt arrays that are known to be right. Use `from_coo` or `from_csr` for any others."""
+        self.shape = shape
+        self.indptr = indptr
+        self.indices = indices
+        self.order = order
+
+    @classmethod
+    def from_coo(cls, row: ArrayLike, col: ArrayLike, shape: Any) -> Pattern:
+        rows, cols = checked_shape(shape)
+        row, col = _checked_indices("row", row, rows), _checked_indices("column", col, cols)
+        if len(row) != len(col):
+            raise InputError(f"there are {len(row)} row indices but {len(col)} column indices")
+        # With its own column for each entry, SciPy's conversion is a stable counting sort by row.
+        places = np.arange(len(row), dtype=np.int32)
+        by_row = sp.coo_array((col, (row, places)), shape=(rows, len(row))).tocsr()
+        return cls._sorted((rows, cols), by_row.indptr, by_row.data, by_row.indices)
+
+    @classmethod
+    def from_csr(cls, indptr: ArrayLike, indices: ArrayLike, shape: Any) -> Pattern:
+        rows, cols = checked_shape(shape)
+        indices = _checked_indices("column", indices, cols)
+        return cls._sorted((rows, cols), checked_indptr(indptr, rows, len(indices)), indices, None)
+
+    @classmethod
+    def _sorted(
+        cls, shape: tuple[int, int], indptr: np.ndarray, indices: np.ndarray, order: np.ndarray | None
+    ) -> Pattern:
+        places = np.arange(len(indices), dtype=np.int32)
+        matrix = sp.csr_array((places if order is None else order, indices, indptr), shape=shape)
+        in_order = matrix.has_sorted_indices and (order is None or np.array_equal(order, places))
+        matrix.sort_indices()
+        indptr, indices, order = (
+            a.astype(np.int32, copy=False) for a in (matrix.indptr, matrix.indices, matrix.data)
+        )
+        return cls(shape, indptr, indices, None if in_order else order)
+
+    @property
+    def nnz(self) -> int:
+        return len(self.indices)
+
+    @property
+    def row_lengths(self) -> np.ndarray:
+        return np.diff(self.indptr)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A digest of the shape and the positions, the same for any entry order."""
+        digest = hashlib.sha256(np.array(self.shape, "<i8").data)
+        for array in (self.indptr, self.indices):
+            digest.update(array.astype("<i4", copy=False).data)
+        return digest.hexdigest()[:32]
+
+    def coords(self) -> tuple[np.ndarray, np.ndarray]:
+        """New arrays of each entry's row and column, in the caller's order."""
+        row = np.repeat(np.arange(self.shape[0], dtype=np.int32), self.row_lengths)
+        return self.to_given_order(row), self.to_given_order(self.indices.copy())
+
+    def to_sorted_order(self, per_entry: np.ndarray) -> np.ndarray:
+        return per_entry if self.order is None else per_entry[self.order]
+
+    def to_given_order(self, per_place: np.ndarray) -> np.ndarray:
+        if self.order is None:
+            return per_place
+        per_entry = np.empty_like(per_place)
+        per_entry[self.order] = per_place
+        return per_entry
+
+    def to_scipy(self, sorted_values: np.ndarray) -> sp.csr_array:
+        """A SciPy matrix that shares this pattern's arrays, so it must not be changed."""
+        return sp.csr_array((sorted_values, self.indices, self.indptr), shape=self.shape)
+
+
+def concatenated_ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """Each `range(start, start + length)`, one after another.
+
+    >>> concatenated_ranges(np.array([7, 0, 2]), np.array([2, 0, 3])).tolist()
+    [7, 8, 2, 3, 4]
+    """
+    places = np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
+    places += np.arange(len(places))
+    return places
+
+
+def checked_shape(shape: Any) -> tuple[int, int]:
+    try:
+        rows, cols = map(operator.index, shape)
+    except (TypeError, ValueError):
+        raise InputError(f"shape must be two integers, got {shape!r}") from None
+    if not (0 <= rows <= MAX_SIZE and 0 <= cols <= MAX_SIZE):
+        raise InputError(f"shape {(rows, cols)} is outside the limit of 0 to {MAX_SIZE:,} on each side")
+    return rows, cols
+
+
+def checked_indptr(indptr: ArrayLike, groups: int, nnz: int) -> np.ndarray:
+    """A private copy of the pointers that cut `nnz` entries into `groups` rows or columns."""
+    pointers = _integers("indptr", indptr)
+    if len(pointers) != groups + 1:
+        raise InputError(f"indptr must have {groups + 1} elements, got {len(pointers)}")
+    if (falls := np.flatnonzero(pointers[1:] < pointers[:-1])).size:
+        raise InputError(f"indptr must not decrease, but does after position {falls[0]}")
+    if pointers[0] != 0 or pointers[-1] != nnz:
+        raise InputError(f"indptr must run from 0 to {nnz}, got {pointers[0]} to {pointers[-1]}")
+    return pointers.astype(np.int32)
+
+
+def _checked_indices(axis: str, indices: ArrayLike, size: int) -> np.ndarray:
+    array = _integers(f"{axis} indices", indices)
+    if len(array) > MAX_SIZE:
+        raise InputError(f"{len(array):,} entries are over the limit of {MAX_SIZE:,}")
+    if len(array) and (array.min() < 0 or array.max() >= size):
+        entry = np.flatnonzero((array < 0) | (array >= size))[0]
+        raise InputError(f"entry {entry} has {axis} {array[entry]}, outside a matrix of {size} {axis}s")
+    return array.astype(np.int32)
+
+
+def _integers(name: str, given: ArrayLike) -> np.ndarray:
+    array = np.asarray(given)
+    if array.ndim != 1:
+        raise InputError(f"{name} must have one axis, got shape {array.shape}")
+    if array.size and array.dtype.kind not in "iu":
+        raise InputTypeError(f"{name} must be integers, got {array.dtype}")
+    return array

@@ -1,0 +1,1 @@
+"""The log of trials, in SQL. It holds facts, never code or pickles."""

@@ -1,0 +1,76 @@
+"""The tables, as of the newest migration. docs/log.md describes them."""
+
+import hashlib
+import json
+
+from sqlalchemy import JSON, Column, DateTime, Double, ForeignKey, Integer, MetaData, String, Table, Text
+
+from autosparse.workload import Workload
+
+REVISION = "0001"
+VERSION_TABLE = "autosparse_version"
+
+metadata = MetaData()
+
+workloads = Table(
+    "workloads",
+    metadata,
+    Column("id", String(32), primary_key=True),
+    Column("op", Text, nullable=False),
+    Column("params", JSON, nullable=False),
+    Column("fingerprint", String(32), nullable=False, index=True),
+    Column("dtype", Text, nullable=False),
+    Column("width", Integer, nullable=False),
+    Column("device", Text, nullable=False),
+    Column("threads", Integer, nullable=False),
+    Column("name", Text, nullable=False),
+    Column("features", JSON, nullable=False),
+    Column("thumbnail", JSON, nullable=False),
+    Column("row_histogram", JSON, nullable=False),
+    Column("baselines", JSON, nullable=False),
+)
+
+trials = Table(
+    "trials",
+    metadata,
+    Column("id", String(32), primary_key=True),
+    Column("workload_id", ForeignKey("workloads.id"), nullable=False, index=True),
+    Column("created", DateTime(timezone=True), nullable=False, index=True),
+    Column("generator", Integer, nullable=False),
+    Column("format", Text, nullable=False),
+    Column("config", JSON, nullable=False),
+    Column("status", Text, nullable=False),
+    Column("seconds", Double),
+    Column("default_seconds", Double),
+    Column("detail", Text, nullable=False),
+)
+
+finalists = Table(
+    "finalists",
+    metadata,
+    Column("runoff_id", String(32), primary_key=True),
+    Column("place", Integer, primary_key=True),
+    Column("workload_id", ForeignKey("workloads.id"), nullable=False, index=True),
+    Column("created", DateTime(timezone=True), nullable=False),
+    Column("generator", Integer, nullable=False),
+    Column("format", Text, nullable=False),
+    Column("config", JSON, nullable=False),
+    Column("seconds", Double, nullable=False),
+)
+
+
+def workload_key(workload: Workload) -> dict[str, object]:
+    return {
+        "op": workload.op.name,
+        "params": {},
+        "fingerprint": workload.pattern.fingerprint,
+        "dtype": workload.dtype.name,
+        "width": workload.width,
+        "device": workload.device.name,
+        "threads": workload.threads,
+    }
+
+
+def workload_id(workload: Workload) -> str:
+    """A digest of the key, so that separate logs agree on it."""
+    return hashlib.sha256(json.dumps(workload_key(workload), sort_keys=True).encode()).hexdigest()[:32]

@@ -1,0 +1,1 @@
+"""Calling built kernels, on threads. Needs only NumPy and tvm_ffi."""

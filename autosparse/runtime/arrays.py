@@ -1,0 +1,78 @@
+"""Dense operands as callers have them, made into what a kernel can read."""
+
+import ctypes
+import math
+import sys
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from autosparse.errors import InputError, InputTypeError
+
+CACHE_LINE = 64
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """An array that starts on a cache line, which NumPy's large ones miss by 16 bytes."""
+    memory = np.empty(math.prod(shape) * dtype.itemsize + CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, memory, -address_of(memory) % CACHE_LINE)
+
+
+def address_of(array: np.ndarray) -> int:
+    """The address of a writable, contiguous array with elements: several times faster than `.ctypes`."""
+    return ctypes.addressof(ctypes.c_char.from_buffer(array))
+
+
+def is_torch(value: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def as_numpy(name: str, value: Any) -> np.ndarray:
+    """A dense array of numbers, sharing memory with `value` where it can."""
+    if is_torch(value):
+        return _torch_to_numpy(name, value)
+    if sp.issparse(value) or isinstance(value, np.ma.MaskedArray):
+        raise InputTypeError(f"{name} must be a plain dense array, got a {type(value).__name__}")
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise InputError(f"{name} is not an array: {error}") from None
+    if array.dtype.kind not in "biufc":
+        raise InputTypeError(
+            f"{name} must be a dense array of numbers, got {type(value).__name__} of {array.dtype}"
+        )
+    return array
+
+
+def for_reading(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """The array as a kernel takes it: contiguous, of this dtype, and copied only if it is not."""
+    flags = array.flags
+    if array.dtype != dtype or not (flags.c_contiguous and flags.aligned):
+        copy = aligned_empty(array.shape, dtype)
+        copy[...] = array
+        return copy
+    if flags.writeable:
+        return array
+    # DLPack refuses a read-only array, even to a kernel that only reads it.
+    interface = {**array.__array_interface__, "data": (array.ctypes.data, False)}
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
+
+
+def _torch_to_numpy(name: str, tensor: Any) -> np.ndarray:
+    if tensor.requires_grad:
+        if sys.modules["torch"].is_grad_enabled():
+            raise InputError(
+                f"{name} requires a gradient, which this version cannot give: "
+                f"pass {name}.detach(), or call under torch.no_grad()"
+            )
+        tensor = tensor.detach()
+    try:
+        return tensor.numpy()
+    except (TypeError, RuntimeError):
+        kind = f"{tensor.dtype}, {tensor.layout}, on {tensor.device}"
+        raise InputTypeError(
+            f"{name} must be a dense CPU tensor of a dtype that NumPy has, got {kind}"
+        ) from None

@@ -1,0 +1,101 @@
+"""Configs that are good without measuring, and those that are ruled out without packing."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from autosparse.errors import InputError
+from autosparse.formats import FORMATS
+from autosparse.knobs import Config, Value
+from autosparse.schedule.knobs import Draft, complete
+from autosparse.schedule.pin import Pin
+from autosparse.workload import Workload
+
+_WORK_PER_THREAD = 6000  # vector operations: about what it costs to bring in another thread
+_ACCUMULATORS = 8  # vectors in a tile: enough for two FMA units of four cycles
+
+# A format may take the larger of these: so many bytes, or so many values for each entry.
+_ALLOWED_BYTES, _ALLOWED_FILL = 128 << 20, 2.0
+
+
+def default_config(workload: Workload) -> Config:
+    """Plain CSR. It needs no features and no packing, so it is ready at once."""
+    return with_defaults({}, workload)
+
+
+def with_defaults(choices: Mapping[str, Any], workload: Workload) -> Config:
+    """These choices, with the rest as suits their format and the workload's size."""
+    rows, nnz, device = workload.pattern.shape[0], workload.pattern.nnz, workload.device
+    draft = Draft(workload, complete(choices, workload))
+    vectors = -(-workload.width // draft.lanes)
+    threads = max(1, (nnz + 2 * rows) * vectors // _WORK_PER_THREAD)
+    schedule: dict[str, Value] = {"threads": threads, "chunks": 4 if threads > 16 else 1}
+    if draft.vector_operand:
+        per_step = draft.format.steps[0].values
+        steps = nnz / max(rows, 1) * draft.format.height / per_step
+        schedule["unroll"] = (
+            1 if steps < 5 else max(1, (16 if per_step > 1 else 4 if steps < 48 else 8) // per_step)
+        )
+    else:
+        room = (device.registers - 2) // draft.format.height
+        tile = vectors if vectors <= room else min(_ACCUMULATORS, 1 << max(room, 1).bit_length() - 1)
+        schedule |= {"tile": tile * draft.lanes, "unroll": 1 if nnz < 5 * rows else 4 if tile <= 2 else 2}
+    return complete({**schedule, **choices}, workload)
+
+
+def sensible_configs(workload: Workload, pin: Pin) -> list[Config]:
+    """One config for each format that the pin allows and that fits in memory."""
+    lanes = workload.device.vector_bits // 8 // workload.dtype.itemsize
+    configs = []
+    for name in pin.formats:
+        knobs = FORMATS[name].suggest(workload.features, lanes=lanes, vector_operand=workload.width <= 1)
+        configs.append(with_defaults({"format": name, "index_bits": 16, **knobs, **pin.knobs}, workload))
+    if not (fitting := [config for config in configs if fits_in_memory(config, workload)]):
+        require_memory(configs[0], workload)
+    return fitting
+
+
+def variations(config: Config, workload: Workload) -> Iterator[Config]:
+    """Changes to a config's schedule that often pay, where the features give them a chance."""
+    features, device, draft = workload.features, workload.device, Draft(workload, config)
+    row_bytes = workload.width * workload.dtype.itemsize
+    changes: list[dict[str, Value]] = [{"order": "length"}]
+    if features.cols * row_bytes > device.l2 * 1024:
+        changes.append({"prefetch": max(4, min(16, 4096 // row_bytes))})
+    for kib in (device.l1 * 3 // 4, device.l2 // 2):
+        columns = kib * 1024 / (config.get("tile", 1) * workload.dtype.itemsize)
+        if columns * features.density >= 3 or (kib > device.l1 and features.row_mean >= 30):
+            changes.append(
+                {"panel_kib": kib, "tile_tasks": True, "pack": True, "index_bits": 16, "chunks": 2}
+            )
+            changes.append({"panel_kib": kib, "index_bits": 16, "chunks": 2})
+    if features.rows * row_bytes > device.l3 * 1024 // 8:
+        changes.append({"stream": True})
+    if features.row_max * 4 * workload.threads > features.nnz:
+        changes.append({"split": "entries"})
+    if not draft.vector_operand and features.cols * row_bytes > device.l3 * 1024 // 2:
+        changes.append({"order": "neighbours"})
+    return (complete({**config, **change}, workload) for change in changes)
+
+
+def fill_of(config: Config, workload: Workload) -> float:
+    return Draft(workload, config).format.fill(workload.features, config["order"])
+
+
+def fits_in_memory(config: Config, workload: Workload) -> bool:
+    if not FORMATS[config.format].pads:
+        return True
+    return fill_of(config, workload) <= _ALLOWED_FILL or _packed_bytes(config, workload) <= _ALLOWED_BYTES
+
+
+def require_memory(config: Config, workload: Workload) -> None:
+    if not fits_in_memory(config, workload):
+        raise InputError(
+            f"format {config.format!r} would store {fill_of(config, workload):,.1f} values for each entry of "
+            f"this matrix, about {_packed_bytes(config, workload) / 2**20:,.0f} MiB of memory: choose another"
+        )
+
+
+def _packed_bytes(config: Config, workload: Workload) -> float:
+    step = Draft(workload, config).format.steps[0]
+    per_value = workload.dtype.itemsize + 4 * step.indices / step.values
+    return fill_of(config, workload) * workload.pattern.nnz * per_value

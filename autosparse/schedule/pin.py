@@ -1,0 +1,41 @@
+"""A user's choice of format, which leaves the schedule open."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from autosparse.errors import InputError
+from autosparse.formats import FORMATS, format_named
+from autosparse.knobs import Value
+
+_GROUPS = {"padded": ("sell", "ell")}
+
+
+@dataclass(frozen=True)
+class Pin:
+    name: str | None = None
+    knobs: Mapping[str, Value] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, name: str | None, *, block: tuple[int, int] | None = None, **options: Value) -> Pin:
+        if name is not None and (not isinstance(name, str) or name not in {*FORMATS, *_GROUPS}):
+            raise InputError(f"unknown format {name!r}: choose from {', '.join([*FORMATS, *_GROUPS])}")
+        if block is not None:
+            if not isinstance(block, tuple | list) or len(block) != 2:
+                raise InputError(f"block must be (rows, columns), got {block!r}")
+            options |= {"block_rows": block[0], "block_cols": block[1]}
+        own = {knob.name: knob for knob in format_named(cls(name).formats[0]).knobs}
+        if unknown := sorted(options.keys() - own.keys()):
+            raise InputError(
+                f"format {name!r} has no {unknown[0]}; it takes {', '.join(own) or 'no options'}"
+            )
+        return cls(name, {option: own[option].checked(value) for option, value in options.items()})
+
+    @property
+    def formats(self) -> tuple[str, ...]:
+        return tuple(FORMATS) if self.name is None else _GROUPS.get(self.name, (self.name,))
+
+    def admits(self, config: Mapping[str, Any]) -> bool:
+        return config["format"] in self.formats and all(config.get(k) == v for k, v in self.knobs.items())

@@ -1,0 +1,29 @@
+"""A config in words."""
+
+from autosparse.formats import FORMATS
+from autosparse.knobs import Config
+
+
+def describe(config: Config) -> str:
+    """The format, and what stands out in the schedule.
+
+    >>> describe(Config(format="bsr", block_rows=4, block_cols=2, tile=32, unroll=1, threads=2))
+    'BSR with 4x2 blocks, tiles of 32 features, 2 threads'
+    """
+    get = config.get
+    phrases = {
+        str(FORMATS[config.format].of(config)): True,
+        "rows sorted by length": get("order") == "length",
+        "rows ordered by shared columns": get("order") == "neighbours",
+        f"{'packed ' if get('pack') else ''}column panels of {get('panel_kib')} KiB": get("panel_kib"),
+        "dense operand packed": get("pack") and not get("panel_kib"),
+        f"tiles of {get('tile')} features": get("tile"),
+        f"unrolled {get('unroll')}x": get("unroll", 1) > 1,
+        "16-bit indices": get("index_bits") == 16,
+        "prefetching": get("prefetch"),
+        "streaming stores": get("stream"),
+        "hardware gather": get("gather"),
+        "long rows shared": get("split") == "entries",
+        "1 thread" if get("threads") == 1 else f"{get('threads')} threads": True,
+    }
+    return ", ".join(phrase for phrase, applies in phrases.items() if applies)

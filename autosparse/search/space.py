@@ -1,0 +1,100 @@
+"""The configs that a search may try, as a TOML file chooses them."""
+
+from __future__ import annotations
+
+import math
+import os
+import random
+import tomllib
+from collections.abc import Mapping
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from optuna import Trial
+
+from autosparse.errors import InputError
+from autosparse.formats import format_named
+from autosparse.knobs import Config, Knob, Value
+from autosparse.schedule.defaults import default_config, fill_of, fits_in_memory
+from autosparse.schedule.knobs import configure, knob_named
+from autosparse.schedule.pin import Pin
+from autosparse.workload import Workload
+
+Point = dict[str, Value]  # one of the listed values for every knob in the file, whether it applies or not
+
+
+class Space:
+    def __init__(self, workload: Workload, pin: Pin, path: str | os.PathLike[str] | None = None) -> None:
+        self._workload, self._pinned = workload, pin.name is not None
+        formats, knobs = _read(path, "spmv" if workload.width == 1 else workload.op.name)
+        if self._pinned:
+            formats = [name for name in formats if name in pin.formats] or list(pin.formats)
+        self.values: dict[str, list[Value]] = {
+            "format": formats,
+            **knobs,
+            **{k: [v] for k, v in pin.knobs.items()},
+        }
+        self._unlisted = {name: value for name, value in default_config(workload).items() if name != "order"}
+
+    def suggest(self, trial: Trial) -> Config:
+        """Ask an Optuna trial for a format, and then for each knob that applies."""
+        return self._configure(lambda name: trial.suggest_categorical(name, self.values[name]))
+
+    def config_at(self, point: Point) -> Config:
+        return self._configure(point.__getitem__)
+
+    def point_near(self, config: Mapping[str, Any]) -> Point:
+        wanted = {name: config[name] if name in config else knob_named(name).default for name in self.values}
+        return {name: _nearest(wanted[name], values) for name, values in self.values.items()}
+
+    def random_point(self, rng: random.Random) -> Point:
+        return {name: rng.choice(values) for name, values in self.values.items()}
+
+    def is_promising(self, config: Config) -> bool:
+        """Whether it fits in memory and, unless the user asked for the format, is not mostly padding."""
+        if not fits_in_memory(config, self._workload):
+            return False
+        chosen = self._pinned or len(self.values["format"]) == 1
+        return chosen or fill_of(config, self._workload) <= (8 if self._workload.width == 1 else 4)
+
+    def _configure(self, ask: Any) -> Config:
+        format = format_named(ask("format"))
+        unlisted = {"order": format.orders[0], **self._unlisted}
+
+        def choose(knob: Knob) -> Value:
+            return ask(knob.name) if knob.name in self.values else unlisted.get(knob.name, knob.default)
+
+        return configure(self._workload, format.name, choose)
+
+
+def _nearest(wanted: Any, values: list[Any]) -> Value:
+    """The least value that is not below the wanted one, since fitting only lowers a value."""
+    if isinstance(wanted, str):
+        return wanted if wanted in values else values[0]
+    return min(
+        values, key=lambda value: value - wanted if value >= wanted else math.ldexp(wanted - value, 40)
+    )
+
+
+def _read(path: str | os.PathLike[str] | None, shipped: str) -> tuple[list[Any], dict[str, list[Value]]]:
+    file = files("autosparse") / "search_spaces" / f"{shipped}.toml" if path is None else Path(path)
+    try:
+        content = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+        if unknown := sorted(content.keys() - {"formats", "knobs"}):
+            raise InputError(f"unknown key {unknown[0]!r}: a space has 'formats' and a [knobs] table")
+        if not isinstance(table := content.get("knobs", {}), dict):
+            raise InputError("knobs must be a table")
+        formats = [format_named(name).name for name in _listed("formats", content.get("formats"))]
+        knobs = {name: [knob_named(name).checked(v) for v in _listed(name, table[name])] for name in table}
+    except OSError as error:
+        raise InputError(f"{file}: {error.strerror}") from None
+    except ValueError as error:
+        raise InputError(f"{file}: {error}") from None
+    return formats, {name: list(dict.fromkeys(values)) for name, values in knobs.items()}
+
+
+def _listed(name: str, values: object) -> list[Any]:
+    if not isinstance(values, list) or not values:
+        raise InputError(f"{name} must be a list of at least one value, got {values!r}")
+    return values

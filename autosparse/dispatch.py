@@ -15,7 +15,7 @@ from autosparse.formats.layout import Layout, lay_out
 from autosparse.knobs import Config
 from autosparse.records.location import Database, exists
 from autosparse.runtime.kernel import Kernel, Origin
-from autosparse.runtime.program import Code, Program, fill_with
+from autosparse.runtime.program import Code, Program
 from autosparse.schedule.defaults import default_config, require_memory, sensible_configs, with_defaults
 from autosparse.schedule.knobs import checked
 from autosparse.schedule.pin import Pin
@@ -29,22 +29,20 @@ class Recipe:
 
     plan: Plan
     origin: Origin
-    code: Code
+    code: Code | None  # None where there is nothing to multiply
     layout: Layout
 
     @classmethod
     def of(cls, workload: Workload, config: Config, origin: Origin) -> Recipe:
         require_memory(config, workload)
         plan = Plan.of(workload, config)
-        code = (
-            load_code(plan.spec)
-            if workload.pattern.nnz and workload.width
-            else fill_with(workload.op.identity)
-        )
+        code = load_code(plan.spec) if workload.pattern.nnz and workload.width else None
         return cls(plan, origin, code, lay_out(workload.pattern, plan.arrangement))
 
     def program(self, sorted_values: np.ndarray) -> Program:
-        return Program.of(self.plan, self.code, self.layout, sorted_values)
+        if self.code is None:
+            return lambda dense, out, beside_torch=False: out.fill(self.plan.workload.op.identity)
+        return self.code.bind(self.plan, self.layout, sorted_values)
 
     def kernel(self, sorted_values: np.ndarray) -> Kernel:
         workload = self.plan.workload
@@ -92,4 +90,4 @@ def _logged_best(workload: Workload, pin: Pin, db: Database) -> Config | None:
     except LogError as error:
         warnings.warn(f"autosparse is using its default kernel: {error}", stacklevel=1)
         return None
-    return record and record.config
+    return record.config if record else None

@@ -170,9 +170,7 @@ class SparseTensor:
     def __rmatmul__(self, X: Any) -> Any:
         dense = as_numpy("X", X)
         if dense.ndim not in (1, 2) or dense.shape[-1] != self.shape[0]:
-            raise InputError(
-                f"X must have shape (n, {self.shape[0]}) to go before a {self.shape} matrix, got {dense.shape}"
-            )
+            raise InputError(f"X must have shape (n, {self.shape[0]}) for X @ A, got {dense.shape}")
         return self.T @ X if dense.ndim == 1 else (self.T @ (X.T if is_torch(X) else dense.T)).T
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -185,7 +183,8 @@ class SparseTensor:
 
 
 def _restore(pattern: Pattern, sorted_values: np.ndarray | None, pin: Pin, name: str) -> SparseTensor:
-    return SparseTensor.__new__(SparseTensor)._adopt(pattern, sorted_values, pin, name)
+    stored = None if sorted_values is None else _read_only(sorted_values)
+    return SparseTensor.__new__(SparseTensor)._adopt(pattern, stored, pin, name)
 
 
 def _own_values(pattern: Pattern, values: ArrayLike | None) -> np.ndarray | None:

@@ -1,5 +1,6 @@
 """The command line. Commands import what they need when they run, so that help comes at once."""
 
+import gc
 import sys
 
 import typer
@@ -21,12 +22,15 @@ for command in (inspect, tune, best):
 
 def main() -> None:
     """Exits 2 for bad input, 1 for any other failure and 130 for Ctrl-C, each with one line."""
+    gc.set_threshold(100_000)  # collecting among freshly imported modules is a fifth of the start-up
     try:
         sys.exit(app(sys.argv[1:] or ["--help"], prog_name="autosparse", standalone_mode=False))
     except typer.TyperException as error:
         _fail(error.format_message(), 2)
     except AutosparseError as error:
         _fail(str(error), 2 if isinstance(error, ValueError | TypeError) else 1)
+    finally:
+        gc.freeze()  # and as much again at exit
 
 
 def _fail(message: str, status: int) -> None:

@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
@@ -16,8 +16,10 @@ from autosparse.errors import InputError
 if TYPE_CHECKING:
     from autosparse.knobs import Config
     from autosparse.measure.result import Result
+    from autosparse.schedule.pin import Pin
     from autosparse.search.limits import Limits
     from autosparse.search.tuner import Listener, Outcome
+    from autosparse.workload import Workload
 
 
 def tune(
@@ -47,13 +49,10 @@ def tune(
     results = []
     try:
         with start_worker() as worker:
-            from autosparse.api import Job, load
-
             for matrix in matrices:
-                A = load(matrix)
-                job = Job.of(
+                name, workload, pin = _job(
+                    matrix,
                     op,
-                    A,
                     width=width,
                     target=target,
                     threads=threads,
@@ -61,10 +60,10 @@ def tune(
                     format=format,
                     params=params,
                 )
-                from autosparse.search.tuner import Tuner
+                from autosparse.search.tuner import Tuner  # after the input is checked: it takes seconds
 
-                tuner = Tuner(job.workload, job.pin, name=A.name, db=db, space=space, seed=seed)
-                with _progress(A.name, limits) as listener:
+                tuner = Tuner(workload, pin, name=name, db=db, space=space, seed=seed)
+                with _progress(name, limits) as listener:
                     outcome = tuner.run(worker, limits, listener)
                 run = {
                     "trials": outcome.trials,
@@ -74,10 +73,10 @@ def tune(
                 results.append(
                     outcome.record.to_json()
                     | run
-                    | {"matrix": A.name, "calls_to_repay": outcome.calls_to_repay}
+                    | {"matrix": name, "calls_to_repay": outcome.calls_to_repay}
                 )
                 if not json:
-                    _show(A.name, outcome)
+                    _show(name, outcome)
                 limits = Limits(time.monotonic(), budget, trials)
     except KeyboardInterrupt:
         print(
@@ -86,6 +85,14 @@ def tune(
         raise Exit(130) from None
     if json:
         output.print_json(results)
+
+
+def _job(matrix: str, op: str, **arguments: Any) -> tuple[str, Workload, Pin]:
+    """Tuning needs only the pattern, so the values are let go."""
+    from autosparse.api import Job, load
+
+    job = Job.of(op, load(matrix), **arguments)
+    return job.tensor.name, job.workload, job.pin
 
 
 def _name_and_value(setting: str) -> tuple[str, str]:
@@ -130,12 +137,12 @@ def _show(name: str, outcome: Outcome) -> None:
     from autosparse.schedule.words import describe
 
     record, calls = outcome.record, outcome.calls_to_repay
-    speedups = f"{output.times(record.speedup('default'))} the default, {output.times(record.speedup('scipy'))} SciPy"
+    default, scipy = (output.times(record.speedup(baseline)) for baseline in ("default", "scipy"))
     failed = f" ({outcome.failures} failed)" if outcome.failures else ""
     repaid = f"repaid after {calls:,} calls" if calls else "nothing beat the default"
     rows = [
         ("winner", describe(record.config)),
-        ("speed", f"{output.duration(record.seconds)} a call: {speedups}"),
+        ("speed", f"{output.duration(record.seconds)} a call: {default} the default, {scipy} SciPy"),
         ("tuning", f"{outcome.trials} trials{failed} in {outcome.seconds:.1f} s, {repaid}"),
     ]
     output.print_table(rows, title=f"{name}: {output.call_name(record.op, record.width, record.dtype)}")

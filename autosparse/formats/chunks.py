@@ -39,10 +39,16 @@ def neighbour_order(pattern: Pattern) -> np.ndarray:
     """The rows in an order that puts those with common columns near each other."""
     from scipy.sparse.csgraph import reverse_cuthill_mckee
 
-    matrix = pattern.to_scipy(np.ones(pattern.nnz, bool))
-    graph = sp.block_array([[None, matrix], [matrix.T, None]], format="csr")
+    rows, nodes = pattern.shape[0], sum(pattern.shape)  # a graph with a node for each row and each column
+    by_column = pattern.to_scipy(np.ones(pattern.nnz, bool)).tocsc()
+    index = np.int32 if max(nodes, 2 * pattern.nnz) < 2**31 else np.int64
+    neighbours: np.ndarray = np.concatenate([pattern.indices, by_column.indices], dtype=index)
+    neighbours[: pattern.nnz] += rows
+    pointers = np.concatenate([pattern.indptr, by_column.indptr[1:].astype(index) + pattern.nnz])
+    del by_column
+    graph = sp.csr_array((np.ones(len(neighbours), bool), neighbours, pointers), shape=(nodes, nodes))
     order = reverse_cuthill_mckee(graph, symmetric_mode=True)
-    return order[order < pattern.shape[0]]
+    return order[order < rows]
 
 
 def chunk_bounds(lengths: np.ndarray, chunks: int, *, balanced: bool, multiple: int) -> np.ndarray:

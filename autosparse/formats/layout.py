@@ -20,7 +20,7 @@ from autosparse.pattern import Pattern
 UNITS, FIRST_ROW, FIRST_COLUMN, STREAMS = range(4)
 POINTER_BASE, INDEX_BASE, VALUE_BASE = BASES = range(3)
 
-_CHUNK_ENTRIES = 1 << 20  # on average at most, which bounds the temporary arrays of packing
+_CHUNK_ENTRIES = 1 << 19  # on average at most, which bounds the temporary arrays of packing
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ def lay_out(pattern: Pattern, how: Arrangement) -> Layout:
         return _as_it_is(pattern, how)
     segments, spare_rows = Segments.whole_rows(pattern), np.empty(0, np.int32)
     count = how.chunks * max(1, -(-pattern.nnz // (how.chunks * _CHUNK_ENTRIES)))
-    if how.order == "neighbours":
+    if how.order == "neighbours" and pattern.nnz:
         segments = segments[chunks.neighbour_order(pattern)]
     if how.split == "entries":
         segments, spare_rows = chunks.cut_long_rows(segments, max(1, pattern.nnz // (16 * count)))
@@ -103,22 +103,12 @@ def _as_it_is(pattern: Pattern, how: Arrangement) -> Layout:
     )
 
 
-class _Growing:
-    """An array that is put together from parts."""
-
-    def __init__(self, dtype: str) -> None:
-        self._parts: list[np.ndarray] = [np.empty(0, dtype)]
-        self.size = 0
-
-    def append(self, part: np.ndarray) -> int:
-        """Returns where the part starts."""
-        self._parts.append(part.astype(self._parts[0].dtype).ravel())
-        self.size += part.size
-        return self.size - part.size
-
-    def finish(self) -> np.ndarray:
-        self._parts = [np.concatenate(self._parts)]
-        return self._parts[0]
+def _append(array: np.ndarray, part: np.ndarray) -> int:
+    """Returns where the part starts. The array grows in place, so it is never in memory twice."""
+    start = len(array)
+    array.resize(start + part.size, refcheck=False)
+    array[start:] = part.ravel()
+    return start
 
 
 class _Packer:
@@ -128,9 +118,9 @@ class _Packer:
         self._pattern, self._how = pattern, how
         self._width = how.panel or pattern.shape[1]
         self._chunks = [0]
-        self._sections, self._indices = _Growing("int64"), _Growing(how.index_dtype)
-        self._rows, self._pointers = _Growing("int32"), _Growing("int32")
-        self._slots = np.empty(pattern.nnz, np.int32 if pattern.nnz < 2**26 else np.int64)
+        self._sections, self._indices = np.empty(0, "int64"), np.empty(0, how.index_dtype)
+        self._rows, self._pointers = np.empty(0, "int32"), np.empty(0, "int32")
+        self._slots = np.empty(pattern.nnz, np.int32)
         self._size = 0
 
     def add(self, chunk: Segments) -> None:
@@ -145,7 +135,9 @@ class _Packer:
         first_unit = np.cumsum(units) - units
         # The last panel slides left, so that all have the same width.
         first_column = np.minimum(panels * self._width, self._pattern.shape[1] - self._width)
-        first_row = first_unit * height + (self._rows.append(segments.row) if how.maps_rows else chunk.row[0])
+        first_row = first_unit * height + (
+            _append(self._rows, segments.row) if how.maps_rows else chunk.row[0]
+        )
 
         places = segments.places()
         columns = self._pattern.indices[places]
@@ -157,15 +149,15 @@ class _Packer:
         for stream, step in zip(streams, how.format.steps, strict=True):
             pointers = np.concatenate([[0], np.cumsum(stream.steps)])
             fields += [
-                self._pointers.append(pointers) + first_unit,
-                self._indices.append(stream.indices),
+                _append(self._pointers, pointers) + first_unit,
+                _append(self._indices, stream.indices),
                 self._size,
             ]
-            self._slots[places if stream.entries is None else places[stream.entries]] = (
-                stream.slots + self._size
-            )
-            self._size += int(pointers[-1]) * step.values
-        self._sections.append(np.column_stack(np.broadcast_arrays(*fields)))
+            base, self._size = self._size, self._size + int(pointers[-1]) * step.values
+            if self._size > np.iinfo(self._slots.dtype).max:
+                self._slots = self._slots.astype(np.int64)
+            self._slots[places if stream.entries is None else places[stream.entries]] = stream.slots + base
+        _append(self._sections, np.column_stack(np.broadcast_arrays(*fields)))
         self._chunks.append(self._chunks[-1] + len(panels))
 
     def _in_walking_order(self, segments: Segments) -> tuple[Segments, np.ndarray]:
@@ -178,11 +170,8 @@ class _Packer:
         return segments, panel
 
     def finish(self, spare_rows: np.ndarray) -> Layout:
-        arrays = (part.finish() for part in (self._sections, self._rows, self._pointers, self._indices))
-        sections, rows, pointers, indices = arrays
-        return Layout(
-            np.array(self._chunks), sections, rows, pointers, indices, spare_rows, self._slots, self._size
-        )
+        arrays = np.array(self._chunks), self._sections, self._rows, self._pointers, self._indices
+        return Layout(*arrays, spare_rows, self._slots, self._size)
 
 
 def _in_whole_units(segments: Segments, counts: np.ndarray, height: int) -> Segments:

@@ -1,6 +1,7 @@
 """Sliced ELL: a few rows side by side, padded to the longest of them."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -19,7 +20,7 @@ class Sell(Format):
 
     name = "sell"
     knobs = (SLICE_HEIGHT,)
-    orders = ("length", "natural")
+    orders: ClassVar[tuple[str, ...]] = ("length", "natural")
 
     def pack(self, rows: Rows) -> list[Stream]:
         height = self.slice_height

@@ -10,20 +10,24 @@ from autosparse.knobs import Config
 from autosparse.measure.result import Result
 from autosparse.measure.timing import time_in_turns
 from autosparse.runtime.arrays import aligned_empty
+from autosparse.runtime.program import Program
 from autosparse.workload import Workload
 
-Run = Callable[[np.ndarray, np.ndarray], object]
-Build = Callable[[Workload, Config, np.ndarray], Run]
+Build = Callable[[Workload, Config, np.ndarray], Program]
 
 _TRIAL_SECONDS = 0.06
-_CLEAR_LOSER = 1.3  # times the best so far
-_KEPT_BYTES = 256 << 20  # of packed matrices that wait for the run-off
+_CLEAR_WINNER, _CLEAR_LOSER = 0.9, 1.25  # times the pacer
+_KEPT_BYTES = 128 << 20  # of packed matrices that wait for the run-off
 _MAX_FINALISTS = 6
 
 
 def finalist_count(workload: Workload) -> int:
+    return max(1, _room_for_leaders(workload))
+
+
+def _room_for_leaders(workload: Workload) -> int:
     packed_bytes = 2 * workload.pattern.nnz * (4 + workload.dtype.itemsize)
-    return max(1, min(_MAX_FINALISTS, _KEPT_BYTES // max(packed_bytes, 1)))
+    return min(_MAX_FINALISTS, _KEPT_BYTES // max(packed_bytes, 1))
 
 
 class Bench:
@@ -42,6 +46,9 @@ class Bench:
         self._expected = self._reference()
         self._default_call = self._verified(default)
         self._leaders: dict[Config, tuple[float, Callable[[], object]]] = {}
+        # A machine's speed drifts, and not alike for all kernels. So each candidate is timed in turns
+        # with the last clear winner, which is both the one to beat and the most like it.
+        self._pacer = (1.0, self._default_call)
 
     def baselines(self) -> dict[str, float]:
         default, scipy = time_in_turns([self._default_call, self._scipy_call()], _TRIAL_SECONDS)
@@ -52,14 +59,18 @@ class Bench:
             call = self._verified(config)
         except WrongAnswer as error:
             return Result("wrong", detail=str(error))
-        best = min([1.0, *(ratio for ratio, _ in self._leaders.values())])
-        seconds, default_seconds = time_in_turns(
-            [call, self._default_call], _TRIAL_SECONDS, give_up=lambda t: t[0] / t[1] > _CLEAR_LOSER * best
+        pacer_ratio, pacer = self._pacer
+        seconds, pace = time_in_turns(
+            [call, pacer], _TRIAL_SECONDS, give_up=lambda times: times[0] > _CLEAR_LOSER * times[1]
         )
-        self._leaders[config] = (seconds / default_seconds, call)
-        if len(self._leaders) > finalist_count(self._workload):
+        ratio = seconds / pace * pacer_ratio
+        self._leaders[config] = (ratio, call)
+        room = _room_for_leaders(self._workload)
+        if room and seconds < _CLEAR_WINNER * pace:
+            self._pacer = (ratio, call)
+        if len(self._leaders) > room:
             del self._leaders[max(self._leaders, key=lambda c: self._leaders[c][0])]
-        return Result("ok", seconds, default_seconds)
+        return Result("ok", seconds, ratio)
 
     def prepare(self, configs: list[Config]) -> None:
         """Have just these ready for `runoff`."""

@@ -10,10 +10,5 @@ Status = Literal["ok", "wrong", "error", "crash", "timeout"]
 class Result:
     status: Status
     seconds: float | None = None
-    default_seconds: float | None = None  # timed in turns with it, since a machine's speed drifts
+    ratio: float | None = None  # the time over the default's, from timing in turns: trials are ranked by it
     detail: str = ""
-
-    @property
-    def ratio(self) -> float | None:
-        """The time over the default's: what trials are compared by."""
-        return self.seconds / self.default_seconds if self.seconds and self.default_seconds else None

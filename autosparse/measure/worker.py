@@ -117,13 +117,13 @@ class Worker:
 
 def serve(preload: str) -> None:
     """The worker's side: answer requests until the owner goes away."""
-    answers = os.fdopen(os.dup(1), "wb")
+    requests, answers = os.fdopen(0, "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # what a library prints must not reach the pipe
     threading.Thread(target=_die_with, args=(os.getppid(),), daemon=True).start()
     __import__(preload)
     guest = None
-    while sys.stdin.buffer.peek(1):
-        action, args = pickle.load(sys.stdin.buffer)
+    while requests.peek(1):
+        action, args = pickle.load(requests)
         try:
             if callable(action):
                 guest = None  # frees the last one's memory first

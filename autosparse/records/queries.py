@@ -73,11 +73,7 @@ def related_histories(db: Database, workload: Workload, generator: int, limit: i
 
 def _ratios(connection: Connection, workload: str, generator: int) -> dict[Config, float | None]:
     query = select(trials).filter_by(workload_id=workload, generator=generator).order_by(trials.c.created)
-    return {
-        config: row.seconds / row.default_seconds if row.seconds and row.default_seconds else None
-        for row in connection.execute(query)
-        if (config := _config(row))
-    }
+    return {config: row.ratio for row in connection.execute(query) if (config := _config(row))}
 
 
 def _best_of(connection: Connection, workload: Row[Any], pin: Pin) -> Record | None:

@@ -41,7 +41,7 @@ trials = Table(
     Column("config", JSON, nullable=False),
     Column("status", Text, nullable=False),
     Column("seconds", Double),
-    Column("default_seconds", Double),
+    Column("ratio", Double),
     Column("detail", Text, nullable=False),
 )
 

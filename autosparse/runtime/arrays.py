@@ -22,7 +22,7 @@ def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
 
 def address_of(array: np.ndarray) -> int:
     """The address of a writable, contiguous array with elements: several times faster than `.ctypes`."""
-    return ctypes.addressof(ctypes.c_char.from_buffer(array))
+    return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]
 
 
 def is_torch(value: object) -> bool:
@@ -33,7 +33,7 @@ def is_torch(value: object) -> bool:
 def as_numpy(name: str, value: Any) -> np.ndarray:
     """A dense array of numbers, sharing memory with `value` where it can."""
     if is_torch(value):
-        return _torch_to_numpy(name, value)
+        return torch_to_numpy(name, value)
     if sp.issparse(value) or isinstance(value, np.ma.MaskedArray):
         raise InputTypeError(f"{name} must be a plain dense array, got a {type(value).__name__}")
     try:
@@ -61,18 +61,21 @@ def for_reading(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
     return np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
 
 
-def _torch_to_numpy(name: str, tensor: Any) -> np.ndarray:
-    if tensor.requires_grad:
-        if sys.modules["torch"].is_grad_enabled():
-            raise InputError(
-                f"{name} requires a gradient, which this version cannot give: "
-                f"pass {name}.detach(), or call under torch.no_grad()"
-            )
-        tensor = tensor.detach()
+def torch_to_numpy(name: str, tensor: Any) -> np.ndarray:
+    forward = sys.modules["torch"].autograd.forward_ad
+    if forward._current_level >= 0 and forward.unpack_dual(tensor).tangent is not None:
+        raise InputError(f"{name} carries a forward-mode gradient, which this version cannot give")
     try:
-        return tensor.numpy()
+        return tensor.numpy()  # refuses a tensor whose gradient would be lost
     except (TypeError, RuntimeError):
-        kind = f"{tensor.dtype}, {tensor.layout}, on {tensor.device}"
-        raise InputTypeError(
-            f"{name} must be a dense CPU tensor of a dtype that NumPy has, got {kind}"
-        ) from None
+        raise _unusable_tensor(name, tensor) from None
+
+
+def _unusable_tensor(name: str, tensor: Any) -> Exception:
+    if tensor.requires_grad and sys.modules["torch"].is_grad_enabled():
+        return InputError(
+            f"{name} requires a gradient, which this version cannot give: "
+            f"pass {name}.detach(), or call under torch.no_grad()"
+        )
+    kind = f"{tensor.dtype}, {tensor.layout}, on {tensor.device}"
+    return InputTypeError(f"{name} must be a dense CPU tensor of a dtype that NumPy has, got {kind}")

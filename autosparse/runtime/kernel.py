@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from autosparse.errors import InputError, InputTypeError
-from autosparse.runtime.arrays import aligned_empty, as_numpy, for_reading, is_torch
+from autosparse.runtime.arrays import aligned_empty, as_numpy, for_reading, is_torch, torch_to_numpy
 from autosparse.runtime.program import Program
 from autosparse.schedule.plan import Plan
 from autosparse.schedule.words import describe
@@ -37,28 +37,28 @@ class Kernel:
         self._new_output = partial(aligned_empty if large else np.empty, self.output_shape, self.dtype)
 
     def __call__(self, X: Any, out: Any = None) -> Any:
-        plain = type(X) is np.ndarray
-        dense = X if plain else as_numpy("X", X)
+        """Small kernels take microseconds, so the usual cases call as few functions as they can."""
+        torch = None if type(X) is np.ndarray else sys.modules.get("torch")
+        if in_torch := torch is not None and isinstance(X, torch.Tensor):
+            dense = torch_to_numpy("X", X)
+        else:
+            dense = X if type(X) is np.ndarray else as_numpy("X", X)
         if dense.shape != self.input_shape or dense.dtype != self.dtype or not dense.flags.carray:
             dense = self._conformed(dense)
         if out is None:
-            result = self._new_output()
-            self._compute(dense, result)
-            return result if plain or not is_torch(X) else sys.modules["torch"].from_numpy(result)
-        target = out if type(out) is np.ndarray else self._as_target(out)
-        if target.shape != self.output_shape or target.dtype != self.dtype:
-            raise self._unfit(target)
-        if target.flags.carray and not np.may_share_memory(dense, target):
-            self._compute(dense, target)
-        elif target.flags.writeable:
-            target[...] = self(dense)
+            target = self._new_output()
         else:
-            raise InputError("out is read-only")
-        return out
-
-    def _compute(self, dense: np.ndarray, out: np.ndarray) -> None:
-        if self._program(dense, out):
-            self._exact(dense, out)
+            target = out if type(out) is np.ndarray else _as_target(out)
+            fits = target.shape == self.output_shape and target.dtype == self.dtype and target.flags.carray
+            if not fits or np.may_share_memory(dense, target):
+                self._check_target(target)
+                target[...] = self(dense)
+                return out
+        if self._program(dense, target, in_torch):
+            self._exact(dense, target, in_torch)
+        if out is not None:
+            return out
+        return torch.from_numpy(target) if torch and in_torch else target
 
     @cached_property
     def _exact(self) -> Program:
@@ -74,21 +74,24 @@ class Kernel:
             )
         return for_reading(dense, self.dtype)
 
-    @staticmethod
-    def _as_target(out: Any) -> np.ndarray:
-        if is_torch(out):
-            target = as_numpy("out", out)
-            sys.modules["torch"].autograd.graph.increment_version(out)  # autograd may have saved it
-            return target
-        if not isinstance(out, np.ndarray):
-            raise InputTypeError(f"out must be a NumPy array or a torch tensor, got {type(out).__name__}")
-        return as_numpy("out", out)
-
-    def _unfit(self, out: np.ndarray) -> Exception:
+    def _check_target(self, out: np.ndarray) -> None:
         if out.shape != self.output_shape:
-            return InputError(f"out must have shape {self.output_shape}, got {out.shape}")
-        return InputTypeError(f"out must be {self.dtype}, got {out.dtype}")
+            raise InputError(f"out must have shape {self.output_shape}, got {out.shape}")
+        if out.dtype != self.dtype:
+            raise InputTypeError(f"out must be {self.dtype}, got {out.dtype}")
+        if not out.flags.writeable:
+            raise InputError("out is read-only")
 
     def __repr__(self) -> str:
         shapes = f"{self.input_shape} -> {self.output_shape}"
         return f"<Kernel {self.op} {self.dtype} {shapes}, {self.origin}: {describe(self.config)}>"
+
+
+def _as_target(out: Any) -> np.ndarray:
+    if is_torch(out):
+        target = torch_to_numpy("out", out)
+        sys.modules["torch"].autograd.graph.increment_version(out)  # autograd may have saved it
+        return target
+    if not isinstance(out, np.ndarray):
+        raise InputTypeError(f"out must be a NumPy array or a torch tensor, got {type(out).__name__}")
+    return as_numpy("out", out)

@@ -5,6 +5,9 @@
 ; Each thread starts on its own range of tasks, so that repeated calls find their data in the same
 ; cache, and then takes what is left of the others' ranges. The caller is thread 0. It never waits
 ; for a worker that has not begun, so a worker that another library keeps off its core costs nothing.
+;
+; torch's OpenMP threads spin for milliseconds after each operator without giving way, which would
+; leave the workers no core. `run_beside_torch` therefore borrows those threads instead.
 
 %Any = type { i32, i32, i64 }                        ; TVMFFIAny: type, padding, value
 %Line = type { i64, [15 x i64] }                     ; a counter with two cache lines to itself
@@ -17,6 +20,7 @@
 @job = internal global ptr null, align 128
 @busy = internal global i64 0, align 128             ; whether some caller has the workers
 @started = internal global i64 1                     ; threads so far, with the caller
+@openmp = internal global [3 x ptr] zeroinitializer  ; GOMP_parallel, omp_get_thread_num, omp_get_max_threads
 
 declare i32 @TVMFFIFunctionCall(i64, ptr, i32, ptr)
 declare i32 @pthread_create(ptr, ptr, ptr, ptr)
@@ -189,7 +193,25 @@ done:
   ret void
 }
 
-define i32 @__tvm_ffi_run(ptr %self, ptr %args, i32 %count, ptr %returned) {
+; What each of OpenMP's threads does. The team keeps its size, since changing it is slow.
+define internal void @member(ptr %job) {
+entry:
+  %openmp = load [3 x ptr], ptr @openmp
+  %thread_num = extractvalue [3 x ptr] %openmp, 1
+  %me.short = call i32 %thread_num()
+  %me = zext i32 %me.short to i64
+  %threads.at = getelementptr %Job, ptr %job, i32 0, i32 3
+  %threads = load i64, ptr %threads.at
+  %wanted = icmp ult i64 %me, %threads
+  br i1 %wanted, label %help, label %done
+help:
+  call void @work(ptr %job, i64 %me)
+  br label %done
+done:
+  ret void
+}
+
+define internal i32 @launch(ptr %args, i32 %count, ptr %returned, ptr %parallel) {
 entry:
   %tasks.at = getelementptr %Any, ptr %args, i32 1, i32 2
   %tasks = load i64, ptr %tasks.at
@@ -206,7 +228,19 @@ entry:
   %job.4 = insertvalue %Job %job.3, ptr %lines, 4
   store %Job %job.4, ptr %job
   %single = icmp eq i64 %threads, 1
-  br i1 %single, label %alone, label %acquire
+  br i1 %single, label %alone, label %choose
+choose:
+  %own = icmp eq ptr %parallel, null
+  br i1 %own, label %acquire, label %ask
+ask:
+  %openmp = load [3 x ptr], ptr @openmp
+  %max_threads = extractvalue [3 x ptr] %openmp, 2
+  %team = call i32 %max_threads()
+  %has.team = icmp ugt i32 %team, 1
+  br i1 %has.team, label %borrow, label %acquire
+borrow:
+  call void %parallel(ptr @member, ptr %job, i32 0, i32 0)
+  br label %done
 acquire:                                             ; a second caller at the same time works alone
   %was = atomicrmw xchg ptr @busy, i64 1 seq_cst
   %free = icmp eq i64 %was, 0
@@ -243,10 +277,53 @@ done:
   ret i32 0
 }
 
-; A forked child has none of its parent's workers.
+define i32 @__tvm_ffi_run(ptr %self, ptr %args, i32 %count, ptr %returned) {
+  %status = call i32 @launch(ptr %args, i32 %count, ptr %returned, ptr null)
+  ret i32 %status
+}
+
+define i32 @__tvm_ffi_run_beside_torch(ptr %self, ptr %args, i32 %count, ptr %returned) {
+  %parallel = load ptr, ptr @openmp
+  %status = call i32 @launch(ptr %args, i32 %count, ptr %returned, ptr %parallel)
+  ret i32 %status
+}
+
+; use_openmp(n, address) sets element n of @openmp.
+define i32 @__tvm_ffi_use_openmp(ptr %self, ptr %args, i32 %count, ptr %returned) {
+  %all = load [2 x %Any], ptr %args
+  %n = extractvalue [2 x %Any] %all, 0, 2
+  %address = extractvalue [2 x %Any] %all, 1, 2
+  %at = getelementptr i64, ptr @openmp, i64 %n
+  store i64 %address, ptr %at
+  ret i32 0
+}
+
+; A forked child has none of its parent's threads, and OpenMP would wait for them for ever.
 define i32 @__tvm_ffi_forget_workers(ptr %self, ptr %args, i32 %count, ptr %returned) {
   call void @llvm.memset.p0.i64(ptr @mailboxes, i8 0, i64 98304, i1 false)
   store i64 1, ptr @started
   store i64 0, ptr @busy
+  store i64 0, ptr @openmp
+  ret i32 0
+}
+
+; A kernel for `run` that copies memory: copy(task, thread, tasks, target, source, bytes).
+define i32 @__tvm_ffi_copy(ptr %self, ptr %args, i32 %count, ptr %returned) {
+  %all = load [6 x %Any], ptr %args
+  %task = extractvalue [6 x %Any] %all, 0, 2
+  %tasks = extractvalue [6 x %Any] %all, 2, 2
+  %target = extractvalue [6 x %Any] %all, 3, 2
+  %source = extractvalue [6 x %Any] %all, 4, 2
+  %size = extractvalue [6 x %Any] %all, 5, 2
+  %first.scaled = mul i64 %task, %size
+  %first = udiv i64 %first.scaled, %tasks
+  %end.scaled = add i64 %first.scaled, %size
+  %end = udiv i64 %end.scaled, %tasks
+  %bytes = sub i64 %end, %first
+  %to = add i64 %target, %first
+  %to.at = inttoptr i64 %to to ptr
+  %from = add i64 %source, %first
+  %from.at = inttoptr i64 %from to ptr
+  call void @llvm.memcpy.p0.p0.i64(ptr %to.at, ptr %from.at, i64 %bytes, i1 false)
   ret i32 0
 }

@@ -5,28 +5,40 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, Protocol
 
 import numpy as np
 
 from autosparse.formats.layout import Layout
-from autosparse.runtime.arrays import aligned_empty, for_reading
+from autosparse.runtime.arrays import CACHE_LINE, address_of, aligned_empty, for_reading
+from autosparse.runtime.pool import Pool
 from autosparse.schedule.plan import Plan
+
+
+class Program(Protocol):
+    def __call__(self, dense: np.ndarray, out: np.ndarray, beside_torch: bool = False) -> object:
+        """Takes arrays that are known to fit. True means that padding may have put a NaN in the result."""
 
 
 @dataclass(frozen=True)
 class Code:
     """A loaded kernel. codegen/cpu/kernel.py describes the arguments."""
 
-    run: Callable[..., int]  # the pool's
+    pool: Pool
     task: Any
     merge: Callable[..., None] | None
 
+    def bind(self, plan: Plan, layout: Layout, sorted_values: np.ndarray) -> Program:
+        dtype = plan.workload.dtype
+        values = for_reading(layout.fill(sorted_values, dtype), dtype)
+        return _Bound(self, plan, [*layout.arrays(), values], layout.spare_rows).call
 
-class Program(threading.local):
-    """Runs a kernel on arrays that are already known to fit it. Each calling thread has its own scratch."""
 
-    def __init__(self, plan: Plan, code: Code, arrays: list[np.ndarray], spare_rows: np.ndarray) -> None:
+class _Bound(threading.local):
+    """Each calling thread has its own scratch arrays, and so runs `__init__` for itself."""
+
+    def __init__(self, code: Code, plan: Plan, arrays: list[np.ndarray], spare_rows: np.ndarray) -> None:
         from tvm_ffi import from_dlpack
 
         spec, dtype, threads = plan.spec, plan.workload.dtype, plan.config["threads"]
@@ -36,24 +48,31 @@ class Program(threading.local):
         if spec.spare_rows:
             scratch.append(aligned_empty((len(spare_rows), spec.width), dtype))
         tasks = plan.bands * (len(arrays[0]) - 1)
-        self._run, self._merge = code.run, code.merge
-        self._launch = (code.task, tasks, min(threads, tasks), *map(from_dlpack, arrays + scratch))
-        self._merged = (from_dlpack(spare_rows), self._launch[-1])
+        arguments = [from_dlpack(array) for array in arrays + scratch]
+        runs = [
+            partial(run, code.task, tasks, min(threads, tasks), *arguments) for run in code.pool.launchers
+        ]
+        merge = code.merge and partial(code.merge, from_dlpack(spare_rows), arguments[-1])
+        self._steps = (plan.realigns and _Realigner(code.pool, plan), runs, merge)
 
-    @classmethod
-    def of(cls, plan: Plan, code: Code, layout: Layout, sorted_values: np.ndarray) -> Program:
-        dtype = plan.workload.dtype
-        values = for_reading(layout.fill(sorted_values, dtype), dtype)
-        return cls(plan, code, [*layout.arrays(), values], layout.spare_rows)
-
-    def __call__(self, dense: np.ndarray, out: np.ndarray) -> int:
-        """Returns 1 if the format pads and the result has a NaN, which the padding may have caused."""
-        suspect = self._run(*self._launch, dense, out)
-        if self._merge:
-            self._merge(*self._merged, out)
+    def call(self, dense: np.ndarray, out: np.ndarray, beside_torch: bool = False) -> int:
+        realign, runs, merge = self._steps
+        suspect = runs[beside_torch](realign(dense, beside_torch) if realign else dense, out)
+        if merge:
+            merge(out)
         return suspect
 
 
-def fill_with(value: float) -> Code:
-    """Stands in for a kernel where there is nothing to multiply."""
-    return Code(run=lambda *arguments: arguments[-1].fill(value), task=None, merge=None)
+class _Realigner:
+    """Moves a dense operand onto cache lines. NumPy's large arrays start 16 bytes after one."""
+
+    def __init__(self, pool: Pool, plan: Plan) -> None:
+        self._pool, self._threads = pool, plan.config["threads"]
+        self._copy = aligned_empty(plan.workload.input_shape, plan.workload.dtype)  # untouched until needed
+        self._address = address_of(self._copy)
+
+    def __call__(self, dense: np.ndarray, beside_torch: bool) -> np.ndarray:
+        if (source := address_of(dense)) % CACHE_LINE == 0:
+            return dense
+        self._pool.copy(self._address, source, dense.nbytes, self._threads, beside_torch)
+        return self._copy

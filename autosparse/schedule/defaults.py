@@ -58,7 +58,9 @@ def variations(config: Config, workload: Workload) -> Iterator[Config]:
     """Changes to a config's schedule that often pay, where the features give them a chance."""
     features, device, draft = workload.features, workload.device, Draft(workload, config)
     row_bytes = workload.width * workload.dtype.itemsize
-    changes: list[dict[str, Value]] = [{"order": "length"}]
+    changes: list[dict[str, Value]] = [{"order": "length"}, {"chunks": 2 * config["chunks"]}]
+    if draft.vector_operand:
+        changes += [{"window": features.rows}, {"unroll": 2 * config["unroll"]}]
     if features.cols * row_bytes > device.l2 * 1024:
         changes.append({"prefetch": max(4, min(16, 4096 // row_bytes))})
     for kib in (device.l1 * 3 // 4, device.l2 // 2):
@@ -68,7 +70,7 @@ def variations(config: Config, workload: Workload) -> Iterator[Config]:
                 {"panel_kib": kib, "tile_tasks": True, "pack": True, "index_bits": 16, "chunks": 2}
             )
             changes.append({"panel_kib": kib, "index_bits": 16, "chunks": 2})
-    if features.rows * row_bytes > device.l3 * 1024 // 8:
+    if features.rows * row_bytes >= device.l3 * 1024 // 4:
         changes.append({"stream": True})
     if features.row_max * 4 * workload.threads > features.nnz:
         changes.append({"split": "entries"})

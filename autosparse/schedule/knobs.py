@@ -103,12 +103,6 @@ def _can_stream(d: Draft) -> bool:
     return all(n * d.workload.dtype.itemsize % 64 == 0 for n in sizes) and not d.panel
 
 
-def _can_gather(d: Draft) -> bool:
-    scattered = any(step.indices == step.values for step in d.format.steps)
-    has_gather = d.workload.device.isa in ("avx2", "avx512") and d.chosen["vector_bits"] >= 256
-    return d.vector_operand and scattered and has_gather
-
-
 _FLAG = (False, True)
 
 # Each knob may depend on those before it. docs/tuning.md says what they do.
@@ -135,7 +129,6 @@ SCHEDULE_KNOBS = (
     Knob("split", ("rows", "work", "entries"), "work", lambda d: d.chosen["threads"] > 1, _split),
     Knob("prefetch", range(65), 0, applies=_has_features),
     Knob("stream", _FLAG, False, applies=_can_stream),
-    Knob("gather", _FLAG, False, applies=_can_gather),
 )
 
 KNOBS = {

@@ -12,6 +12,8 @@ from autosparse.ops import Operator
 from autosparse.schedule.knobs import Draft
 from autosparse.workload import Workload
 
+_REALIGN_FROM_READS, _REALIGN_UP_TO_BYTES = 20, 16 << 20
+
 
 @dataclass(frozen=True)
 class Spec:
@@ -33,7 +35,6 @@ class Spec:
     pack: bool
     prefetch: int
     stream: bool
-    gather: bool
 
     @property
     def width(self) -> int:
@@ -53,6 +54,15 @@ class Plan:
     spec: Spec
     bands: int
     panel_columns: int
+
+    @property
+    def realigns(self) -> bool:
+        """Whether a dense operand that is off the cache lines is read often enough to repay a copy."""
+        (_, columns), nnz = self.workload.pattern.shape, self.workload.pattern.nnz
+        row_bytes = self.workload.width * self.workload.dtype.itemsize
+        reads_per_row = nnz / self.spec.format.height / max(columns, 1)
+        worthwhile = reads_per_row >= _REALIGN_FROM_READS and columns * row_bytes <= _REALIGN_UP_TO_BYTES
+        return worthwhile and row_bytes % 32 == 0 and not self.spec.pack
 
     @classmethod
     def of(cls, workload: Workload, config: Config) -> Plan:
@@ -83,6 +93,5 @@ class Plan:
             pack=config.get("pack", False),
             prefetch=config.get("prefetch", 0),
             stream=config.get("stream", False),
-            gather=config.get("gather", False),
         )
         return cls(workload, config, arrangement, spec, draft.bands, draft.panel_columns)

@@ -22,7 +22,6 @@ def describe(config: Config) -> str:
         "16-bit indices": get("index_bits") == 16,
         "prefetching": get("prefetch"),
         "streaming stores": get("stream"),
-        "hardware gather": get("gather"),
         "long rows shared": get("split") == "entries",
         "1 thread" if get("threads") == 1 else f"{get('threads')} threads": True,
     }

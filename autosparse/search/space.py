@@ -55,8 +55,17 @@ class Space:
         """Whether it fits in memory and, unless the user asked for the format, is not mostly padding."""
         if not fits_in_memory(config, self._workload):
             return False
+        output_bytes = math.prod(self._workload.output_shape) * self._workload.dtype.itemsize
+        if config.get("stream") and output_bytes < self._workload.device.l3 * 1024 // 4:
+            return False  # timing would not show what it costs whoever reads the result next
         chosen = self._pinned or len(self.values["format"]) == 1
-        return chosen or fill_of(config, self._workload) <= (8 if self._workload.width == 1 else 4)
+        # Padding costs little while a matrix stays in the caches, and most of all with a dense matrix.
+        cached = (
+            self._workload.pattern.nnz * (4 + self._workload.dtype.itemsize) < self._workload.device.l3 * 1024
+        )
+        return chosen or fill_of(config, self._workload) <= (
+            1.5 if not cached else 8 if self._workload.width == 1 else 4
+        )
 
     def _configure(self, ask: Any) -> Config:
         format = format_named(ask("format"))

@@ -27,7 +27,8 @@ from autosparse.workload import Workload
 
 _RELATED_WORKLOADS = 40
 _RUNOFF_SHARE = 0.1  # of the time spent
-_LEAST_PATIENCE = 20.0  # seconds after which a trial counts as hung, unless the matrix explains them
+# A trial counts as hung after so many seconds, and so many times what the default took to set up.
+_LEAST_PATIENCE, _PATIENCE_PER_SETUP = 20.0, 20
 
 Listener = Callable[[Config, Result], None]
 
@@ -69,6 +70,9 @@ class Tuner:
         self._study = Study(workload, choices, starts, others, seed)
         for config, ratio in queries.own_trials(db, workload, GENERATOR_VERSION).items():
             self._study.tell(with_defaults(config, workload), ratio)
+        # The standing winners join the run-off, so that a narrower search cannot unseat a better config.
+        records = (queries.best_record(db, workload, each) for each in (Pin(), pin))
+        self._standing = [with_defaults(record.config, workload) for record in records if record]
         self._results: list[Result] = []
 
     def run(
@@ -76,7 +80,7 @@ class Tuner:
     ) -> Outcome:
         self._listener = listener
         baselines, setup_seconds = self._measure_baselines(worker, limits)
-        self._search(worker, limits, patience=max(_LEAST_PATIENCE, 20 * setup_seconds))
+        self._search(worker, limits, patience=max(_LEAST_PATIENCE, _PATIENCE_PER_SETUP * setup_seconds))
         self._run_off(worker, limits, baselines)
         if (record := queries.best_record(self._db, self._workload, self._pin)) is None:
             details = {result.detail for result in self._results} or {"none was left to try"}
@@ -93,7 +97,7 @@ class Tuner:
             raise TuningError(f"the default kernel could not be measured: {failure}") from None
         self._log.add_baselines(baselines)
         if self._pin.admits(self._default) and self._default not in self._study.ratios:
-            self._finish(self._default, Result("ok", baselines["default"], baselines["default"]))
+            self._finish(self._default, Result("ok", baselines["default"], 1.0))
         return baselines, limits.elapsed - started
 
     def _search(self, worker: Worker, limits: Limits, patience: float) -> None:
@@ -129,15 +133,11 @@ class Tuner:
         ]
 
     def _run_off(self, worker: Worker, limits: Limits, baselines: dict[str, float]) -> None:
-        """The standing winners take part, so that a narrower search cannot unseat a better config."""
-        standing = (queries.best_record(self._db, self._workload, pin) for pin in (Pin(), self._pin))
-        winners = [with_defaults(record.config, self._workload) for record in standing if record]
-        configs = [config for config in dict.fromkeys(self._finalists() + winners) if config != self._default]
+        configs = [c for c in dict.fromkeys(self._finalists() + self._standing) if c != self._default]
         try:
             worker.call("prepare", configs, timeout=_LEAST_PATIENCE + 10 * limits.elapsed)
-            seconds = max(
-                0.1, min(limits.seconds_left - 0.1, max(0.4, 2 * _RUNOFF_SHARE * limits.elapsed), 3.0)
-            )
+            wanted = max(0.4, 2 * _RUNOFF_SHARE * limits.elapsed)
+            seconds = max(0.1, min(limits.seconds_left - 0.1, wanted))
             times = worker.call("runoff", seconds, timeout=_LEAST_PATIENCE + 10 * limits.elapsed)
         except WorkerFailure as failure:
             raise TuningError(f"a kernel that had passed failed in the run-off: {failure}") from None

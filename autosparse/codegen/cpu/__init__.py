@@ -4,11 +4,10 @@ import functools
 import hashlib
 import os
 import threading
-from collections.abc import Callable
 from pathlib import Path
 
 from autosparse.codegen.cache import cached
-from autosparse.runtime.pool import pool_source, start_pool
+from autosparse.runtime.pool import Pool, pool_source
 from autosparse.runtime.program import Code
 from autosparse.schedule.plan import Spec
 
@@ -26,7 +25,7 @@ os.register_at_fork(
 def load_code(spec: Spec) -> Code:
     """The kernel, from the cache on disk or newly generated."""
     with _compiling:
-        run = load_pool()
+        pool = load_pool()
         from autosparse.codegen import compiler
         from autosparse.codegen.cpu.kernel import generate
 
@@ -35,15 +34,15 @@ def load_code(spec: Spec) -> Code:
         module = compiler.load_ir(
             cached(key, lambda: compiler.build(generate(spec), target).inspect_source("ll"))
         )
-        return Code(run, module["task"], module["merge"] if spec.spare_rows else None)
+        return Code(pool, module["task"], module["merge"] if spec.spare_rows else None)
 
 
 @functools.cache
-def load_pool() -> Callable[..., int]:
+def load_pool() -> Pool:
     with _compiling:
         from autosparse.codegen import compiler
 
-        return start_pool(compiler.load_portable_ir(pool_source()))
+        return Pool(compiler.load_portable_ir(pool_source()))
 
 
 @functools.cache

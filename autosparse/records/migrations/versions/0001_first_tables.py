@@ -34,7 +34,7 @@ def upgrade() -> None:
         Column("config", JSON, nullable=False),
         Column("status", Text, nullable=False),
         Column("seconds", Double),
-        Column("default_seconds", Double),
+        Column("ratio", Double),
         Column("detail", Text, nullable=False),
     )
     op.create_table(

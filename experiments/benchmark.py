@@ -1,0 +1,139 @@
+"""Tune each matrix in a folder, then time autosparse beside MKL, torch, SciPy and dense BLAS.
+
+    python experiments/benchmark.py FOLDER [--daily] [--out results.csv]
+
+docs/performance.md gives the method. A run that is stopped goes on from its CSV file.
+"""
+
+import argparse
+import csv
+import json
+import statistics
+import tempfile
+import time
+from collections import defaultdict
+from contextlib import ExitStack
+from pathlib import Path
+
+import peers
+from summary import print_summary
+
+import autosparse as asp
+from autosparse.schedule.pin import Pin
+from autosparse.search.limits import Limits
+from autosparse.search.tuner import Tuner
+from autosparse.search.worker import start_worker
+from autosparse.workload import Workload
+
+CALLS = {
+    "spmm32": (32, "float32"),
+    "spmm128": (128, "float32"),
+    "spmv": (None, "float32"),
+    "spmm8": (8, "float32"),
+    "spmm100": (100, "float32"),
+    "spmv-f64": (None, "float64"),
+    "spmm32-f64": (32, "float64"),
+    "spmm128-f64": (128, "float64"),
+}
+DAILY_MATRICES, DAILY_CALLS, DAILY_BUDGET = 12, ["spmm32", "spmm128", "spmv"], 10.0
+NAMES = ("tuned", "default", "mkl", "torch", "scipy", "dense")
+COLUMNS = ["family", "matrix", "call", "rows", "cols", "nnz", "trials", "tuning_seconds"]
+COLUMNS += [*NAMES, *(f"{name}_ordinary" for name in NAMES), "config"]
+ROUNDS = 9
+
+
+def tune(case, worker, db, budget):
+    limits = Limits(time.monotonic(), budget, None)
+    A = asp.load(case.path)
+    workload = Workload.of(case.op, A.pattern, width=case.width, dtype=case.dtype, target=case.target)
+    return Tuner(workload, Pin(), db=db).run(worker, limits)
+
+
+def race(case, contestants, db):
+    """Each library's median over alternating rounds, with the better of its thread counts."""
+    variants = [(peer, key) for peer in contestants for key in peer.ask("prepare", case, db)]
+    times = defaultdict(list)
+    for number in range(ROUNDS):
+        for peer, key in variants:
+            times[key].append(peer.ask("time", key))
+        if number == 2:  # a peer that is far behind another needs no more rounds
+            ours = ("tuned", "default")
+            lead = {
+                mode: min(max(t) for (n, m, _), t in times.items() if m == mode and n not in ours)
+                for _, mode, _ in times
+            }
+            variants = [
+                (peer, key)
+                for peer, key in variants
+                if key[0] in ours or min(times[key]) < 1.5 * lead[key[1]]
+            ]
+    medians = defaultdict(list)
+    for (name, mode, _), seconds in times.items():
+        medians[name if mode == "prepared" else f"{name}_{mode}"].append(statistics.median(seconds))
+    return {name: f"{min(seconds):.4g}" for name, seconds in medians.items()}
+
+
+def arguments():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("folder", type=Path, help="of .npz and .mtx files; a subfolder names their family")
+    parser.add_argument("--out", type=Path, help="a CSV file to write, or to go on from")
+    parser.add_argument(
+        "--daily", action="store_true", help="12 evenly spaced matrices, in about ten minutes"
+    )
+    parser.add_argument("--budget", type=float, default=20.0, help="seconds of tuning for each case")
+    parser.add_argument("--calls", nargs="+", choices=CALLS, default=list(CALLS))
+    parser.add_argument("--ones", action="store_true", help="all values 1, not random")
+    parser.add_argument("--target", default="cpu")
+    args = parser.parse_args()
+    args.paths = sorted(path for path in args.folder.rglob("*") if path.suffix in (".npz", ".mtx"))
+    if not args.paths:
+        parser.error(f"no .npz or .mtx file in {args.folder}")
+    if args.daily:
+        spaced = {args.paths[n * len(args.paths) // DAILY_MATRICES] for n in range(DAILY_MATRICES)}
+        args.paths, args.calls, args.budget = sorted(spaced), DAILY_CALLS, DAILY_BUDGET
+    return args
+
+
+def main():
+    args = arguments()
+    with ExitStack() as stack:
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        file = stack.enter_context((args.out or scratch / "results.csv").open("a+", newline=""))
+        file.seek(0)
+        done = {(row["family"], row["matrix"], row["call"]) for row in csv.DictReader(file)}
+        writer = csv.DictWriter(file, COLUMNS, lineterminator="\n")
+        if not file.tell():
+            writer.writeheader()
+        libraries = [peers.autosparse_peer, peers.torch_peer, peers.scipy_peer]
+        libraries += [peers.mkl_peer] if peers.mkl_library() else []
+        sparse = [stack.enter_context(peers.Peer(library)) for library in libraries]
+        dense = stack.enter_context(peers.Peer(peers.dense_peer))
+        worker = stack.enter_context(start_worker())
+        for call in args.calls:
+            for number, path in enumerate(args.paths):
+                name = {"family": path.parent.name, "matrix": path.stem, "call": call}
+                if tuple(name.values()) in done:
+                    continue
+                case = peers.Case(str(path), *CALLS[call], args.ones, args.target)
+                db = str(scratch / f"{call}-{number}.db")  # every case starts from an empty log
+                outcome = tune(case, worker, db, args.budget)
+                record = outcome.record
+                row = name | race(case, sparse + [dense] * (name["family"] == "pruned"), db)
+                row |= {"rows": record.rows, "cols": record.cols, "nnz": record.nnz, "trials": outcome.trials}
+                row |= {"tuning_seconds": f"{outcome.seconds:.1f}", "config": json.dumps(dict(record.config))}
+                writer.writerow(row)
+                file.flush()
+                gains = (f"{float(row[n]) / float(row['tuned']):5.2f}x {n}" for n in NAMES[1:] if n in row)
+                print(
+                    f"{call:11} {path.stem:22} {float(row['tuned']) * 1e6:8.1f} us",
+                    *gains,
+                    sep="  ",
+                    flush=True,
+                )
+        print_summary(Path(file.name))
+
+
+if __name__ == "__main__":
+    main()

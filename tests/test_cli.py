@@ -1,0 +1,100 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from functools import partial
+from pathlib import Path
+
+import pytest
+import scipy.io
+from support import logged, run_python
+
+import autosparse as asp
+
+COMMAND = [sys.executable, "-m", "autosparse"]
+
+
+def cli(*args):
+    return subprocess.run([*COMMAND, *map(str, args)], capture_output=True, text=True, timeout=200)
+
+
+def test_inspect():
+    data = json.loads(cli("inspect", "gen:stencil:side=4", "--json").stdout)
+    assert (data["rows"], data["cols"], data["nnz"]) == (16, 16, 64)
+    assert "16 x 16" in cli("inspect", "gen:stencil:side=4").stdout
+
+
+def test_tune_then_best(tmp_path):
+    path = tmp_path / "[bold]m :smile:.mtx"
+    scipy.io.mmwrite(path, asp.load("gen:rmat:scale=7").to_scipy())
+    tuned = json.loads(cli("tune", path, "gen:fem:side=3", "--width", 8, "--trials", 3, "--json").stdout)
+    assert [(record["op"], record["trials"]) for record in tuned] == [("spmm", 3)] * 2
+    [found] = json.loads(cli("best", path, "--json").stdout)
+    assert found.items() <= tuned[0].items()
+    assert (
+        cli("best", path, "--threads", 77, "--json").stdout
+        == cli("best", "--op", "spmv", "--json").stdout
+        == "[]\n"
+    )
+    assert path.name in cli("best").stdout
+    words = cli("tune", path, "--op", "spmv", "--trials", 2, "--format", "sell").stdout
+    assert all(
+        phrase in words for phrase in (path.name, "sliced ELL", "x the default", "x SciPy", "2 trials")
+    )
+
+
+@pytest.mark.parametrize(
+    ("args", "cause"),
+    [
+        ("inspect missing.mtx", "No such file"),
+        ("tune gen:fem", "needs a width"),
+        ("tune gen:fem --width many", "--width"),
+        ("tune gen:fem --op spmv --param reduce=max", "no parameter"),
+        ("tune gen:fem --op spmv --target cuda", "unknown target"),
+        ("best --format coo", "unknown format"),
+        ("polish", "polish"),
+    ],
+)
+def test_bad_input_exits_2_with_one_line(args, cause):
+    done = cli(*args.split())
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
+    assert cause in done.stderr
+
+
+@pytest.mark.parametrize(("args", "also_spared"), [("--help", "numpy"), ("best", "alembic")])
+def test_quick_commands_import_nothing_slow(args, also_spared):
+    code = """
+        import atexit, sys
+        atexit.register(lambda: print(*sys.modules))
+        from autosparse.cli import main
+        main()
+    """
+    assert not {"tvm", "torch", "optuna", "xgboost", also_spared} & set(run_python(code, args).stdout.split())
+
+
+def is_running(pid):
+    status = Path(f"/proc/{pid}/stat")
+    return status.exists() and status.read_text().split()[2] != "Z"
+
+
+@pytest.mark.parametrize(("how", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
+def test_a_stopped_run_loses_nothing_and_goes_on(db, how, status):
+    args = ["tune", "gen:fem:side=4", "--op", "spmv"]
+    command = [*COMMAND, *args, "--budget", "150"]
+    restore = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a background job's is ignored
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=restore) as process:
+        assert "trial 1" in process.stderr.readline()
+        while len(before := logged(db, "trials")) < 3:
+            time.sleep(0.05)
+        [worker] = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
+        os.kill(process.pid, how)
+        assert "Traceback" not in process.stderr.read()
+    assert process.returncode == status
+    assert len(json.loads(cli("best", "--json").stdout)) == 1
+    assert cli(*args, "--trials", 2).returncode == 0
+    after = logged(db, "trials")
+    assert after[: len(before)] == before
+    assert len({trial["config"] for trial in after}) == len(after) >= len(before) + 2
+    assert not is_running(worker)

@@ -1,0 +1,57 @@
+import numpy as np
+import pytest
+import scipy.stats
+from hypothesis import assume, given
+from support import matrices
+
+import autosparse as asp
+from autosparse.features import row_histogram, thumbnail
+
+
+@given(matrices())
+def test_against_the_definitions(A):
+    assume(A.nnz)
+    f, (row, col) = A.features, A.coords
+    lengths = np.bincount(row, minlength=A.shape[0])
+    assert (f.row_max, f.empty_rows, f.bandwidth) == (
+        lengths.max(),
+        (lengths == 0).sum(),
+        abs(row - col).max(),
+    )
+    assert (f.density, f.row_mean, f.row_variance) == pytest.approx(
+        (A.nnz / np.prod(A.shape), lengths.mean(), lengths.var())
+    )
+    assert f.row_skew == pytest.approx(scipy.stats.skew(lengths) if lengths.var() else 0, abs=1e-9)
+    assert f.ell_padding == pytest.approx(len(lengths) * lengths.max() / A.nnz)
+    assert f.block_fill["3x2"] == pytest.approx(6 * len(set(zip(row // 3, col // 2, strict=True))) / A.nnz)
+    assert f.locality == pytest.approx(1 - len(set(zip(row, col // 16, strict=True))) / A.nnz)
+    for order, padding in ((lengths, f.slice_padding), (sorted(lengths, reverse=True), f.sorted_padding)):
+        assert padding["4"] == pytest.approx(
+            sum(4 * max(order[i : i + 4]) for i in range(0, len(order), 4)) / A.nnz
+        )
+
+
+@given(matrices())
+def test_the_pictures_count_everything(A):
+    assert np.isfinite([A.features.density, A.features.row_skew, A.features.locality]).all()
+    assert sum(row_histogram(A.pattern)) == A.shape[0]
+    cells = np.zeros((min(8, A.shape[0]), min(8, A.shape[1])), int)
+    np.add.at(
+        cells,
+        tuple(c * n // max(size, 1) for c, n, size in zip(A.coords, cells.shape, A.shape, strict=True)),
+        1,
+    )
+    assert thumbnail(A.pattern, 8) == cells.tolist()
+
+
+@pytest.mark.parametrize("name", ["gen:rmat:scale=14", "gen:fem:side=12", "gen:pruned"])
+def test_sampled_fill_is_near_the_exact_one(name):
+    A = asp.load(name)
+    exact = A.to_scipy().tobsr((4, 4)).data.size / A.nnz
+    assert A.features.block_fill["4x4"] == pytest.approx(exact, rel=0.1)
+
+
+def test_structure_shows():
+    assert asp.load("gen:fem").features.block_fill["3x3"] == pytest.approx(1)
+    assert asp.load("gen:stencil").features.diagonal_share > 0.99
+    assert asp.load("gen:rmat").features.diagonal_share < 0.01

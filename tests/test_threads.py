@@ -1,0 +1,88 @@
+"""The pool, and what a call leaves behind in its process."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+from support import run_python
+
+import autosparse as asp
+
+
+@pytest.mark.parametrize("config", [{}, {"pack": True, "panel_kib": 16}, {"split": "entries"}])
+@pytest.mark.parametrize("convert", [np.asarray, torch.from_numpy])
+def test_many_python_threads_share_a_kernel(config, convert):
+    A = asp.load("gen:rmat:scale=9,degree=64")
+    kernel = asp.compile("spmm", A, width=32, threads=3, config=config | {"threads": 3})
+    operands = np.random.default_rng(0).random((6, A.shape[1] * 32 + 1), np.float32)[:, 1:].reshape(6, -1, 32)
+    expected = [kernel(X) for X in operands]
+
+    def all_right(n):
+        return all(np.array_equal(kernel(convert(operands[n])), expected[n]) for _ in range(150))
+
+    with ThreadPoolExecutor(6) as pool:
+        assert all(pool.map(all_right, range(6)))
+
+
+@pytest.mark.parametrize("called_before", ["yes", ""])
+def test_a_forked_child(called_before):
+    run_python(
+        """
+        import os, signal, sys, numpy as np, torch
+        torch.set_num_threads(2)
+        torch.ones(10**6).sum()  # starts OpenMP's threads, which the child will not have
+
+        def check(width):
+            import autosparse as asp
+            A = asp.load("gen:fem:side=6")
+            X = np.ones((A.shape[1], width), np.float32)
+            kernel = asp.compile("spmm", A, width=width, threads=2)
+            for operand in (X, torch.from_numpy(X)):
+                np.testing.assert_allclose(np.asarray(kernel(operand)), A.to_scipy() @ X, atol=1e-4)
+
+        if sys.argv[1]:
+            check(32)
+        if (child := os.fork()) == 0:
+            signal.alarm(100)
+            check(32)
+            check(24)
+            os._exit(0 if len(os.listdir("/proc/self/task")) > 1 else 3)
+        assert os.waitpid(child, 0)[1] == 0
+        check(32)
+        """,
+        called_before,
+    )
+
+
+def test_all_allowed_cores_are_used_and_no_more():
+    run_python("""
+        import os, autosparse as asp
+        A, cores = asp.load("gen:rmat:scale=16"), os.sched_getaffinity(0)
+        used = asp.compile("spmm", A, width=64).config["threads"]
+        assert used == asp.device.allowed_threads() <= len(cores)
+        os.sched_setaffinity(0, {min(cores)})
+        assert asp.compile("spmm", A, width=64).config["threads"] == 1
+    """)
+
+
+def test_a_good_guest(db):
+    done = run_python("""
+        import logging, os, random, sys, warnings, numpy as np
+
+        def state():
+            root = logging.getLogger()
+            return (os.sched_getaffinity(0), sys.excepthook, root.level, list(root.handlers),
+                    random.getstate(), np.random.get_state()[1].tolist())
+
+        before = state()
+        import autosparse as asp
+        A = asp.load("gen:fem:side=6")
+        assert not {"tvm", "torch", "optuna", "xgboost", "sqlalchemy"} & set(sys.modules)
+        A @ np.ones((A.shape[1], 32), np.float32)
+        assert not {"optuna", "xgboost"} & set(sys.modules)
+        assert not os.path.exists(os.environ["AUTOSPARSE_DB"])
+        asp.tune("spmv", A, trials=2)
+        assert state() == before
+    """)
+    assert (done.stdout, done.stderr) == ("", "")

@@ -1,0 +1,105 @@
+"""Tuning from end to end, with a real worker."""
+
+import time
+from types import SimpleNamespace
+
+import faults
+import numpy as np
+import pytest
+from support import assert_product, logged, run_python, workload_of
+
+import autosparse as asp
+from autosparse.measure.result import Result
+from autosparse.schedule.pin import Pin
+from autosparse.search.limits import Limits
+from autosparse.search.tuner import Tuner
+from autosparse.search.worker import start_worker
+
+NAME = "gen:fem:side=4"
+
+
+def test_tune_log_and_serve_in_a_new_process(db):
+    A = asp.load(NAME)
+    kernel = asp.tune("spmm", A, width=24, trials=6)
+    X = np.random.default_rng(0).random((A.shape[1], 24), np.float32)
+    assert_product(kernel(X), A, X)
+    trials, finalists = logged(db, "trials"), logged(db, "finalists")
+    assert [trial["status"] for trial in trials] == ["ok"] * 6
+    assert trials[0]["config"] == asp.compile("spmm", A, width=24, config="default").config
+    assert trials[0]["config"] in [finalist["config"] for finalist in finalists]
+    record = asp.best("spmm", A, width=24)
+    assert kernel.config == record.config == min(finalists, key=lambda row: row["seconds"])["config"]
+    assert record.baselines.keys() == {"default", "scipy"}
+    code = f"""
+        import autosparse as asp
+        kernel = asp.compile("spmm", asp.load({NAME!r}), width=24)
+        print(kernel.origin, kernel.config)
+    """
+    assert run_python(code).stdout == f"measured {kernel.config}\n"
+
+
+def test_a_second_run_goes_on_in_a_changed_space(db, tmp_path):
+    space = tmp_path / "space.toml"
+    for values in ("[2, 3]", "[3, 5, 6]"):
+        space.write_text(f'formats = ["csr"]\n[knobs]\nchunks = {values}')
+        asp.tune("spmv", asp.load(NAME), trials=10, space=space)
+    assert sorted(trial["config"]["chunks"] for trial in logged(db, "trials")) == [1, 2, 3, 5, 6]
+
+
+def test_a_pinned_run_defends_the_standing_winner(db):
+    A = asp.load(NAME)
+    standing = asp.tune("spmv", A, trials=4).config
+    assert asp.tune("spmv", A, trials=2, format="ell").config.format == "ell"
+    assert {trial["format"] for trial in logged(db, "trials")[4:]} == {"ell"}
+    finalists = logged(db, "finalists")
+    assert standing in [row["config"] for row in finalists if row["runoff_id"] == finalists[-1]["runoff_id"]]
+
+
+def test_failures_are_logged_and_the_search_goes_on(db, tmp_path, monkeypatch):
+    monkeypatch.setattr("autosparse.search.tuner._LEAST_PATIENCE", 8)
+    monkeypatch.setattr("autosparse.search.tuner._PATIENCE_PER_SETUP", 0)
+    (tmp_path / "space.toml").write_text('formats = ["csr"]\n[knobs]\nchunks = [2, 3, 5, 6, 7]')
+    tuner = Tuner(workload_of(asp.load(NAME)), Pin(), space=tmp_path / "space.toml", build=faults.build)
+    with start_worker() as worker:
+        outcome = tuner.run(worker, Limits(time.monotonic(), None, 10))
+    statuses = {trial["config"]["chunks"]: trial["status"] for trial in logged(db, "trials")}
+    assert statuses == faults.FAULTS | {1: "ok", 7: "ok"}
+    assert (outcome.failures, outcome.record.config["chunks"] in (1, 7)) == (4, True)
+
+
+class FakeWorker:
+    """Answers at once, and moves a fake clock on by what each call would have taken."""
+
+    def __init__(self, trial_seconds):
+        self.now, self.trial_seconds, self.finalists = 0.0, trial_seconds, []
+
+    def host(self, make, workload, default, *rest):
+        self.now, self.default = self.now + 2, default
+
+    def call(self, method, argument=None, timeout=None):
+        self.now += {"trial": self.trial_seconds, "runoff": argument}.get(method, 0.05)
+        if method == "prepare":
+            self.finalists = [*argument, self.default]
+        answers = {"baselines": {"default": 1.0, "scipy": 2.0}, "trial": Result("ok", 0.9, 0.9)}
+        return answers.get(method, dict.fromkeys(self.finalists, 1.0))
+
+
+@pytest.mark.parametrize(("budget", "trial_seconds"), [(5, 0.2), (20, 0.4), (20, 3), (100, 2)])
+def test_the_budget_is_kept(budget, trial_seconds, monkeypatch):
+    worker = FakeWorker(trial_seconds)
+    monkeypatch.setattr("autosparse.search.limits.time", SimpleNamespace(monotonic=lambda: worker.now))
+    outcome = Tuner(workload_of(asp.load(NAME), 32), Pin()).run(worker, Limits(0.0, budget, None))
+    assert outcome.seconds == pytest.approx(budget, rel=0.1)
+
+
+def test_a_matrix_without_entries():
+    kernel = asp.tune("spmm", np.zeros((4, 3), np.float32), width=2, trials=8)
+    assert kernel(np.ones((3, 2), np.float32)).tolist() == [[0, 0]] * 4
+
+
+@pytest.mark.parametrize(
+    "limits", [{"budget": 0}, {"budget": float("nan")}, {"trials": 0}, {"trials": 1.5}, {"seed": -1}]
+)
+def test_bad_limits(limits):
+    with pytest.raises(asp.InputError, match=next(iter(limits))):
+        asp.tune("spmv", np.eye(2), **limits)

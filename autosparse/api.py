@@ -17,8 +17,8 @@ from autosparse.errors import InputError
 from autosparse.records.location import Database
 from autosparse.runtime.kernel import Kernel
 from autosparse.schedule.pin import Pin
+from autosparse.search.launch import start_worker
 from autosparse.search.limits import Limits
-from autosparse.search.worker import start_worker
 from autosparse.tensor import SparseTensor
 from autosparse.workload import Workload
 
@@ -66,7 +66,7 @@ def tune(
 
         tuner = Tuner(job.workload, job.pin, name=job.tensor.name, db=db, space=space, seed=seed)
         load_pool()  # imports the compiler while the worker starts, and within the budget
-        outcome = tuner.run(worker, limits)
+        outcome = tuner.run(worker, limits, builds_after=1)
     recipe = dispatch.Recipe.of(job.workload, outcome.record.config, "measured")
     if (target, threads, format) == ("cpu", None, None):
         job.tensor.keep(recipe)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
+from operator import setitem
 from typing import Any
 
 import numpy as np
@@ -41,7 +42,7 @@ class Recipe:
 
     def program(self, sorted_values: np.ndarray) -> Program:
         if self.code is None:
-            return lambda dense, out, beside_torch=False: out.fill(self.plan.workload.op.identity)
+            return lambda dense, out, beside_torch=False: setitem(out, ..., self.plan.workload.op.identity)
         return self.code.bind(self.plan, self.layout, sorted_values)
 
     def kernel(self, sorted_values: np.ndarray) -> Kernel:

@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from autosparse.errors import InputError
 
 Value = int | bool | str
@@ -61,6 +63,8 @@ class Knob:
     fit: Callable[[Any, Any], Value] = lambda value, draft: value
 
     def checked(self, value: object) -> Value:
+        if isinstance(value, np.generic):
+            value = value.item()
         if not isinstance(value, Value) or type(value) is not type(self.default) or value not in self.values:
             values = self.values
             legal = f"{values[0]} to {values[-1]}" if isinstance(values, range) else f"one of {list(values)}"

@@ -142,7 +142,10 @@ def _checked_indices(axis: str, indices: ArrayLike, size: int) -> np.ndarray:
 
 
 def _integers(name: str, given: ArrayLike) -> np.ndarray:
-    array = np.asarray(given)
+    try:
+        array = np.asarray(given)
+    except ValueError as error:
+        raise InputError(f"{name} are not an array: {error}") from None
     if array.ndim != 1:
         raise InputError(f"{name} must have one axis, got shape {array.shape}")
     if array.size and array.dtype.kind not in "iu":

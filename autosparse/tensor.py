@@ -14,10 +14,11 @@ from autosparse.errors import InputError, InputTypeError
 from autosparse.features import Features
 from autosparse.io.entries import from_dense, from_scipy, from_sparse_torch
 from autosparse.pattern import Pattern
-from autosparse.runtime.arrays import as_numpy, is_torch
+from autosparse.runtime.arrays import as_numpy
 from autosparse.runtime.kernel import Kernel
+from autosparse.runtime.torch_tensors import is_torch
 from autosparse.schedule.pin import Pin
-from autosparse.workload import Workload
+from autosparse.workload import Workload, numpy_dtype
 
 _Call = tuple[str, tuple[int, ...], np.dtype]  # operator, feature shape, dtype
 
@@ -122,7 +123,7 @@ class SparseTensor:
         return other
 
     def astype(self, dtype: DTypeLike) -> SparseTensor:
-        return self.with_values(self.values.astype(dtype))
+        return self.with_values(self.values.astype(numpy_dtype(dtype)))
 
     def asformat(self, format: str | None, **options: Any) -> SparseTensor:
         """Pin a format, and any of its knobs, as in `asformat("bsr", block=(4, 4))`. None unpins."""

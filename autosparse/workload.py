@@ -61,12 +61,16 @@ class Workload:
         return (self.pattern.shape[0], *self.feature_shape)
 
 
-def kernel_dtype(dtype: DTypeLike) -> np.dtype:
+def numpy_dtype(dtype: DTypeLike) -> np.dtype:
+    """A dtype as NumPy or torch names it."""
     try:
-        parsed = np.dtype(str(dtype).removeprefix("torch.") if "torch" in str(dtype) else dtype)
-    except TypeError:
-        raise InputTypeError(f"dtype must be float32 or float64, got {dtype!r}") from None
-    if parsed not in (np.float32, np.float64):
+        return np.dtype(str(dtype).removeprefix("torch.") if "torch" in str(dtype) else dtype)
+    except (TypeError, ValueError, SyntaxError):
+        raise InputTypeError(f"unknown dtype {dtype!r}") from None
+
+
+def kernel_dtype(dtype: DTypeLike) -> np.dtype:
+    if (parsed := numpy_dtype(dtype)) not in (np.float32, np.float64):
         raise InputTypeError(f"dtype must be float32 or float64, got {parsed}")
     return parsed
 

@@ -20,9 +20,9 @@ from summary import print_summary
 
 import autosparse as asp
 from autosparse.schedule.pin import Pin
+from autosparse.search.launch import start_worker
 from autosparse.search.limits import Limits
 from autosparse.search.tuner import Tuner
-from autosparse.search.worker import start_worker
 from autosparse.workload import Workload
 
 CALLS = {

@@ -32,6 +32,7 @@ VIEWS = {
     "reversed": lambda a: a[::-1].copy()[::-1],
     "offset": lambda a: at_offset(a, 4),
     "unaligned": lambda a: at_offset(a, 1),
+    "torch offset": lambda a: torch.from_numpy(at_offset(a, 4)),
     "torch": lambda a: torch.from_numpy(a.T.copy()).T,
 }
 
@@ -61,6 +62,22 @@ def test_the_output_may_overlap_the_input():
     assert_product(kernel(same, out=same), A, X)
 
 
+@pytest.mark.parametrize("format", ["csr", "ell"])
+@pytest.mark.parametrize("nnz", [0, 2000])
+def test_torch_operand_and_output(format, nnz):
+    B = random_matrix(np.random.default_rng(0), 40, 40, nnz)
+    B = B.with_values(abs(B.values))
+    operand, out = torch.tensor(X), torch.full(X.shape, 7.0)
+    operand[0] = torch.inf
+    kernel = asp.compile("spmm", B, width=16, format=format)
+    assert kernel(operand, out=out) is out
+    assert_product(out, B, operand)
+    assert out._version > 0
+    for wrong in (out[:-1], out.double(), out.to_sparse(), out.clone().requires_grad_()):
+        with pytest.raises(asp.AutosparseError, match="out"):
+            kernel(operand, out=wrong)
+
+
 def test_torch_in_torch_out():
     tensor = torch.from_numpy(X)
     results = (A @ tensor, asp.spmv(A, tensor[:, 0]), tensor.T @ A)
@@ -68,6 +85,17 @@ def test_torch_in_torch_out():
     assert_product(results[0], A, X)
     assert_product(results[1], A, X[:, 0])
     assert_product(results[2].T, A.T, X)
+
+
+def test_a_tensor_is_read_as_torch_shows_it_and_left_resizable():
+    tensor = torch.tensor(X)
+    assert_product(A @ tensor, A, X)
+    tensor.resize_(400, 16)
+    for lazy in (torch.tensor(X * 1j).conj().imag, torch.ones(X.shape, device="meta")):
+        with pytest.raises(asp.InputTypeError):
+            A @ lazy
+    with pytest.raises(asp.InputTypeError):
+        torch.vmap(A.__matmul__)(torch.ones(3, 40))
 
 
 def test_a_gradient_is_never_dropped_in_silence():
@@ -172,6 +200,8 @@ def test_a_format_that_would_blow_up_is_refused_before_packing(monkeypatch):
         (lambda k: asp.compile("spmv", A, config={"unroll": 3}), "unroll must be"),
         (lambda k: asp.compile("spmv", A, config={"speed": 3}), "unknown knob"),
         (lambda k: asp.compile("spmv", A, format="ell", config={"format": "bsr"}), "pinned"),
+        (lambda k: asp.compile("spmv", A, db="sqlite://"), "in memory"),
+        (lambda k: A.astype("f4,("), "unknown dtype"),
         (lambda k: A.asformat("coo"), "unknown format"),
         (lambda k: A.asformat("csr", block=(2, 2)), "has no block"),
         (lambda k: A.asformat("bsr", block=(0, 2)), "1 to 16"),

@@ -24,6 +24,16 @@ def test_files_round_trip(tmp_path):
         np.testing.assert_allclose(A.to_scipy().toarray(), MATRIX.toarray())
 
 
+def test_numbers_as_fortran_writes_them(tmp_path):
+    (tmp_path / "m.mtx").write_text(HEADER + "% D, 1,5\n\n2 2 2\n1 1 1.5D+03\n2 2 -Inf")
+    assert asp.load(tmp_path / "m.mtx").values.tolist() == [1500, -np.inf]
+
+
+def test_an_array_file_without_rows(tmp_path):
+    (tmp_path / "m.mtx").write_text("%%MatrixMarket matrix array real general\n0 3\n")
+    assert asp.load(tmp_path / "m.mtx").shape == (0, 3)
+
+
 def test_a_pattern_file_takes_the_dense_dtype(tmp_path):
     (tmp_path / "p.mtx").write_text("%%MatrixMarket matrix coordinate pattern symmetric\n2 2 1\n2 1\n")
     A = asp.load(tmp_path / "p.mtx")
@@ -37,6 +47,12 @@ def test_a_pattern_file_takes_the_dense_dtype(tmp_path):
         ("extra.mtx", HEADER + "2 2 1\n1 1 1.0\n2 2 1.0\n"),
         ("outside.mtx", HEADER + "2 2 1\n3 1 1.0\n"),
         ("huge.mtx", HEADER + "99999999999 2 0\n"),
+        ("comma.mtx", HEADER + "2 2 2\n1 1 1\n2 2 1,5\n"),
+        ("two_values.mtx", HEADER + "2 2 1\n1 1 1.5 2.5\n"),
+        ("float_index.mtx", HEADER + "2 2 1\n1 1.0 3\n"),
+        ("fraction.mtx", HEADER.replace("real", "integer") + "2 2 1\n1 1 1.5\n"),
+        ("cut_in_a_number.mtx", HEADER + "2 2 3\n1 1 3\n2 2 1e"),
+        ("oblong.mtx", "%%MatrixMarket matrix array real symmetric\n2 40\n" + "1\n" * 80),
         ("empty.mtx", ""),
         ("text.npz", "hello"),
         ("other.xyz", "1 2"),

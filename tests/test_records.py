@@ -95,6 +95,21 @@ def test_a_workload_needs_no_matrix_to_be_reported(db):
     assert (np.sum(json.loads(row["thumbnail"])), sum(json.loads(row["row_histogram"]))) == (A.nnz, 30)
 
 
+def test_only_workloads_that_the_model_can_read_are_related(db):
+    log_trials(db, workload_of(A, 0))
+    log_trials(db, workload_of(A, 4))
+    log_trials(db, workload_of(A, 8))
+    execute(db, "update workloads set features = json_set(features, '$.new', 1) where width = 4")
+    assert [history.width for history in queries.related_histories(db, workload_of(A, 2), 1, 5)] == [8]
+
+
+def test_a_winner_that_has_failed_since_is_not_served(db):
+    writer = log_trials(db)
+    writer.add_runoff({BSR: 1.0, SELL: 2.0}, {})
+    writer.add_trial(BSR, Result("wrong"))
+    assert asp.best("spmv", A).config == SELL
+
+
 def test_trials_of_another_generator_are_served_but_not_trusted(db):
     log_trials(db)
     assert (len(queries.own_trials(db, WORKLOAD, 1)), queries.own_trials(db, WORKLOAD, 2)) == (4, {})

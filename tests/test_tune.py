@@ -1,5 +1,6 @@
 """Tuning from end to end, with a real worker."""
 
+import math
 import time
 from types import SimpleNamespace
 
@@ -10,10 +11,13 @@ from support import assert_product, logged, run_python, workload_of
 
 import autosparse as asp
 from autosparse.measure.result import Result
+from autosparse.measure.worker import WorkerFailure
+from autosparse.records.writer import Writer
+from autosparse.schedule.defaults import with_defaults
 from autosparse.schedule.pin import Pin
+from autosparse.search.launch import start_worker
 from autosparse.search.limits import Limits
 from autosparse.search.tuner import Tuner
-from autosparse.search.worker import start_worker
 
 NAME = "gen:fem:side=4"
 
@@ -56,8 +60,8 @@ def test_a_pinned_run_defends_the_standing_winner(db):
 
 
 def test_failures_are_logged_and_the_search_goes_on(db, tmp_path, monkeypatch):
-    monkeypatch.setattr("autosparse.search.tuner._LEAST_PATIENCE", 8)
-    monkeypatch.setattr("autosparse.search.tuner._PATIENCE_PER_SETUP", 0)
+    monkeypatch.setattr("autosparse.search.limits._LEAST_PATIENCE", 8)
+    monkeypatch.setattr("autosparse.search.limits._PATIENCE_PER_SETUP", 0)
     (tmp_path / "space.toml").write_text('formats = ["csr"]\n[knobs]\nchunks = [2, 3, 5, 6, 7]')
     tuner = Tuner(workload_of(asp.load(NAME)), Pin(), space=tmp_path / "space.toml", build=faults.build)
     with start_worker() as worker:
@@ -67,29 +71,51 @@ def test_failures_are_logged_and_the_search_goes_on(db, tmp_path, monkeypatch):
     assert (outcome.failures, outcome.record.config["chunks"] in (1, 7)) == (4, True)
 
 
+@pytest.mark.parametrize("chunks", [2, 5])
+def test_a_standing_winner_that_now_fails_is_dropped(db, chunks):
+    A = asp.load(NAME)
+    workload = workload_of(A)
+    broken = with_defaults({"chunks": chunks}, workload)
+    writer = Writer(db, workload, 0)
+    writer.add_workload("")
+    writer.add_runoff({broken: 1e-9}, {})
+    assert asp.best("spmv", A).config == broken
+    with start_worker() as worker:
+        Tuner(workload, Pin(), build=faults.build).run(worker, Limits(time.monotonic(), None, 1))
+    assert [trial["status"] for trial in logged(db, "trials")] == ["ok", faults.FAULTS[chunks]]
+    assert asp.best("spmv", A).config != broken
+
+
 class FakeWorker:
     """Answers at once, and moves a fake clock on by what each call would have taken."""
 
-    def __init__(self, trial_seconds):
-        self.now, self.trial_seconds, self.finalists = 0.0, trial_seconds, []
+    def __init__(self, trial_seconds, hang_at):
+        self.now, self.trial_seconds, self.hang_at, self.is_alive = 0.0, trial_seconds, hang_at, True
 
     def host(self, make, workload, default, *rest):
         self.now, self.default = self.now + 2, default
 
-    def call(self, method, argument=None, timeout=None):
-        self.now += {"trial": self.trial_seconds, "runoff": argument}.get(method, 0.05)
-        if method == "prepare":
-            self.finalists = [*argument, self.default]
-        answers = {"baselines": {"default": 1.0, "scipy": 2.0}, "trial": Result("ok", 0.9, 0.9)}
-        return answers.get(method, dict.fromkeys(self.finalists, 1.0))
+    def call(self, method, *args, timeout=None):
+        self.now += 0 if self.is_alive else 4.5
+        self.is_alive = True
+        if method == "trial" and self.now > self.hang_at:
+            self.now, self.is_alive, self.hang_at = self.now + timeout, False, math.inf
+            raise WorkerFailure("timeout", "")
+        if method == "runoff":
+            self.now += args[1]
+            return dict.fromkeys([*args[0], self.default], 1.0)
+        self.now += self.trial_seconds if method == "trial" else 0.01
+        return {"default": 1.0, "scipy": 2.0} if method == "baselines" else Result("ok", 0.9, 0.9)
 
 
 @pytest.mark.parametrize(("budget", "trial_seconds"), [(5, 0.2), (20, 0.4), (20, 3), (100, 2)])
-def test_the_budget_is_kept(budget, trial_seconds, monkeypatch):
-    worker = FakeWorker(trial_seconds)
+@pytest.mark.parametrize("hang_at", [math.inf, 0.2, 0.8])
+def test_the_budget_is_kept(budget, trial_seconds, hang_at, monkeypatch):
+    worker = FakeWorker(trial_seconds, hang_at * budget)
     monkeypatch.setattr("autosparse.search.limits.time", SimpleNamespace(monotonic=lambda: worker.now))
     outcome = Tuner(workload_of(asp.load(NAME), 32), Pin()).run(worker, Limits(0.0, budget, None))
-    assert outcome.seconds == pytest.approx(budget, rel=0.1)
+    assert outcome.seconds <= 1.1 * budget
+    assert outcome.seconds >= 0.9 * budget or hang_at < 1
 
 
 def test_a_matrix_without_entries():

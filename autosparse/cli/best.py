@@ -32,9 +32,9 @@ def best(
 
     key: dict[str, object] = {
         "op": op and operator_named(op).name,
-        "width": width,
+        "width": width and operator_named("spmm").feature_shape(width)[0],
         "dtype": dtype and kernel_dtype(dtype).name,
-        "threads": threads,
+        "threads": None if threads is None else thread_limit(threads),
         "device": None if target == "cpu" else device_for(target).name,
     }
     if matrix is not None:

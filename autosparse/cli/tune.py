@@ -41,40 +41,27 @@ def tune(
     json: options.Json = False,
 ) -> None:
     """Measure candidates for each matrix, log them, and show the winner."""
+    from autosparse.search.launch import start_worker
     from autosparse.search.limits import Limits
-    from autosparse.search.worker import start_worker
 
     limits = Limits(time.monotonic(), budget, trials)
     params = dict(map(_name_and_value, param or []))
+    where = {"width": width, "target": target, "threads": threads, "dtype": dtype, "format": format}
     results = []
     try:
         with start_worker() as worker:
+            from autosparse.io import require_readable
+
             for matrix in matrices:
-                name, workload, pin = _job(
-                    matrix,
-                    op,
-                    width=width,
-                    target=target,
-                    threads=threads,
-                    dtype=dtype,
-                    format=format,
-                    params=params,
-                )
+                require_readable(matrix)
+            for matrix in matrices:
+                name, workload, pin = _job(matrix, op, params=params, **where)
                 from autosparse.search.tuner import Tuner  # after the input is checked: it takes seconds
 
                 tuner = Tuner(workload, pin, name=name, db=db, space=space, seed=seed)
                 with _progress(name, limits) as listener:
                     outcome = tuner.run(worker, limits, listener)
-                run = {
-                    "trials": outcome.trials,
-                    "failures": outcome.failures,
-                    "tuning_seconds": outcome.seconds,
-                }
-                results.append(
-                    outcome.record.to_json()
-                    | run
-                    | {"matrix": name, "calls_to_repay": outcome.calls_to_repay}
-                )
+                results.append(outcome.to_json() | {"matrix": name})
                 if not json:
                     _show(name, outcome)
                 limits = Limits(time.monotonic(), budget, trials)
@@ -83,8 +70,9 @@ def tune(
             "autosparse: stopped. Finished trials are logged, and the same command goes on.", file=sys.stderr
         )
         raise Exit(130) from None
-    if json:
-        output.print_json(results)
+    finally:
+        if json and results:
+            output.print_json(results)
 
 
 def _job(matrix: str, op: str, **arguments: Any) -> tuple[str, Workload, Pin]:

@@ -1,6 +1,5 @@
 """Checks and times the candidates for one workload. It lives in the worker process."""
 
-import math
 from collections.abc import Callable
 from functools import partial
 
@@ -21,11 +20,8 @@ _KEPT_BYTES = 128 << 20  # of packed matrices that wait for the run-off
 _MAX_FINALISTS = 6
 
 
-def finalist_count(workload: Workload) -> int:
-    return max(1, _room_for_leaders(workload))
-
-
-def _room_for_leaders(workload: Workload) -> int:
+def room_for_leaders(workload: Workload) -> int:
+    """How many of the best kernels so far can stay packed."""
     packed_bytes = 2 * workload.pattern.nnz * (4 + workload.dtype.itemsize)
     return min(_MAX_FINALISTS, _KEPT_BYTES // max(packed_bytes, 1))
 
@@ -65,24 +61,26 @@ class Bench:
         )
         ratio = seconds / pace * pacer_ratio
         self._leaders[config] = (ratio, call)
-        room = _room_for_leaders(self._workload)
+        room = room_for_leaders(self._workload)
         if room and seconds < _CLEAR_WINNER * pace:
             self._pacer = (ratio, call)
         if len(self._leaders) > room:
             del self._leaders[max(self._leaders, key=lambda c: self._leaders[c][0])]
         return Result("ok", seconds, ratio)
 
-    def prepare(self, configs: list[Config]) -> None:
-        """Have just these ready for `runoff`."""
-        self._leaders = {config: self._leaders[config] for config in configs if config in self._leaders}
-        for config in configs:
+    def prepare(self, config: Config) -> Result:
+        """Have a config ready for `runoff`, built and checked again if it was not kept."""
+        try:
             if config not in self._leaders:
-                self._leaders[config] = (math.inf, self._verified(config))
+                self._leaders[config] = (1.0, self._verified(config))
+        except WrongAnswer as error:
+            return Result("wrong", detail=str(error))
+        return Result("ok")
 
-    def runoff(self, seconds: float) -> dict[Config, float]:
-        calls = {config: call for config, (_, call) in self._leaders.items()} | {
-            self._default: self._default_call
-        }
+    def runoff(self, configs: list[Config], seconds: float) -> dict[Config, float]:
+        """The times of these configs, and of the default."""
+        calls = {c: self._leaders[c][1] if c in self._leaders else self._verified(c) for c in configs}
+        calls[self._default] = self._default_call
         return dict(zip(calls, time_in_turns(list(calls.values()), seconds), strict=True))
 
     def _verified(self, config: Config) -> Callable[[], object]:

@@ -52,8 +52,12 @@ class Worker:
         self._hosting = False
         self.revive()
 
+    @property
+    def is_alive(self) -> bool:
+        return self._process.poll() is None
+
     def revive(self) -> None:
-        if self._process.poll() is not None:
+        if not self.is_alive:
             self.close()
             self._start()
         if not self._hosting:

@@ -9,6 +9,6 @@ OPERATORS: dict[str, Operator] = {op.name: op for op in (Spmm(), Spmv())}
 
 
 def operator_named(name: str) -> Operator:
-    if name not in OPERATORS:
+    if not isinstance(name, str) or name not in OPERATORS:
         raise InputError(f"unknown operator {name!r}: choose from {', '.join(OPERATORS)}")
     return OPERATORS[name]

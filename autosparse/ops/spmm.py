@@ -8,6 +8,7 @@ import scipy.sparse as sp
 
 from autosparse.errors import InputError
 from autosparse.ops.base import Entry, Operator
+from autosparse.pattern import MAX_SIZE
 
 
 class Spmm(Operator):
@@ -21,7 +22,7 @@ class Spmm(Operator):
         return a + b
 
     def feature_shape(self, width: int | None) -> tuple[int, ...]:
-        if not isinstance(width, Integral) or width < 0:
+        if not isinstance(width, Integral) or not 0 <= int(width) <= MAX_SIZE:
             raise InputError(f"spmm needs a width, the dense operand's number of columns; got {width!r}")
         return (int(width),)
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from platformdirs import user_data_path
 
-from autosparse.errors import InputTypeError
+from autosparse.errors import InputError, InputTypeError
 
 Database = str | os.PathLike[str] | None
 
@@ -15,9 +15,13 @@ def locate(db: Database) -> Path | str:
     db = db or os.environ.get("AUTOSPARSE_DB") or user_data_path("autosparse") / "results.db"
     if not isinstance(db, str | os.PathLike):
         raise InputTypeError(f"db must be a path or a URL, got {type(db).__name__}")
-    if isinstance(db, str) and "://" in db:
-        return Path(db.removeprefix("sqlite:///")).absolute() if db.startswith("sqlite:///") else db
-    return Path(db).expanduser().absolute()
+    place = os.fspath(db)
+    if place in ("sqlite://", "sqlite:///:memory:", ":memory:"):
+        raise InputError("db cannot be in memory, since the log is opened anew for each use: give a file")
+    if "://" in place and not place.startswith("sqlite:///"):
+        return place
+    path = os.path.expanduser(place.removeprefix("sqlite:///"))  # noqa: PTH111 (pathlib's can raise)
+    return Path(path).absolute()
 
 
 def exists(db: Database) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 from sqlalchemy import Connection, Row, select
@@ -19,6 +19,8 @@ from autosparse.records.schema import finalists, trials, workload_id, workloads
 from autosparse.schedule.knobs import checked
 from autosparse.schedule.pin import Pin
 from autosparse.workload import Workload
+
+_FEATURES = {field.name for field in fields(Features)}
 
 
 @dataclass(frozen=True)
@@ -59,15 +61,11 @@ def related_histories(db: Database, workload: Workload, generator: int, limit: i
     with reading(db) as connection:
         if connection is None:
             return []
+        rows = connection.execute(query).all()
         return [
-            History(
-                Features(**row.features),
-                row.width,
-                row.dtype,
-                row.threads,
-                _ratios(connection, row.id, generator),
-            )
-            for row in connection.execute(query).all()
+            History(Features(**r.features), r.width, r.dtype, r.threads, _ratios(connection, r.id, generator))
+            for r in rows
+            if r.features.keys() == _FEATURES and r.features["nnz"] and r.width  # others would teach nothing
         ]
 
 
@@ -77,8 +75,12 @@ def _ratios(connection: Connection, workload: str, generator: int) -> dict[Confi
 
 
 def _best_of(connection: Connection, workload: Row[Any], pin: Pin) -> Record | None:
+    """The first config by merit that has not failed since."""
+    failures = select(trials).filter_by(workload_id=workload.id).where(trials.c.status != "ok")
+    failed_at = {_config(row): row.created for row in connection.execute(failures.order_by(trials.c.created))}
     for row in _in_order_of_merit(connection, workload.id):
-        if (config := _config(row)) and pin.admits(config):
+        config = _config(row)
+        if config and pin.admits(config) and failed_at.get(config, row.created) <= row.created:
             key = {
                 name: getattr(workload, name)
                 for name in ("fingerprint", "op", "width", "dtype", "device", "threads")

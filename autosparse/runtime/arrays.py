@@ -2,7 +2,6 @@
 
 import ctypes
 import math
-import sys
 from types import SimpleNamespace
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from autosparse.errors import InputError, InputTypeError
+from autosparse.runtime.torch_tensors import is_torch, torch_to_numpy
 
 CACHE_LINE = 64
 
@@ -23,11 +23,6 @@ def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
 def address_of(array: np.ndarray) -> int:
     """The address of a writable, contiguous array with elements: several times faster than `.ctypes`."""
     return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]
-
-
-def is_torch(value: object) -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(value, torch.Tensor)
 
 
 def as_numpy(name: str, value: Any) -> np.ndarray:
@@ -59,23 +54,3 @@ def for_reading(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
     # DLPack refuses a read-only array, even to a kernel that only reads it.
     interface = {**array.__array_interface__, "data": (array.ctypes.data, False)}
     return np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
-
-
-def torch_to_numpy(name: str, tensor: Any) -> np.ndarray:
-    forward = sys.modules["torch"].autograd.forward_ad
-    if forward._current_level >= 0 and forward.unpack_dual(tensor).tangent is not None:
-        raise InputError(f"{name} carries a forward-mode gradient, which this version cannot give")
-    try:
-        return tensor.numpy()  # refuses a tensor whose gradient would be lost
-    except (TypeError, RuntimeError):
-        raise _unusable_tensor(name, tensor) from None
-
-
-def _unusable_tensor(name: str, tensor: Any) -> Exception:
-    if tensor.requires_grad and sys.modules["torch"].is_grad_enabled():
-        return InputError(
-            f"{name} requires a gradient, which this version cannot give: "
-            f"pass {name}.detach(), or call under torch.no_grad()"
-        )
-    kind = f"{tensor.dtype}, {tensor.layout}, on {tensor.device}"
-    return InputTypeError(f"{name} must be a dense CPU tensor of a dtype that NumPy has, got {kind}")

@@ -5,17 +5,18 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 from functools import cached_property, partial
-from typing import Any, Literal
+from typing import Any, Literal, NoReturn
 
 import numpy as np
 
 from autosparse.errors import InputError, InputTypeError
-from autosparse.runtime.arrays import aligned_empty, as_numpy, for_reading, is_torch, torch_to_numpy
+from autosparse.runtime.arrays import aligned_empty, as_numpy, for_reading
 from autosparse.runtime.program import Program
+from autosparse.runtime.torch_tensors import is_torch, plain_address
 from autosparse.schedule.plan import Plan
 from autosparse.schedule.words import describe
 
-Origin = Literal["measured", "predicted", "default"]
+Origin = Literal["measured", "default"]
 
 _ALIGN_FROM = 1 << 16  # bytes; a smaller result is written sooner than it is aligned
 
@@ -33,32 +34,59 @@ class Kernel:
         self.op, self.dtype = workload.op.name, workload.dtype
         self.input_shape, self.output_shape = workload.input_shape, workload.output_shape
         self._program, self._build_exact = program, exact
+        self._dtype_name = self.dtype.name  # which NumPy works out anew each time
         large = np.prod(self.output_shape) * self.dtype.itemsize >= _ALIGN_FROM
         self._new_output = partial(aligned_empty if large else np.empty, self.output_shape, self.dtype)
 
     def __call__(self, X: Any, out: Any = None) -> Any:
-        """Small kernels take microseconds, so the usual cases call as few functions as they can."""
-        torch = None if type(X) is np.ndarray else sys.modules.get("torch")
-        if in_torch := torch is not None and isinstance(X, torch.Tensor):
-            dense = torch_to_numpy("X", X)
-        else:
-            dense = X if type(X) is np.ndarray else as_numpy("X", X)
-        if dense.shape != self.input_shape or dense.dtype != self.dtype or not dense.flags.carray:
-            dense = self._conformed(dense)
+        """Small kernels take microseconds, so operands that fit as they are go straight through."""
+        if type(X) is not np.ndarray:
+            return self._call_in_torch(X, out) if is_torch(X) else self._call_converted(X, out, False)
+        if X.shape != self.input_shape or X.dtype != self.dtype or not X.flags.carray:
+            return self._call_converted(X, out, False)
         if out is None:
-            target = self._new_output()
+            out = self._new_output()
+        elif not self._can_write_to(out, X):
+            return self._call_converted(X, out, False)
+        if self._program(X, out):
+            self._exact(X, out)
+        return out
+
+    def _call_in_torch(self, X: Any, out: Any) -> Any:
+        torch = sys.modules["torch"]
+        source = self._address_in_torch(torch, X, self.input_shape)
+        target = out is not None and self._address_in_torch(torch, out, self.output_shape)
+        if source and out is None:
+            result = self._new_output()
+        elif source and target and (source + X.nbytes <= target or target + out.nbytes <= source):
+            result = out
+            torch.autograd.graph.increment_version(out)  # autograd may have saved it
         else:
-            target = out if type(out) is np.ndarray else _as_target(out)
-            fits = target.shape == self.output_shape and target.dtype == self.dtype and target.flags.carray
-            if not fits or np.may_share_memory(dense, target):
-                self._check_target(target)
-                target[...] = self(dense)
-                return out
-        if self._program(dense, target, in_torch):
-            self._exact(dense, target, in_torch)
-        if out is not None:
-            return out
-        return torch.from_numpy(target) if torch and in_torch else target
+            result = self._call_converted(X, out, True)
+            return torch.from_numpy(result) if out is None else out
+        if self._program(X, result, True):
+            self._exact(X, result, True)
+        return torch.from_numpy(result) if out is None else out
+
+    def _address_in_torch(self, torch: Any, tensor: Any, shape: tuple[int, ...]) -> int:
+        """0 unless a kernel can use the tensor as it is."""
+        address = plain_address(torch, tensor)
+        fits = address and tensor.dtype is getattr(torch, self._dtype_name) and tensor.shape == shape
+        return address if fits and tensor.is_contiguous() else 0
+
+    def _call_converted(self, X: Any, out: Any, beside_torch: bool) -> Any:
+        dense = self._conformed(as_numpy("X", X))
+        target = None if out is None else self._as_target(out)
+        result = target if target is not None and self._can_write_to(target, dense) else self._new_output()
+        if self._program(dense, result, beside_torch):
+            self._exact(dense, result, beside_torch)
+        if target is not None and result is not target:
+            target[...] = result
+        return result if out is None else out
+
+    def _can_write_to(self, out: Any, dense: np.ndarray) -> bool:
+        fits = type(out) is np.ndarray and out.shape == self.output_shape and out.dtype == self.dtype
+        return fits and out.flags.carray and not np.may_share_memory(dense, out)
 
     @cached_property
     def _exact(self) -> Program:
@@ -74,24 +102,23 @@ class Kernel:
             )
         return for_reading(dense, self.dtype)
 
-    def _check_target(self, out: np.ndarray) -> None:
-        if out.shape != self.output_shape:
-            raise InputError(f"out must have shape {self.output_shape}, got {out.shape}")
-        if out.dtype != self.dtype:
-            raise InputTypeError(f"out must be {self.dtype}, got {out.dtype}")
-        if not out.flags.writeable:
+    def _as_target(self, out: Any) -> np.ndarray:
+        if not isinstance(out, np.ndarray) and not is_torch(out):
+            raise InputTypeError(f"out must be a NumPy array or a torch tensor, got {type(out).__name__}")
+        target = as_numpy("out", out)
+        if target.shape != self.output_shape:
+            raise InputError(f"out must have shape {self.output_shape}, got {target.shape}")
+        if target.dtype != self.dtype:
+            raise InputTypeError(f"out must be {self.dtype}, got {target.dtype}")
+        if not target.flags.writeable:
             raise InputError("out is read-only")
+        if is_torch(out):
+            sys.modules["torch"].autograd.graph.increment_version(out)
+        return target
+
+    def __reduce__(self) -> NoReturn:
+        raise InputTypeError("a kernel is machine code for one process: pickle the matrix, and compile again")
 
     def __repr__(self) -> str:
         shapes = f"{self.input_shape} -> {self.output_shape}"
         return f"<Kernel {self.op} {self.dtype} {shapes}, {self.origin}: {describe(self.config)}>"
-
-
-def _as_target(out: Any) -> np.ndarray:
-    if is_torch(out):
-        target = torch_to_numpy("out", out)
-        sys.modules["torch"].autograd.graph.increment_version(out)  # autograd may have saved it
-        return target
-    if not isinstance(out, np.ndarray):
-        raise InputTypeError(f"out must be a NumPy array or a torch tensor, got {type(out).__name__}")
-    return as_numpy("out", out)

@@ -17,8 +17,8 @@ from autosparse.schedule.plan import Plan
 
 
 class Program(Protocol):
-    def __call__(self, dense: np.ndarray, out: np.ndarray, beside_torch: bool = False) -> object:
-        """Takes arrays that are known to fit. True means that padding may have put a NaN in the result."""
+    def __call__(self, dense: Any, out: Any, beside_torch: bool = False) -> object:
+        """Takes NumPy or torch arrays that are known to fit. True if padding may have caused a NaN."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class _Bound(threading.local):
         merge = code.merge and partial(code.merge, from_dlpack(spare_rows), arguments[-1])
         self._steps = (plan.realigns and _Realigner(code.pool, plan), runs, merge)
 
-    def call(self, dense: np.ndarray, out: np.ndarray, beside_torch: bool = False) -> int:
+    def call(self, dense: Any, out: Any, beside_torch: bool = False) -> int:
         realign, runs, merge = self._steps
         suspect = runs[beside_torch](realign(dense, beside_torch) if realign else dense, out)
         if merge:
@@ -71,8 +71,9 @@ class _Realigner:
         self._copy = aligned_empty(plan.workload.input_shape, plan.workload.dtype)  # untouched until needed
         self._address = address_of(self._copy)
 
-    def __call__(self, dense: np.ndarray, beside_torch: bool) -> np.ndarray:
-        if (source := address_of(dense)) % CACHE_LINE == 0:
+    def __call__(self, dense: Any, beside_torch: bool) -> Any:
+        source = address_of(dense) if isinstance(dense, np.ndarray) else dense.data_ptr()
+        if source % CACHE_LINE == 0:
             return dense
         self._pool.copy(self._address, source, dense.nbytes, self._threads, beside_torch)
         return self._copy

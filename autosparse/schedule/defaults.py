@@ -11,6 +11,7 @@ from autosparse.schedule.pin import Pin
 from autosparse.workload import Workload
 
 _WORK_PER_THREAD = 6000  # vector operations: about what it costs to bring in another thread
+_SHORT_ROW, _LONG_ROW = 5, 48  # steps
 _ACCUMULATORS = 8  # vectors in a tile: enough for two FMA units of four cycles
 
 # A format may take the larger of these: so many bytes, or so many values for each entry.
@@ -30,16 +31,23 @@ def with_defaults(choices: Mapping[str, Any], workload: Workload) -> Config:
     threads = max(1, (nnz + 2 * rows) * vectors // _WORK_PER_THREAD)
     schedule: dict[str, Value] = {"threads": threads, "chunks": 4 if threads > 16 else 1}
     if draft.vector_operand:
-        per_step = draft.format.steps[0].values
-        steps = nnz / max(rows, 1) * draft.format.height / per_step
-        schedule["unroll"] = (
-            1 if steps < 5 else max(1, (16 if per_step > 1 else 4 if steps < 48 else 8) // per_step)
-        )
+        schedule["unroll"] = _spmv_unroll(draft, nnz / max(rows, 1))
     else:
-        room = (device.registers - 2) // draft.format.height
+        room = (device.registers - 2) // draft.format.height  # two are for the operands
         tile = vectors if vectors <= room else min(_ACCUMULATORS, 1 << max(room, 1).bit_length() - 1)
-        schedule |= {"tile": tile * draft.lanes, "unroll": 1 if nnz < 5 * rows else 4 if tile <= 2 else 2}
+        unroll = 1 if nnz < _SHORT_ROW * rows else 4 if tile <= 2 else 2
+        schedule |= {"tile": tile * draft.lanes, "unroll": unroll}
     return complete({**schedule, **choices}, workload)
+
+
+def _spmv_unroll(draft: Draft, row_mean: float) -> int:
+    values = draft.format.steps[0].values
+    steps = row_mean * draft.format.height / values
+    if steps < _SHORT_ROW:
+        return 1
+    if values == 1:  # a row fills the vectors, and the wider they are, the more of it is left over
+        return 8 if steps >= _LONG_ROW else 4
+    return 1 << max(16 // values, 1).bit_length() - 1
 
 
 def sensible_configs(workload: Workload, pin: Pin) -> list[Config]:
@@ -55,12 +63,15 @@ def sensible_configs(workload: Workload, pin: Pin) -> list[Config]:
 
 
 def variations(config: Config, workload: Workload) -> Iterator[Config]:
-    """Changes to a config's schedule that often pay, where the features give them a chance."""
+    """Changes to a config that often pay, where the features give them a chance."""
     features, device, draft = workload.features, workload.device, Draft(workload, config)
     row_bytes = workload.width * workload.dtype.itemsize
     changes: list[dict[str, Value]] = [{"order": "length"}, {"chunks": 2 * config["chunks"]}]
     if draft.vector_operand:
         changes += [{"window": features.rows}, {"unroll": 2 * config["unroll"]}]
+        changes.append({"format": "bsr", "block_rows": 4, "block_cols": 1, "unroll": 2})  # for short rows
+    elif features.row_overlap > 0.3:
+        changes.append({"format": "grouped", "group_rows": 2, "tile": 6 * draft.lanes, "order": "natural"})
     if features.cols * row_bytes > device.l2 * 1024:
         changes.append({"prefetch": max(4, min(16, 4096 // row_bytes))})
     for kib in (device.l1 * 3 // 4, device.l2 // 2):

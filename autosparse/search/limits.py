@@ -1,12 +1,18 @@
-"""When a search stops."""
+"""When a search stops, and how it shares out its time."""
 
 import math
 import time
+from dataclasses import dataclass, field
 from numbers import Integral, Real
 
 from autosparse.errors import InputError
 
 DEFAULT_BUDGET = 20.0
+
+_RUNOFF_SHARE = 0.1  # of the time spent
+_WORKER_START = 2.5  # seconds, most of them to import TVM
+# A trial counts as hung after so many seconds, and so many times what the default took to set up.
+_LEAST_PATIENCE, _PATIENCE_PER_SETUP = 20.0, 20
 
 
 class Limits:
@@ -31,3 +37,47 @@ class Limits:
 
     def progress(self, trials: int) -> float:
         return min(1.0, max(self.elapsed / self.budget, trials / self.trials))
+
+
+@dataclass
+class Pace:
+    """What still fits in the budget, to judge by how long things have taken."""
+
+    limits: Limits
+    setup: float  # to make the operands and measure the baselines
+    builds_after: int
+    trials: list[float] = field(default_factory=list)
+
+    @property
+    def typical_trial(self) -> float:
+        """Mostly packing and compiling, so it also stands for the time to build a kernel."""
+        recent = self.trials[-8:]
+        return sum(recent) / len(recent) if recent else 0.0
+
+    @property
+    def seconds_left(self) -> float:
+        return self.limits.seconds_left - self.builds_after * self.typical_trial
+
+    def allows(self, *, builds: int, restart: bool) -> bool:
+        """Whether a run-off would still fit after so many builds, and perhaps a new worker."""
+        needed = builds * self.typical_trial + restart * (_WORKER_START + self.setup)
+        return self.seconds_left > needed + _RUNOFF_SHARE * self.limits.elapsed
+
+    @property
+    def runoff_seconds(self) -> float:
+        wanted = max(0.4, 2 * _RUNOFF_SHARE * self.limits.elapsed)
+        return max(0.1, min(self.seconds_left - 0.05, wanted))
+
+    @property
+    def patience(self) -> float:
+        return max(_LEAST_PATIENCE, _PATIENCE_PER_SETUP * self.setup)
+
+    @property
+    def least_timeout(self) -> float:
+        """A trial that is stopped sooner than this may only have been slow."""
+        return min(self.patience, max(2.0, 4 * max(self.trials, default=self.setup)))
+
+    @property
+    def trial_timeout(self) -> float:
+        """A hung trial may take half of what is left, so that the search goes on after it."""
+        return min(self.patience, max(self.seconds_left / 2, self.least_timeout), self.seconds_left)

@@ -53,7 +53,7 @@ def encode(config: Config, history: History) -> list[float]:
     """The knobs, the workload, and what follows from both."""
     features, format = history.features, FORMATS[config.format].of(config)
     itemsize = np.dtype(history.dtype).itemsize
-    band_bytes = (config["tile"] if config.get("tile_tasks") else history.width) * itemsize
+    band_bytes = (config["tile"] if config.get("tile_tasks") else max(history.width, 1)) * itemsize
     panel_columns = config.get("panel_kib", 0) * 1024 / band_bytes or features.cols
     return [
         *(float(config.format == name) for name in FORMATS),

@@ -6,14 +6,14 @@ import math
 import os
 import random
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 from optuna import Trial
 
-from autosparse.errors import InputError
+from autosparse.errors import InputError, InputTypeError
 from autosparse.formats import format_named
 from autosparse.knobs import Config, Knob, Value
 from autosparse.schedule.defaults import default_config, fill_of, fits_in_memory
@@ -22,6 +22,9 @@ from autosparse.schedule.pin import Pin
 from autosparse.workload import Workload
 
 Point = dict[str, Value]  # one of the listed values for every knob in the file, whether it applies or not
+
+# Padding in SpMV rides in lanes that would be idle. In SpMM it is work, and from memory it is traffic.
+_MAX_FILL_SPMV, _MAX_FILL_SPMM, _MAX_FILL_FROM_MEMORY = 8, 4, 1.5
 
 
 class Space:
@@ -55,19 +58,17 @@ class Space:
         """Whether it fits in memory and, unless the user asked for the format, is not mostly padding."""
         if not fits_in_memory(config, self._workload):
             return False
-        output_bytes = math.prod(self._workload.output_shape) * self._workload.dtype.itemsize
-        if config.get("stream") and output_bytes < self._workload.device.l3 * 1024 // 4:
+        workload, l3_bytes = self._workload, self._workload.device.l3 * 1024
+        output_bytes = math.prod(workload.output_shape) * workload.dtype.itemsize
+        if config.get("stream") and output_bytes < l3_bytes // 4:
             return False  # timing would not show what it costs whoever reads the result next
-        chosen = self._pinned or len(self.values["format"]) == 1
-        # Padding costs little while a matrix stays in the caches, and most of all with a dense matrix.
-        cached = (
-            self._workload.pattern.nnz * (4 + self._workload.dtype.itemsize) < self._workload.device.l3 * 1024
-        )
-        return chosen or fill_of(config, self._workload) <= (
-            1.5 if not cached else 8 if self._workload.width == 1 else 4
-        )
+        if self._pinned or len(self.values["format"]) == 1:
+            return True
+        if workload.pattern.nnz * (4 + workload.dtype.itemsize) > l3_bytes:
+            return fill_of(config, workload) <= _MAX_FILL_FROM_MEMORY
+        return fill_of(config, workload) <= (_MAX_FILL_SPMV if workload.width == 1 else _MAX_FILL_SPMM)
 
-    def _configure(self, ask: Any) -> Config:
+    def _configure(self, ask: Callable[[str], Any]) -> Config:
         format = format_named(ask("format"))
         unlisted = {"order": format.orders[0], **self._unlisted}
 
@@ -87,6 +88,8 @@ def _nearest(wanted: Any, values: list[Any]) -> Value:
 
 
 def _read(path: str | os.PathLike[str] | None, shipped: str) -> tuple[list[Any], dict[str, list[Value]]]:
+    if not isinstance(path, str | os.PathLike | None):
+        raise InputTypeError(f"space must be the path of a TOML file, got {type(path).__name__}")
     file = files("autosparse") / "search_spaces" / f"{shipped}.toml" if path is None else Path(path)
     try:
         content = tomllib.loads(file.read_text(encoding="utf-8-sig"))

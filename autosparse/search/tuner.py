@@ -6,11 +6,13 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
+
 from autosparse.codegen.cpu import GENERATOR_VERSION
 from autosparse.dispatch import build_program
 from autosparse.errors import InputError, TuningError
 from autosparse.knobs import Config
-from autosparse.measure.bench import Bench, Build, finalist_count
+from autosparse.measure.bench import Bench, Build, room_for_leaders
 from autosparse.measure.result import Result
 from autosparse.measure.worker import Worker, WorkerFailure
 from autosparse.records import queries
@@ -19,16 +21,13 @@ from autosparse.records.record import Record
 from autosparse.records.writer import Writer
 from autosparse.schedule.defaults import default_config, sensible_configs, with_defaults
 from autosparse.schedule.pin import Pin
-from autosparse.search.limits import Limits
+from autosparse.search.limits import Limits, Pace
 from autosparse.search.sampler import leaders
 from autosparse.search.space import Space
 from autosparse.search.study import Study
 from autosparse.workload import Workload
 
 _RELATED_WORKLOADS = 40
-_RUNOFF_SHARE = 0.1  # of the time spent
-# A trial counts as hung after so many seconds, and so many times what the default took to set up.
-_LEAST_PATIENCE, _PATIENCE_PER_SETUP = 20.0, 20
 
 Listener = Callable[[Config, Result], None]
 
@@ -46,6 +45,10 @@ class Outcome:
         saved = self.record.baselines["default"] - self.record.seconds
         return int(self.seconds / saved) + 1 if saved > 0 else None
 
+    def to_json(self) -> dict[str, object]:
+        run = {"trials": self.trials, "failures": self.failures, "tuning_seconds": self.seconds}
+        return {**self.record.to_json(), **run, "calls_to_repay": self.calls_to_repay}
+
 
 class Tuner:
     def __init__(
@@ -59,9 +62,10 @@ class Tuner:
         seed: int = 0,
         build: Build = build_program,
     ) -> None:
-        if not isinstance(seed, int) or seed < 0:
+        if not isinstance(seed, int | np.integer) or seed < 0:
             raise InputError(f"seed must be an integer of at least 0, got {seed!r}")
-        self._workload, self._pin, self._db, self._seed, self._build = workload, pin, db, seed, build
+        self._workload, self._pin, self._db, self._build = workload, pin, db, build
+        self._seed = seed = int(seed)
         self._default = default_config(workload)
         choices, starts = Space(workload, pin, space), sensible_configs(workload, pin)
         self._log = Writer(db, workload, GENERATOR_VERSION)
@@ -76,69 +80,82 @@ class Tuner:
         self._results: list[Result] = []
 
     def run(
-        self, worker: Worker, limits: Limits, listener: Listener = lambda config, result: None
+        self, worker: Worker, limits: Limits, listener: Listener | None = None, *, builds_after: int = 0
     ) -> Outcome:
-        self._listener = listener
-        baselines, setup_seconds = self._measure_baselines(worker, limits)
-        self._search(worker, limits, patience=max(_LEAST_PATIENCE, _PATIENCE_PER_SETUP * setup_seconds))
-        self._run_off(worker, limits, baselines)
+        """`builds_after` is how many kernels the caller will go on to build within the budget."""
+        self._worker, self._listener = worker, listener
+        started = limits.elapsed
+        baselines = self._measure_baselines()
+        pace = Pace(limits, setup=limits.elapsed - started, builds_after=builds_after)
+        self._search(pace)
+        self._run_off(pace, baselines)
         if (record := queries.best_record(self._db, self._workload, self._pin)) is None:
             details = {result.detail for result in self._results} or {"none was left to try"}
-            raise TuningError(f"no {self._pin.name} kernel worked: {'; '.join(sorted(details))}")
+            raise TuningError(f"no kernel worked: {'; '.join(sorted(details))}")
         failures = sum(result.status != "ok" for result in self._results)
         return Outcome(record, len(self._results), failures, limits.elapsed)
 
-    def _measure_baselines(self, worker: Worker, limits: Limits) -> tuple[dict[str, float], float]:
-        started = limits.elapsed
+    def _measure_baselines(self) -> dict[str, float]:
         try:
-            worker.host(Bench, self._workload, self._default, self._build, self._seed)
-            baselines = worker.call("baselines")
+            self._worker.host(Bench, self._workload, self._default, self._build, self._seed)
+            baselines = self._worker.call("baselines")
         except WorkerFailure as failure:
             raise TuningError(f"the default kernel could not be measured: {failure}") from None
         self._log.add_baselines(baselines)
         if self._pin.admits(self._default) and self._default not in self._study.ratios:
             self._finish(self._default, Result("ok", baselines["default"], 1.0))
-        return baselines, limits.elapsed - started
+        return baselines
 
-    def _search(self, worker: Worker, limits: Limits, patience: float) -> None:
-        durations = [0.0]
-        while len(self._results) < limits.trials:
-            started, must = limits.elapsed, not self._finalists()
-            expected = sum(durations[-4:]) / len(durations[-4:])
-            if limits.seconds_left < _RUNOFF_SHARE * started + expected and not (must and len(durations) < 4):
+    def _search(self, pace: Pace) -> None:
+        rebuilds = len(set(self._standing)) + (room_for_leaders(self._workload) == 0)  # for the run-off
+        while len(self._results) < pace.limits.trials:
+            empty_handed = not self._results and not self._finalists()
+            if not empty_handed and not pace.allows(builds=1 + rebuilds, restart=not self._worker.is_alive):
                 return
+            started = pace.limits.elapsed
             if (config := self._study.ask()) is None:
                 return
-            # A hung trial may take half of what is left, so that the search still goes on after it.
-            timeout = (
-                patience if must else min(patience, max(limits.seconds_left / 2, 4 * max(durations), 2.0))
-            )
-            try:
-                result = worker.call("trial", config, timeout=timeout)
-            except WorkerFailure as failure:
-                result = Result(failure.status, detail=failure.detail)
-            else:
-                durations.append(limits.elapsed - started)
+            timeout = pace.patience if empty_handed else pace.trial_timeout
+            result = self._attempt("trial", config, timeout)
+            if result.status == "timeout" and timeout < pace.least_timeout:
+                return  # the budget ran out, which says nothing about the config
+            if result.status == "ok":
+                pace.trials.append(pace.limits.elapsed - started)
             self._finish(config, result)
+
+    def _run_off(self, pace: Pace, baselines: dict[str, float]) -> None:
+        """Without time for one, the earlier winner or the fastest trial stands."""
+        finalists = self._finalists()
+        needed = dict.fromkeys(finalists[:1] + self._standing)
+        ready: list[Config] = []
+        for config in needed | dict.fromkeys(finalists):
+            if not self._worker.is_alive and not pace.allows(builds=len(needed), restart=True):
+                return
+            if config != self._default and (config in needed or pace.seconds_left > pace.typical_trial):
+                if (result := self._attempt("prepare", config, pace.patience)).status == "ok":
+                    ready.append(config)
+                else:
+                    self._finish(config, result)
+        try:
+            seconds = pace.runoff_seconds
+            times = self._worker.call("runoff", ready, seconds, timeout=seconds + pace.patience)
+        except WorkerFailure as failure:
+            raise TuningError(f"kernels that had passed failed in the run-off: {failure}") from None
+        self._log.add_runoff(times, baselines | {"default": times[self._default]})
+
+    def _attempt(self, method: str, config: Config, timeout: float) -> Result:
+        try:
+            return self._worker.call(method, config, timeout=timeout)
+        except WorkerFailure as failure:
+            return Result(failure.status, detail=failure.detail)
 
     def _finish(self, config: Config, result: Result) -> None:
         self._log.add_trial(config, result)
         self._study.tell(config, result.ratio)
         self._results.append(result)
-        self._listener(config, result)
+        if self._listener:
+            self._listener(config, result)
 
     def _finalists(self) -> list[Config]:
-        return [c for c in leaders(self._study.ratios) if self._pin.admits(c)][
-            : finalist_count(self._workload)
-        ]
-
-    def _run_off(self, worker: Worker, limits: Limits, baselines: dict[str, float]) -> None:
-        configs = [c for c in dict.fromkeys(self._finalists() + self._standing) if c != self._default]
-        try:
-            worker.call("prepare", configs, timeout=_LEAST_PATIENCE + 10 * limits.elapsed)
-            wanted = max(0.4, 2 * _RUNOFF_SHARE * limits.elapsed)
-            seconds = max(0.1, min(limits.seconds_left - 0.1, wanted))
-            times = worker.call("runoff", seconds, timeout=_LEAST_PATIENCE + 10 * limits.elapsed)
-        except WorkerFailure as failure:
-            raise TuningError(f"a kernel that had passed failed in the run-off: {failure}") from None
-        self._log.add_runoff(times, baselines | {"default": times[self._default]})
+        admitted = [config for config in leaders(self._study.ratios) if self._pin.admits(config)]
+        return admitted[: max(1, room_for_leaders(self._workload))]

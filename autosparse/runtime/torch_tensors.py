@@ -1,0 +1,44 @@
+"""Dense torch tensors as operands. torch is never imported here: whoever has a tensor has done so."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from autosparse.errors import InputError, InputTypeError
+
+
+def is_torch(value: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def plain_address(torch: Any, tensor: Any) -> int:
+    """Where a tensor's elements are, if it is no more than memory on the CPU. Otherwise 0."""
+    if type(tensor) is not torch.Tensor or tensor.requires_grad or not tensor.is_cpu or tensor.is_neg():
+        return 0
+    try:
+        return 0 if torch.autograd.forward_ad._current_level >= 0 else tensor.data_ptr()
+    except RuntimeError:  # it is sparse, or stands for another tensor
+        return 0
+
+
+def torch_to_numpy(name: str, tensor: Any) -> np.ndarray:
+    from tvm_ffi import from_dlpack
+
+    torch = sys.modules["torch"]
+    needs_gradient = tensor.requires_grad and torch.is_grad_enabled()
+    if needs_gradient or torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
+        raise InputError(
+            f"{name} requires a gradient, which this version cannot give: "
+            f"pass {name}.detach(), or call under torch.no_grad()"
+        )
+    try:
+        if plain_address(torch, tensor) and tensor.is_floating_point():
+            return np.from_dlpack(from_dlpack(tensor))  # numpy() would forbid the owner ever to resize it
+        return tensor.numpy()
+    except (TypeError, RuntimeError, BufferError):
+        kind = f"{tensor.dtype}, {tensor.layout}, on {tensor.device}"
+        raise InputTypeError(
+            f"{name} must be a dense CPU tensor of a dtype that NumPy has, got {kind}"
+        ) from None

@@ -35,7 +35,7 @@ def with_defaults(choices: Mapping[str, Any], workload: Workload) -> Config:
     else:
         room = (device.registers - 2) // draft.format.height  # two are for the operands
         tile = vectors if vectors <= room else min(_ACCUMULATORS, 1 << max(room, 1).bit_length() - 1)
-        unroll = 1 if nnz < _SHORT_ROW * rows else 4 if tile <= 2 else 2
+        unroll = 4 if tile <= 2 and nnz >= _SHORT_ROW * rows else 1  # a narrow tile needs more sums
         schedule |= {"tile": tile * draft.lanes, "unroll": unroll}
     return complete({**schedule, **choices}, workload)
 

@@ -12,12 +12,14 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import scipy.sparse as sp
 from benchmark import CALLS
 from peers import placed
 from summary import read
 
 import autosparse as asp
 from autosparse.measure.timing import time_in_turns
+from autosparse.schedule.knobs import KNOBS
 
 WORTHWHILE = 1.05
 
@@ -32,11 +34,10 @@ def winners(results, folder):
                 CALLS[row["call"]][0],
                 json.loads(row["config"]),
             )
-    rng, n = np.random.default_rng(0), 50_000
-    rows = np.concatenate([np.zeros(9 * n, int), np.arange(n)])
-    hub = asp.SparseTensor.from_coo((rows, rng.integers(0, n, 10 * n)), shape=(n, n))
-    yield "one row of 90% spmv", hub, None, {"split": "entries"}
-    mesh = asp.load("gen:fem:side=32,block=1").to_scipy()
+    rng, n = np.random.default_rng(0), 500_000
+    hub = sp.vstack([sp.csr_array(np.ones((1, n))), sp.random_array((2000, n), density=10 / n, rng=rng)])
+    yield "one long row spmv", asp.SparseTensor(hub), None, {"split": "entries"}
+    mesh = asp.load("gen:fem:side=48,block=1").to_scipy()
     shuffle = rng.permutation(mesh.shape[0])
     yield "shuffled mesh spmm128", asp.SparseTensor(mesh[shuffle][:, shuffle]), 128, {"order": "neighbours"}
 
@@ -51,8 +52,6 @@ def without_each_choice(config, plain):
         }
         yield f"format = {config.format}", kept
     for name, value in config.items():
-        if name == "window" and value != 4096:
-            yield name, {**config, name: 4096}
         if name != "format" and name in plain and value != plain[name]:
             yield f"{name} = {value}" if isinstance(value, str) else name, {**config, name: plain[name]}
 
@@ -61,7 +60,7 @@ def main(results, folder):
     gains = defaultdict(list)
     for case, A, width, choices in winners(results, folder):
         compile = partial(asp.compile, "spmm" if width else "spmv", A, width=width, dtype="float32")
-        winner = compile(config=choices)
+        winner = compile(config={k: v for k, v in choices.items() if k in {"format", *KNOBS}})
         others = {
             name: compile(config=c)
             for name, c in without_each_choice(winner.config, compile(config="default").config)

@@ -54,7 +54,7 @@ def assert_product(result, A, X):
 
 
 def random_choices(rng, format):
-    """Legal knob values, with panels and windows small enough to cut a small matrix."""
+    """Legal knob values, with panels small enough to cut a small matrix."""
     options = {
         "vector_bits": [0, 128, 256, 512],
         "tile": [4, 16, 24, 32, 64, 256],
@@ -64,7 +64,6 @@ def random_choices(rng, format):
         "pack": [False, True],
         "index_bits": [16, 32],
         "order": ["natural", "length", "neighbours"],
-        "window": [5, 4096],
         "threads": [1, 2, 3, 5],
         "chunks": [1, 3],
         "split": ["rows", "work", "entries"],

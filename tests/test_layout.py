@@ -1,5 +1,7 @@
 """A layout, read back by a plain Python walk, is the matrix that was packed."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -42,7 +44,8 @@ def test_round_trip(format, A, seed):
     how = Plan.of(
         workload, complete(random_choices(np.random.default_rng(seed), format), workload)
     ).arrangement
-    packed = layout.lay_out(A.pattern, how)
+    with mock.patch.object(layout, "_SORT_WINDOW", 5):
+        packed = layout.lay_out(A.pattern, how)
     values = packed.fill(A.sorted_values, np.dtype("float64"))
     np.testing.assert_allclose(unpack(packed, values, how, A.shape), A.astype("float64").to_scipy().toarray())
     assert how.format.pads or packed.size <= A.nnz

@@ -86,7 +86,7 @@ def test_the_space_is_conditional_under_any_optuna_sampler():
         config = space.suggest(trial := study.ask())
         assert trial.params.keys() == config.keys()
         assert ("block_rows" in config) == (config.format == "bsr")
-        assert ("window" in config) == (config["order"] == "length")
+        assert ("split" in config) == (config["threads"] > 1)
         assert with_defaults(checked(config), WORKLOAD) == config
 
 

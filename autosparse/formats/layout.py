@@ -20,6 +20,7 @@ from autosparse.pattern import Pattern
 UNITS, FIRST_ROW, FIRST_COLUMN, STREAMS = range(4)
 POINTER_BASE, INDEX_BASE, VALUE_BASE = BASES = range(3)
 
+_SORT_WINDOW = 4096  # rows that are sorted by length together, so that none moves far
 _CHUNK_ENTRIES = 1 << 19  # on average at most, which bounds the temporary arrays of packing
 
 
@@ -31,7 +32,6 @@ class Arrangement:
     chunks: int
     split: str  # "rows", "work" or "entries"
     order: str  # "natural", "length" or "neighbours"
-    window: int  # rows that are sorted by length together
     panel: int  # columns; 0 for no panels
     index_dtype: str
 
@@ -165,7 +165,7 @@ class _Packer:
         if self._how.panel:
             segments, panel = chunks.cut_at_panels(segments, self._pattern, self._width)
         if self._how.order == "length":
-            window = np.cumsum(np.diff(panel, prepend=0) != 0) + np.arange(len(segments)) // self._how.window
+            window = np.cumsum(np.diff(panel, prepend=0) != 0) + np.arange(len(segments)) // _SORT_WINDOW
             segments = segments[np.argsort((window << 32) - segments.length, kind="stable")]
         return segments, panel
 

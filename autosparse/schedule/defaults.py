@@ -68,7 +68,7 @@ def variations(config: Config, workload: Workload) -> Iterator[Config]:
     row_bytes = workload.width * workload.dtype.itemsize
     changes: list[dict[str, Value]] = [{"order": "length"}, {"chunks": 2 * config["chunks"]}]
     if draft.vector_operand:
-        changes += [{"window": features.rows}, {"unroll": 2 * config["unroll"]}]
+        changes.append({"unroll": 2 * config["unroll"]})
         changes.append({"format": "bsr", "block_rows": 4, "block_cols": 1, "unroll": 2})  # for short rows
     elif features.row_overlap > 0.3:
         changes.append({"format": "grouped", "group_rows": 2, "tile": 6 * draft.lanes, "order": "natural"})

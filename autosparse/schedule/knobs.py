@@ -123,7 +123,6 @@ SCHEDULE_KNOBS = (
     Knob("pack", _FLAG, False, applies=lambda d: _has_features(d) and 0 < d.panel_bytes <= _MAX_PACKED_BYTES),
     Knob("index_bits", (16, 32), 32, fit=lambda bits, d: bits if d.panel_columns <= 1 << 16 else 32),
     Knob("order", ("natural", "length", "neighbours"), "natural", fit=_order),
-    Knob("window", range(1, 2**31), 4096, applies=lambda d: d.chosen["order"] == "length"),
     Knob("threads", range(1, MAX_THREADS + 1), MAX_THREADS, fit=lambda n, d: min(n, d.workload.threads)),
     Knob("chunks", range(1, 65), 4),
     Knob("split", ("rows", "work", "entries"), "work", lambda d: d.chosen["threads"] > 1, _split),

@@ -72,7 +72,6 @@ class Plan:
             chunks=-(-config["threads"] * config["chunks"] // draft.bands),
             split=config.get("split", "work"),
             order=config["order"],
-            window=config.get("window", 1),
             panel=draft.panel,
             index_dtype="uint16" if config["index_bits"] == 16 else "int32",
         )

@@ -72,7 +72,7 @@ def _read(dense: Array, indices: Array, columns: Sequence[Column]) -> Expr:
         low, high = min(c.offset for c in columns), max(c.offset for c in columns)
         span = dense.load(indices[first.index] + low, high - low + 1)
         return pick(span, high - low + 1, [column.offset - low for column in columns])
-    # Scalar loads: the hardware gather took 1.3 to 1.7 times as long on Zen 3.
+    # Scalar loads: the hardware gather took 1.2 to 1.7 times as long on Zen 3.
     return vector_of([dense.load(indices[column.index] + column.offset) for column in columns])
 
 

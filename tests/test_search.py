@@ -51,10 +51,12 @@ def test_it_starts_with_each_format_and_never_repeats():
     assert asked == search(40) != search(40, seed=1)
 
 
-def test_it_beats_random_search():
-    guided = [min(map(made_up_ratio, search(50, seed))) for seed in range(3)]
-    blind = [min(map(made_up_ratio, random_configs(50, seed))) for seed in range(3)]
-    assert sum(guided) < 0.9 * sum(blind)
+@pytest.mark.parametrize("seed", range(3))
+def test_it_beats_random_search(seed):
+    guided = sorted(map(made_up_ratio, search(50, seed)))
+    blind = sorted(map(made_up_ratio, random_configs(50, seed)))
+    assert guided[0] == 0.5
+    assert sum(guided[:10]) < 0.9 * sum(blind[:10])
 
 
 def test_the_model_learns_from_other_workloads():

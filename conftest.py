@@ -1,7 +1,12 @@
 """Keeps every test, and the docstrings' examples, away from the user's log and kernel cache."""
 
+from unittest import mock
+
 import pytest
 from hypothesis import HealthCheck, settings
+
+from autosparse.formats import FORMATS, declare_format
+from autosparse.ops import OPERATORS
 
 settings.register_profile(
     "seeded",
@@ -12,6 +17,21 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def registries():
+    """What a test declares or registers goes with it."""
+    with mock.patch.dict(FORMATS), mock.patch.dict(OPERATORS):
+        yield
+
+
+@pytest.fixture
+def declared_formats():
+    declare_format("test_csc", ("dense", "compressed"), (1, 0))
+    declare_format("test_dcsr", ("compressed", "compressed"))
+    declare_format("test_dcsc", ("compressed", "compressed"), (1, 0))
+    declare_format("test_coo", ("compressed", "singleton"))
 
 
 @pytest.fixture(autouse=True)

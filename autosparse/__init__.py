@@ -1,51 +1,47 @@
 """An autotuner for sparse operators."""
 
+# ruff: noqa: F401 (`__all__` is made from the table below)
+
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from autosparse.errors import AutosparseError, InputError, InputTypeError, LogError, TuningError
-
 if TYPE_CHECKING:
-    from autosparse.api import best, compile, load, spmm, spmv, tune
+    from autosparse.api import best, compile, load, tune
+    from autosparse.errors import AutosparseError, InputError, InputTypeError, LogError, TuningError
     from autosparse.features import Features
+    from autosparse.formats import declare_format
+    from autosparse.functions import *  # noqa: F403
     from autosparse.knobs import Config
+    from autosparse.ops.formulas import PerEntry, Reduction, Softmax
+    from autosparse.ops.terms import VALUE, at_column, at_entry, at_row
     from autosparse.records.record import Record
     from autosparse.runtime.kernel import Kernel
     from autosparse.tensor import SparseTensor
 
-__all__ = [
-    "AutosparseError",
-    "Config",
-    "Features",
-    "InputError",
-    "InputTypeError",
-    "Kernel",
-    "LogError",
-    "Record",
-    "SparseTensor",
-    "TuningError",
-    "best",
-    "compile",
-    "load",
-    "spmm",
-    "spmv",
-    "tune",
-]
-
 # Names load at first use, so that the command line starts quickly and the lower layers stand alone.
-_HOMES = {
-    "Config": "knobs",
-    "Features": "features",
-    "Kernel": "runtime.kernel",
-    "Record": "records.record",
-    "SparseTensor": "tensor",
+_MODULES = {
+    "api": "best compile load tune",
+    "errors": "AutosparseError InputError InputTypeError LogError TuningError",
+    "features": "Features",
+    "formats": "declare_format",
+    "functions": "add attention fill_empty_rows gsddmm gspmm linear operator reshape sddmm segment_mean "
+    "segment_sqrt_n segment_sum softmax spmm spmv transpose",
+    "knobs": "Config",
+    "ops.formulas": "PerEntry Reduction Softmax",
+    "ops.terms": "VALUE at_column at_entry at_row",
+    "records.record": "Record",
+    "runtime.kernel": "Kernel",
+    "tensor": "SparseTensor",
 }
+_HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
+
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
-    if name not in __all__:
+    if name not in _HOMES:
         raise AttributeError(f"module 'autosparse' has no attribute {name!r}")
-    value = globals()[name] = getattr(import_module(f"autosparse.{_HOMES.get(name, 'api')}"), name)
+    value = globals()[name] = getattr(import_module(f"autosparse.{_HOMES[name]}"), name)
     return value
 
 

@@ -1,29 +1,28 @@
-"""The functions that users call."""
+"""Loading matrices, and getting kernels for them."""
 
 from __future__ import annotations
 
 import os
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from numpy.typing import DTypeLike
 
 from autosparse import dispatch, io
 from autosparse.codegen.cpu import load_pool
-from autosparse.errors import InputError
+from autosparse.job import Job
+from autosparse.ops import registry
 from autosparse.records.location import Database
 from autosparse.runtime.kernel import Kernel
-from autosparse.schedule.pin import Pin
 from autosparse.search.launch import start_worker
 from autosparse.search.limits import Limits
 from autosparse.tensor import SparseTensor
-from autosparse.workload import Workload
 
 if TYPE_CHECKING:
     from autosparse.records.record import Record
+
+Width = int | tuple[int | None, ...] | None  # the operands' feature axes, where None is any size
 
 
 def load(source: str | os.PathLike[str]) -> SparseTensor:
@@ -40,10 +39,10 @@ def tune(
     op: str,
     A: Any,
     *,
-    width: int | None = None,
+    width: Width = None,
     budget: float | None = None,
     trials: int | None = None,
-    space: str | os.PathLike[str] | None = None,
+    space: registry.Space = None,
     seed: int = 0,
     target: str = "cpu",
     threads: int | None = None,
@@ -67,17 +66,16 @@ def tune(
         tuner = Tuner(job.workload, job.pin, name=job.tensor.name, db=db, space=space, seed=seed)
         load_pool()  # imports the compiler while the worker starts, and within the budget
         outcome = tuner.run(worker, limits, builds_after=1)
-    recipe = dispatch.Recipe.of(job.workload, outcome.record.config, "measured")
-    if (target, threads, format) == ("cpu", None, None):
-        job.tensor.keep(recipe)
-    return recipe.kernel(job.tensor.sorted_values)
+    return job.kernel(
+        outcome.record.config, "measured", keep=(target, threads, format) == ("cpu", None, None)
+    )
 
 
 def compile(
     op: str,
     A: Any,
     *,
-    width: int | None = None,
+    width: Width = None,
     config: Mapping[str, Any] | str | None = None,
     target: str = "cpu",
     threads: int | None = None,
@@ -94,17 +92,15 @@ def compile(
         op, A, width=width, target=target, threads=threads, dtype=dtype, format=format, params=params
     )
     if config is None:
-        recipe = dispatch.choose(job.workload, job.pin, db)
-    else:
-        recipe = dispatch.from_config(job.workload, job.pin, config)
-    return recipe.kernel(job.tensor.sorted_values)
+        return job.kernel(*dispatch.choose(job.workload, job.pin, db))
+    return job.kernel(dispatch.from_config(job.workload, job.pin, config), "default")
 
 
 def best(
     op: str,
     A: Any,
     *,
-    width: int | None = None,
+    width: Width = None,
     target: str = "cpu",
     threads: int | None = None,
     dtype: DTypeLike | None = None,
@@ -119,46 +115,3 @@ def best(
         op, A, width=width, target=target, threads=threads, dtype=dtype, format=format, params=params
     )
     return best_record(db, job.workload, job.pin)
-
-
-def spmv(A: Any, x: Any, *, out: Any = None) -> Any:
-    """`A @ x` for a dense vector. The kernel is chosen as by `compile`, and kept on A."""
-    return as_tensor(A).apply("spmv", x, 1, out)
-
-
-def spmm(A: Any, X: Any, *, out: Any = None) -> Any:
-    """`A @ X` for a dense matrix. The kernel is chosen as by `compile`, and kept on A."""
-    return as_tensor(A).apply("spmm", X, 2, out)
-
-
-def as_tensor(A: Any) -> SparseTensor:
-    """Another library's matrix is converted at every call, since its owner may have changed it."""
-    return A if isinstance(A, SparseTensor) else SparseTensor(A)
-
-
-@dataclass(frozen=True)
-class Job:
-    """The arguments that `tune`, `compile` and `best` share, checked."""
-
-    tensor: SparseTensor
-    workload: Workload
-    pin: Pin
-
-    @classmethod
-    def of(
-        cls,
-        op: str,
-        A: Any,
-        *,
-        dtype: DTypeLike | None,
-        format: str | None,
-        params: Mapping[str, Any],
-        **where: Any,
-    ) -> Job:
-        tensor = as_tensor(A)
-        if dtype is None or tensor.dtype.kind == "c":
-            dtype = tensor.result_dtype(np.dtype(np.float32))
-        workload = Workload.of(op, tensor.pattern, dtype=dtype, **where)
-        if params:
-            raise InputError(f"{op} has no parameter {next(iter(params))!r}")
-        return cls(tensor, workload, tensor.pin if format in (None, tensor.pin.name) else Pin.of(format))

@@ -48,10 +48,15 @@ def device_for(target: str) -> Cpu:
 def allowed_threads() -> int:
     """The cores that this process may use, under its affinity mask and its container's quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, _quota() or cores)
+
+
+@functools.cache
+def _quota() -> int | None:
     match _read("/sys/fs/cgroup/cpu.max").split():
         case [quota, period] if quota != "max":
-            return min(cores, math.ceil(int(quota) / int(period)))
-    return cores
+            return math.ceil(int(quota) / int(period))
+    return None
 
 
 @functools.cache

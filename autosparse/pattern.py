@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
+import math
 import operator
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -14,13 +17,17 @@ from numpy.typing import ArrayLike
 from autosparse.errors import InputError, InputTypeError
 
 MAX_SIZE = 2**31 - 1  # of rows, of columns and of entries: indices have 32 bits
+MAX_CELLS = 2**54  # of a tensor that is not a matrix
+
+_FOLD = 2**30  # the columns of the matrix that holds such a tensor
+_SMALL = 1 << 17  # entries, up to which SciPy's conversions cost more than one sort
 
 
 class Pattern:
     """The entries' positions, sorted by row and then column, duplicates included.
 
     Place `p` of that sorted order holds the caller's entry `order[p]`. `order` is None when the
-    two orders agree.
+    two orders agree. A tensor of another rank has the row-major positions of the matrix that holds it.
     """
 
     def __init__(
@@ -28,9 +35,24 @@ class Pattern:
     ) -> None:
         """Adopt arrays that are known to be right. Use `from_coo` or `from_csr` for any others."""
         self.shape = shape
+        self.tensor_shape: tuple[int, ...] = shape
         self.indptr = indptr
         self.indices = indices
         self.order = order
+
+    @classmethod
+    def from_coords(cls, coords: Sequence[ArrayLike], shape: Any) -> Pattern:
+        """From an array of indices for each axis, whatever their number."""
+        if len(coords) == 2:
+            return cls.from_coo(coords[0], coords[1], shape)
+        shape = _sides(shape, len(coords))
+        if min(shape) < 0 or (cells := math.prod(shape)) > MAX_CELLS:
+            raise InputError(f"shape {shape} is outside the limit of 0 to {MAX_CELLS:,} elements")
+        axes = [_within(f"axis-{n} place", *axis) for n, axis in enumerate(zip(coords, shape, strict=True))]
+        if len(lengths := {len(axis) for axis in axes}) > 1:
+            raise InputError(f"coords must be equally long, got lengths {sorted(lengths)}")
+        positions = np.ravel_multi_index([axis.astype(np.int64) for axis in axes], np.maximum(shape, 1))
+        return cls.from_coo(*np.divmod(positions, _FOLD), (-(-cells // _FOLD), _FOLD)).viewed_as(shape)
 
     @classmethod
     def from_coo(cls, row: ArrayLike, col: ArrayLike, shape: Any) -> Pattern:
@@ -38,10 +60,29 @@ class Pattern:
         row, col = _checked_indices("row", row, rows), _checked_indices("column", col, cols)
         if len(row) != len(col):
             raise InputError(f"there are {len(row)} row indices but {len(col)} column indices")
+        if len(row) <= _SMALL and rows * cols < 1 << 44:
+            return cls._from_few((rows, cols), row, col)
         # With its own column for each entry, SciPy's conversion is a stable counting sort by row.
         places = np.arange(len(row), dtype=np.int32)
         by_row = sp.coo_array((col, (row, places)), shape=(rows, len(row))).tocsr()
         return cls._sorted((rows, cols), by_row.indptr, by_row.data, by_row.indices)
+
+    @classmethod
+    def _from_few(cls, shape: tuple[int, int], row: np.ndarray, col: np.ndarray) -> Pattern:
+        """Sorts one number for each entry, whose bits are its row, its column and its own number."""
+        places = np.arange(len(row), dtype=np.int32)
+        entry_bits, column_bits = len(row).bit_length(), shape[1].bit_length()
+        keys = row.astype(np.int64)
+        for bits, part in ((column_bits, col), (entry_bits, places)):
+            keys <<= bits
+            keys |= part
+        indptr = np.zeros(shape[0] + 1, np.int32)
+        np.cumsum(np.bincount(row, minlength=shape[0]), out=indptr[1:])
+        if (keys[:-1] < keys[1:]).all():
+            return cls(shape, indptr, col, None)
+        keys.sort()
+        order = keys.astype(np.int32) & (1 << entry_bits) - 1
+        return cls(shape, indptr, (keys >> entry_bits).astype(np.int32) & (1 << column_bits) - 1, order)
 
     @classmethod
     def from_csr(cls, indptr: ArrayLike, indices: ArrayLike, shape: Any) -> Pattern:
@@ -62,6 +103,17 @@ class Pattern:
         )
         return cls(shape, indptr, indices, None if in_order else order)
 
+    def viewed_as(self, tensor_shape: tuple[int, ...]) -> Pattern:
+        view = Pattern(self.shape, self.indptr, self.indices, self.order)
+        view.tensor_shape = tensor_shape
+        return view
+
+    def require_matrix(self, what: str) -> None:
+        if self.tensor_shape != self.shape:
+            raise InputError(
+                f"A must have two axes of at most {MAX_SIZE:,} for {what}, got shape {self.tensor_shape}"
+            )
+
     @property
     def nnz(self) -> int:
         return len(self.indices)
@@ -71,6 +123,10 @@ class Pattern:
         return np.diff(self.indptr)
 
     @cached_property
+    def longest_row(self) -> int:
+        return int(self.row_lengths.max(initial=0))
+
+    @cached_property
     def fingerprint(self) -> str:
         """A digest of the shape and the positions, the same for any entry order."""
         digest = hashlib.sha256(np.array(self.shape, "<i8").data)
@@ -78,13 +134,18 @@ class Pattern:
             digest.update(array.astype("<i4", copy=False).data)
         return digest.hexdigest()[:32]
 
-    def coords(self) -> tuple[np.ndarray, np.ndarray]:
-        """New arrays of each entry's row and column, in the caller's order."""
+    def coords(self) -> tuple[np.ndarray, ...]:
+        """New arrays of each entry's index along each axis, in the caller's order."""
         row = np.repeat(np.arange(self.shape[0], dtype=np.int32), self.row_lengths)
-        return self.to_given_order(row), self.to_given_order(self.indices.copy())
+        row, col = self.to_given_order(row), self.to_given_order(self.indices.copy())
+        if self.tensor_shape == self.shape:
+            return row, col
+        return np.unravel_index(
+            row * np.int64(self.shape[1]) + col, np.maximum(self.tensor_shape, 1).tolist()
+        )
 
     def to_sorted_order(self, per_entry: np.ndarray) -> np.ndarray:
-        return per_entry if self.order is None else per_entry[self.order]
+        return per_entry if self.order is None else per_entry.take(self.order, axis=0)
 
     def to_given_order(self, per_place: np.ndarray) -> np.ndarray:
         if self.order is None:
@@ -110,18 +171,28 @@ def concatenated_ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
 
 
 def checked_shape(shape: Any) -> tuple[int, int]:
-    try:
-        rows, cols = map(operator.index, shape)
-    except (TypeError, ValueError):
-        raise InputError(f"shape must be two integers, got {shape!r}") from None
+    rows, cols = _sides(shape, 2)
     if not (0 <= rows <= MAX_SIZE and 0 <= cols <= MAX_SIZE):
         raise InputError(f"shape {(rows, cols)} is outside the limit of 0 to {MAX_SIZE:,} on each side")
     return rows, cols
 
 
+def checked_count(entries: int) -> int:
+    if entries > MAX_SIZE:
+        raise InputError(f"{entries:,} entries are over the limit of {MAX_SIZE:,}")
+    return entries
+
+
+def _sides(shape: Any, rank: int) -> tuple[int, ...]:
+    with contextlib.suppress(TypeError):
+        if rank and len(sides := tuple(map(operator.index, shape))) == rank:
+            return sides
+    raise InputError(f"shape must be {rank} integers, one for each array of coordinates; got {shape!r}")
+
+
 def checked_indptr(indptr: ArrayLike, groups: int, nnz: int) -> np.ndarray:
     """A private copy of the pointers that cut `nnz` entries into `groups` rows or columns."""
-    pointers = _integers("indptr", indptr)
+    pointers = integer_vector("indptr", indptr)
     if len(pointers) != groups + 1:
         raise InputError(f"indptr must have {groups + 1} elements, got {len(pointers)}")
     if (falls := np.flatnonzero(pointers[1:] < pointers[:-1])).size:
@@ -132,16 +203,18 @@ def checked_indptr(indptr: ArrayLike, groups: int, nnz: int) -> np.ndarray:
 
 
 def _checked_indices(axis: str, indices: ArrayLike, size: int) -> np.ndarray:
-    array = _integers(f"{axis} indices", indices)
-    if len(array) > MAX_SIZE:
-        raise InputError(f"{len(array):,} entries are over the limit of {MAX_SIZE:,}")
-    if len(array) and (array.min() < 0 or array.max() >= size):
+    return _within(axis, indices, size).astype(np.int32)
+
+
+def _within(axis: str, indices: ArrayLike, size: int) -> np.ndarray:
+    array = integer_vector(f"{axis} indices", indices)
+    if checked_count(len(array)) and (array.min() < 0 or array.max() >= size):
         entry = np.flatnonzero((array < 0) | (array >= size))[0]
-        raise InputError(f"entry {entry} has {axis} {array[entry]}, outside a matrix of {size} {axis}s")
-    return array.astype(np.int32)
+        raise InputError(f"entry {entry} has {axis} {array[entry]}, outside the {size} {axis}s")
+    return array
 
 
-def _integers(name: str, given: ArrayLike) -> np.ndarray:
+def integer_vector(name: str, given: ArrayLike) -> np.ndarray:
     try:
         array = np.asarray(given)
     except ValueError as error:

@@ -1,37 +1,43 @@
-"""The sparse matrix that users hold."""
+"""The sparse tensor that users hold."""
 
 from __future__ import annotations
 
-from functools import cached_property
+import weakref
+from collections.abc import Sequence
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 from numpy.typing import ArrayLike, DTypeLike
 
-from autosparse import dispatch
+from autosparse import ops
+from autosparse.dtypes import HALVES, numpy_dtype
 from autosparse.errors import InputError, InputTypeError
 from autosparse.features import Features
 from autosparse.io.entries import from_dense, from_scipy, from_sparse_torch
+from autosparse.ops.structural import Structural
 from autosparse.pattern import Pattern
-from autosparse.runtime.arrays import as_numpy
-from autosparse.runtime.kernel import Kernel
-from autosparse.runtime.torch_tensors import is_torch
+from autosparse.runtime.arrays import as_numpy, as_operand
+from autosparse.runtime.call import Calls, keep
+from autosparse.runtime.passes import Passes
+from autosparse.runtime.torch_tensors import is_torch, numpy_to_torch
 from autosparse.schedule.pin import Pin
-from autosparse.workload import Workload, numpy_dtype
+from autosparse.structure import Structure
 
-_Call = tuple[str, tuple[int, ...], np.dtype]  # operator, feature shape, dtype
+_SPMV, _SPMM = ops.spmv.spmv.bind(1), ops.spmm.spmm.bind(1)
+_LINEAR, _ADD = ops.linear.linear.bind(1), ops.add.add.bind(1)
 
 
 class SparseTensor:
-    """An immutable sparse matrix that keeps its entries as given: order, duplicates and stored zeros.
+    """An immutable sparse tensor that keeps its entries as given: order, duplicates and stored zeros.
 
     >>> A = SparseTensor.from_coo(([0, 0, 1], [2, 2, 0]), [1.0, 2.0, 5.0], shape=(2, 3))
     >>> (A @ np.array([1.0, 10.0, 100.0])).tolist()
     [300.0, 5.0]
     """
 
-    __array_ufunc__ = None  # makes NumPy leave `X @ A` to this class
+    __array_ufunc__ = None  # makes NumPy leave `X @ A` and `D + A` to this class
 
     def __init__(self, matrix: Any) -> None:
         """Copy a SciPy or torch sparse matrix, or the nonzero elements of a dense array."""
@@ -43,33 +49,40 @@ class SparseTensor:
         elif is_torch(matrix) and "sparse" in str(matrix.layout):
             pattern, values = from_sparse_torch(matrix)
         else:
-            pattern, values = from_dense(as_numpy("matrix", matrix))
-        self._adopt(pattern, _own_values(pattern, values), Pin(), "")
+            pattern, values = from_dense(as_operand("matrix", matrix))
+        self._adopt(Structure(pattern), _own_values(pattern, values), is_torch(matrix))
 
     @classmethod
-    def from_coo(
-        cls, coords: Any, values: ArrayLike | None = None, *, shape: tuple[int, int]
-    ) -> SparseTensor:
-        """From `(row, col)` and a value for each entry. Without values, every entry is one."""
-        try:
-            row, col = coords
-        except (TypeError, ValueError):
-            raise InputError("coords must be a pair (row, col), or an array of shape [2, entries]") from None
-        return cls.from_pattern(Pattern.from_coo(row, col, shape), values)
+    def from_coo(cls, coords: Any, values: ArrayLike | None = None, *, shape: Sequence[int]) -> SparseTensor:
+        """From `(row, col)`, or indices for any number of axes, and each entry's value or features.
+
+        Without values, every entry is one.
+        """
+        if not hasattr(coords, "__len__") or getattr(coords, "ndim", 2) != 2:
+            raise InputError("coords must be a pair (row, col), or an array of shape [axes, entries]")
+        return cls.from_pattern(Pattern.from_coords(coords, shape), values)
 
     @classmethod
     def from_pattern(cls, pattern: Pattern, values: ArrayLike | None, name: str = "") -> SparseTensor:
-        return cls.__new__(cls)._adopt(pattern, _own_values(pattern, values), Pin(), name)
+        return _tensor(Structure(pattern, name=name), _own_values(pattern, values), is_torch(values))
 
-    def _adopt(self, pattern: Pattern, sorted_values: np.ndarray | None, pin: Pin, name: str) -> SparseTensor:
-        self.pattern, self._stored, self.pin, self.name = pattern, sorted_values, pin, name
-        self._recipes: dict[_Call, dispatch.Recipe] = {}  # shared with tensors that differ only in values
-        self._kernels: dict[_Call, Kernel] = {}
+    def _adopt(self, structure: Structure, stored: np.ndarray | None, in_torch: bool) -> SparseTensor:
+        self.structure, self.stored, self.in_torch = structure, stored, in_torch
+        self._calls: dict[tuple[str, str], Calls] = {}
+        self._transpose: Any = lambda: None  # weak from a transpose back, so that the two make no cycle
         return self
 
     @property
-    def shape(self) -> tuple[int, int]:
-        return self.pattern.shape
+    def pattern(self) -> Pattern:
+        return self.structure.pattern
+
+    @property
+    def name(self) -> str:
+        return self.structure.name
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.pattern.tensor_shape
 
     @property
     def nnz(self) -> int:
@@ -77,124 +90,130 @@ class SparseTensor:
 
     @property
     def dtype(self) -> np.dtype:
-        return np.dtype(np.float32) if self._stored is None else self._stored.dtype
+        return np.dtype(np.float32) if self.stored is None else self.stored.dtype
 
     @property
     def format(self) -> str:
         """The pinned format, or else "csr", in which the entries are held."""
-        return self.pin.name or "csr"
+        return self.structure.pin.name or "csr"
 
     @cached_property
     def features(self) -> Features:
+        self.pattern.require_matrix("features")
         return Features.of(self.pattern)
 
     @property
-    def coords(self) -> tuple[np.ndarray, np.ndarray]:
-        row, col = self.pattern.coords()
-        return _read_only(row), _read_only(col)
+    def coords(self) -> tuple[np.ndarray, ...]:
+        return tuple(map(_read_only, self.pattern.coords()))
 
     @property
-    def values(self) -> np.ndarray:
-        return _read_only(self.pattern.to_given_order(self.sorted_values).view())
+    def values(self) -> Any:
+        """A read-only array or, since torch has none, a copy of values that came from torch."""
+        return numpy_to_torch(self._numbers.copy()) if self.in_torch else _read_only(self._numbers.view())
 
     @property
-    def sorted_values(self) -> np.ndarray:
-        """The values by row and then column, as kernels take them."""
-        return np.ones(self.nnz, np.float32) if self._stored is None else self._stored
+    def _numbers(self) -> np.ndarray:
+        return np.ones(self.nnz, np.float32) if self.stored is None else self.stored
 
-    @cached_property
+    @property
     def T(self) -> SparseTensor:
-        """The transpose, with its entries in the same order and no pinned format."""
-        values = None if self._stored is None else self.values
-        return SparseTensor.from_coo(
-            self.pattern.coords()[::-1], values, shape=(self.shape[1], self.shape[0])
-        )
+        """The transpose, with its entries in the same order and no pinned format. It is made once."""
+        if (other := self._transpose()) is None:
+            other = self.rearranged(ops.transpose.Transpose())
+            self._transpose, other._transpose = lambda: other, weakref.ref(self)
+        return other
 
-    def to_scipy(self) -> sp.csr_array:
-        """A copy, sorted by row and then column. SciPy has no float16, so that becomes float32."""
-        dtype = np.float32 if self.dtype == np.float16 else self.dtype
-        return self.pattern.to_scipy(self.sorted_values.astype(dtype, copy=False)).copy()
+    def to_scipy(self) -> sp.sparray:
+        """A copy as sorted CSR, or as COO for other ranks. Half precision becomes float32."""
+        if (values := self._numbers).ndim > 1:
+            raise InputError(
+                f"SciPy holds one number for each entry, but these have features {values.shape[1:]}"
+            )
+        values = values.astype(np.float32 if self.dtype.name in HALVES else self.dtype)
+        if self.shape != self.pattern.shape:
+            return sp.coo_array((values, self.pattern.coords()), shape=self.shape)
+        return self.pattern.to_scipy(self.pattern.to_sorted_order(values)).copy()
 
     def with_values(self, values: ArrayLike | None) -> SparseTensor:
         """The same pattern with new values, in the order of `coords`. Kernels and packing are reused."""
-        other = SparseTensor.__new__(SparseTensor)
-        other._adopt(self.pattern, _own_values(self.pattern, values), self.pin, self.name)
-        other._recipes = self._recipes
-        return other
+        return _tensor(self.structure, _own_values(self.pattern, values), is_torch(values))
 
     def astype(self, dtype: DTypeLike) -> SparseTensor:
-        return self.with_values(self.values.astype(numpy_dtype(dtype)))
+        return _tensor(self.structure, self._numbers.astype(numpy_dtype(dtype)), self.in_torch)
 
     def asformat(self, format: str | None, **options: Any) -> SparseTensor:
         """Pin a format, and any of its knobs, as in `asformat("bsr", block=(4, 4))`. None unpins."""
-        return _restore(self.pattern, self._stored, Pin.of(format, **options), self.name)
-
-    def result_dtype(self, dense: np.dtype) -> np.dtype:
-        """The dtype of a product with a dense operand: NumPy's promotion, but never an integer."""
-        promoted = (
-            dense if self._stored is None and dense.kind == "f" else np.promote_types(self.dtype, dense)
+        return _tensor(
+            Structure(self.pattern, Pin.of(format, **options), self.name), self.stored, self.in_torch
         )
-        return np.dtype(promoted.name) if promoted.kind in "fc" else np.dtype(np.float64)
 
-    def apply(self, op: str, X: Any, axes: int, out: Any = None) -> Any:
-        """Run an operator on a dense operand with so many axes, and keep its kernel for the next call."""
-        dense = X if type(X) is np.ndarray else as_numpy("X", X)
-        if dense.ndim != axes or dense.shape[0] != self.pattern.shape[1]:
-            wanted = f"({self.shape[1]},{' width' if axes == 2 else ''})"
-            raise InputError(
-                f"X must have shape {wanted} for {op} with a {self.shape} matrix, got {dense.shape}"
-            )
-        call = (op, dense.shape[1:], dense.dtype)
-        kernel = self._kernels.get(call) or self._prepare(call)
-        if dense.dtype != np.float16 or self.result_dtype(dense.dtype) != np.float16 or out is not None:
-            return kernel(X, out)
-        return kernel(X).half() if is_torch(X) else kernel(X).astype(np.float16)
+    def apply(self, op: ops.Operator, operands: Sequence[Any], out: Any = None) -> Any:
+        """Run an operator, and keep its kernel for the next call."""
+        if (calls := self._calls.get((op.name, op.text))) is None:
+            prepare = partial(self.structure.prepare, op, self.stored, self.in_torch)
+            calls = keep(self._calls, (op.name, op.text), Calls([o.name for o in op.operands], prepare))
+        result = calls.run(operands, out)
+        return self.holding(result) if op.formula.sparse and out is None else result
 
-    def keep(self, recipe: dispatch.Recipe) -> None:
-        """Use this recipe for the operator calls that it fits."""
-        workload = recipe.plan.workload
-        self._recipes[workload.op.name, workload.feature_shape, workload.dtype] = recipe
-        self._kernels.clear()
+    def holding(self, result: Any) -> SparseTensor:
+        """The same pattern around a kernel's new array, which is not copied."""
+        return _tensor(self.structure, as_numpy("values", result), is_torch(result))
 
-    def _prepare(self, call: _Call) -> Kernel:
-        op, features, dense_dtype = call
-        dtype = np.promote_types(self.result_dtype(dense_dtype), np.float32)
-        if (op, features, dtype) not in self._recipes:
-            workload = Workload.of(op, self.pattern, dtype=dtype, width=features[0] if features else None)
-            self._recipes[op, features, dtype] = dispatch.choose(workload, self.pin, None)
-        kernel = self._kernels[call] = self._recipes[op, features, dtype].kernel(self.sorted_values)
-        return kernel
+    def rearranged(self, formula: Structural, passes: Passes | None = None) -> Any:
+        """A structural operator's tensor, with its further arrays if it has any."""
+        passes = passes or self.structure.passes(formula.name)
+        pattern, stored, *arrays = formula.run(passes.beside(self.in_torch), self.pattern, self.stored)
+        tensor = _tensor(Structure(pattern), stored, self.in_torch)
+        return (tensor, *(map(numpy_to_torch, arrays) if self.in_torch else arrays)) if arrays else tensor
+
+    def forget_kernels(self) -> None:
+        self._calls.clear()
 
     def __matmul__(self, X: Any) -> Any:
-        return self.apply("spmv", X, 1) if _axes(X) == 1 else self.apply("spmm", X, 2)
+        if (axes := _axes(X)) not in (1, 2):
+            raise InputError(f"X must have one or two axes in A @ X, got {axes}: spmm takes more")
+        return self.apply(_SPMV if axes == 1 else _SPMM, (X,))
 
     def __rmatmul__(self, X: Any) -> Any:
-        dense = as_numpy("X", X)
-        if dense.ndim not in (1, 2) or dense.shape[-1] != self.shape[0]:
-            raise InputError(f"X must have shape (n, {self.shape[0]}) for X @ A, got {dense.shape}")
-        return self.T @ X if dense.ndim == 1 else (self.T @ (X.T if is_torch(X) else dense.T)).T
+        return self.T.apply(_LINEAR, (X,))
+
+    def plus(self, D: Any, out: Any = None) -> Any:
+        if type(D) in (bool, int, float):  # as in NumPy, these take the matrix's dtype where they can
+            D = np.asarray(D, np.result_type(self.dtype, D) if self.dtype.kind != "V" else self.dtype)
+        return self.apply(_ADD, (D,), out)
+
+    __add__ = __radd__ = plus
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Kernels are machine code for one process, so copies and pickles go without them."""
-        return _restore, (self.pattern, self._stored, self.pin, self.name)
+        return _tensor, (self.structure, self.stored, self.in_torch)
 
     def __repr__(self) -> str:
-        pinned = f", pinned to {self.pin.name}" if self.pin.name else ""
-        return f"<SparseTensor {self.shape[0]}x{self.shape[1]}, {self.nnz:,} {self.dtype} entries{pinned}>"
+        features = f" of {self.stored.shape[1:]}" if self.stored is not None and self.stored.ndim > 1 else ""
+        pinned = f", pinned to {self.format}" if self.structure.pin.name else ""
+        shape = "x".join(map(str, self.shape))
+        return f"<SparseTensor {shape}, {self.nnz:,} {self.dtype} entries{features}{pinned}>"
 
 
-def _restore(pattern: Pattern, sorted_values: np.ndarray | None, pin: Pin, name: str) -> SparseTensor:
-    stored = None if sorted_values is None else _read_only(sorted_values)
-    return SparseTensor.__new__(SparseTensor)._adopt(pattern, stored, pin, name)
+def as_tensor(A: Any) -> SparseTensor:
+    """Another library's matrix is converted at every call, since its owner may have changed it."""
+    return A if isinstance(A, SparseTensor) else SparseTensor(A)
+
+
+def _tensor(structure: Structure, stored: np.ndarray | None, in_torch: bool) -> SparseTensor:
+    if in_torch:
+        import torch  # noqa: F401 (a process that unpickles the tensor may not have it yet)
+    return SparseTensor.__new__(SparseTensor)._adopt(structure, stored, in_torch)
 
 
 def _own_values(pattern: Pattern, values: ArrayLike | None) -> np.ndarray | None:
     if values is None:
         return None
-    array = as_numpy("values", values)
-    if array.shape != (pattern.nnz,):
-        raise InputError(f"values must have shape ({pattern.nnz},), one for each entry; got {array.shape}")
-    return _read_only(pattern.to_sorted_order(array).astype(array.dtype.name, copy=pattern.order is None))
+    array = as_operand("values", values)
+    if array.shape[:1] != (pattern.nnz,):
+        raise InputError(
+            f"values must have shape ({pattern.nnz}, ...), one for each entry; got {array.shape}"
+        )
+    return array.astype(array.dtype.type, order="C")
 
 
 def _read_only(array: np.ndarray) -> np.ndarray:

@@ -19,11 +19,11 @@ import peers
 from summary import print_summary
 
 import autosparse as asp
+from autosparse.job import Job
 from autosparse.schedule.pin import Pin
 from autosparse.search.launch import start_worker
 from autosparse.search.limits import Limits
 from autosparse.search.tuner import Tuner
-from autosparse.workload import Workload
 
 CALLS = {
     "spmm32": (32, "float32"),
@@ -45,8 +45,8 @@ ROUNDS = 9
 def tune(case, worker, db, budget):
     limits = Limits(time.monotonic(), budget, None)
     A = asp.load(case.path)
-    workload = Workload.of(case.op, A.pattern, width=case.width, dtype=case.dtype, target=case.target)
-    return Tuner(workload, Pin(), db=db).run(worker, limits)
+    job = Job.of(case.op, A, width=case.width, dtype=case.dtype, target=case.target, format=None, params={})
+    return Tuner(job.workload, Pin(), db=db).run(worker, limits)
 
 
 def race(case, contestants, db):

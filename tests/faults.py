@@ -4,7 +4,7 @@ import os
 import signal
 import time
 
-from autosparse.dispatch import build_program
+from autosparse.recipe import build_candidate
 
 FAULTS = {2: "crash", 3: "timeout", 5: "wrong", 6: "error"}
 
@@ -20,4 +20,4 @@ def build(workload, config, values):
     if fault == "wrong":
         values = values.copy()
         values[len(values) // 2] = 0
-    return build_program(workload, config, values)
+    return build_candidate(workload, config, values)

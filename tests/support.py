@@ -5,6 +5,7 @@ import sqlite3
 import subprocess
 import sys
 import textwrap
+import zlib
 from contextlib import closing
 
 import numpy as np
@@ -12,7 +13,7 @@ from hypothesis import strategies as st
 
 import autosparse as asp
 from autosparse.formats import FORMATS
-from autosparse.workload import Workload
+from autosparse.job import Job
 
 
 def random_matrix(rng, rows, cols, nnz, dtype="float32"):
@@ -76,10 +77,13 @@ def random_choices(rng, format):
     return {"format": format} | {name: values[rng.integers(len(values))] for name, values in options.items()}
 
 
-def workload_of(A, width=None, **options):
-    return Workload.of(
-        "spmv" if width is None else "spmm", A.pattern, width=width, **{"dtype": A.dtype, **options}
-    )
+def generator_for(*names):
+    return np.random.default_rng(zlib.crc32(repr(names).encode()))
+
+
+def workload_of(A, width=None, dtype=None, **where):
+    op = "spmv" if width is None else "spmm"
+    return Job.of(op, A, width=width, dtype=dtype, format=None, params={}, **where).workload
 
 
 def logged(db, table):

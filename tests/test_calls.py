@@ -7,6 +7,7 @@ import torch
 from support import assert_product, random_matrix
 
 import autosparse as asp
+from autosparse.dtypes import numpy_dtype
 from autosparse.runtime.arrays import aligned_empty
 
 A = random_matrix(np.random.default_rng(0), 40, 40, 2000)
@@ -91,9 +92,9 @@ def test_a_tensor_is_read_as_torch_shows_it_and_left_resizable():
     tensor = torch.tensor(X)
     assert_product(A @ tensor, A, X)
     tensor.resize_(400, 16)
-    for lazy in (torch.tensor(X * 1j).conj().imag, torch.ones(X.shape, device="meta")):
-        with pytest.raises(asp.InputTypeError):
-            A @ lazy
+    assert_product(A @ torch.tensor(X * 1j).conj().imag, A, -X)
+    with pytest.raises(asp.InputTypeError):
+        A @ torch.ones(X.shape, device="meta")
     with pytest.raises(asp.InputTypeError):
         torch.vmap(A.__matmul__)(torch.ones(3, 40))
 
@@ -126,15 +127,18 @@ def test_autograd_notices_an_overwritten_output():
         ("float16", "float16", "float16"),
         ("bool", "float32", "float32"),
         ("int64", "float32", "float64"),
-        ("int8", "int8", "float64"),
+        ("int8", "int16", "int16"),
+        ("bfloat16", "bfloat16", "bfloat16"),
+        ("bfloat16", "float16", "float32"),
+        ("float32", "complex64", "complex64"),
     ],
 )
 def test_dtypes(matrix, dense, result):
     row = asp.SparseTensor.from_coo(
-        ([0] * 4096, range(4096)), matrix and np.ones(4096, matrix), shape=(1, 4096)
+        ([0] * 4096, range(4096)), matrix and np.ones(4096, numpy_dtype(matrix)), shape=(1, 4096)
     )
-    total = row @ np.ones(4096, dense)
-    assert (total.dtype, total.tolist()) == (result, [4096])
+    total = row @ np.ones(4096, numpy_dtype(dense))
+    assert (total.dtype, total.tolist()) == (numpy_dtype(result), [4096])
 
 
 def test_width_zero():
@@ -152,7 +156,7 @@ def test_each_matrix_gets_its_own_result():
 def test_new_values_reuse_the_packing(format, monkeypatch):
     first = A.asformat(format)
     assert_product(first @ X, A, X)
-    monkeypatch.setattr("autosparse.dispatch.lay_out", None)
+    monkeypatch.setattr("autosparse.recipe.lay_out", None)
     second = first.with_values(np.arange(A.nnz, dtype=np.float32))
     assert_product(second @ X, second, X)
     assert_product(first @ X, A, X)
@@ -169,7 +173,7 @@ def test_a_format_that_would_blow_up_is_refused_before_packing(monkeypatch):
     n = 100_000
     arrow = asp.SparseTensor.from_coo((np.zeros(n, int), np.arange(n)), shape=(n, n))
     assert asp.compile("spmv", arrow, format="padded").config.format == "sell"
-    monkeypatch.setattr("autosparse.dispatch.lay_out", None)
+    monkeypatch.setattr("autosparse.recipe.lay_out", None)
     for arguments in ({"format": "ell"}, {"config": {"format": "ell"}}):
         with pytest.raises(asp.InputError, match="MiB of memory"):
             asp.compile("spmv", arrow, **arguments)
@@ -178,7 +182,9 @@ def test_a_format_that_would_blow_up_is_refused_before_packing(monkeypatch):
 @pytest.mark.parametrize(
     ("call", "cause"),
     [
-        (lambda k: k(X[:-1]), r"shape \(40, 16\).*got \(39, 16\)"),
+        (lambda k: k(X[:-1]), r"X must have shape \(40, ...\).*got \(39, 16\)"),
+        (lambda k: k(X[:, 1:]), r"X must have features of shape \(16,\).*got \(15,\)"),
+        (lambda k: k(X, X), "spmm takes X; got 2"),
         (lambda k: k(X.astype("float64")), "must be float32"),
         (lambda k: k(X, out=X[:-1].copy()), "out must have shape"),
         (lambda k: k(X, out=X.astype("float64")), "out must be float32"),
@@ -186,11 +192,20 @@ def test_a_format_that_would_blow_up_is_refused_before_packing(monkeypatch):
         (lambda k: k(X, out=X.tolist()), "out must be a NumPy array"),
         (lambda k: k(sp.csr_array(X)), "dense"),
         (lambda k: k(np.ma.masked_less(X, 0.5)), "plain"),
-        (lambda k: k(torch.ones(X.shape, dtype=torch.bfloat16)), "bfloat16"),
-        (lambda k: A @ X.astype(complex), "complex"),
+        (lambda k: k(torch.ones(X.shape, dtype=torch.float8_e5m2)), "float8"),
+        (lambda k: asp.gspmm(A, X.astype(complex), reduce="max"), "for gspmm, got complex128"),
+        (lambda k: asp.gspmm(A, X, reduce="median"), "reduce must be.*got 'median'"),
+        (lambda k: asp.gspmm(A, X, np.ones((A.nnz, 3))), r"X with \(16,\) and E with \(3,\)"),
+        (lambda k: asp.gspmm(A, X, X), r"E must have shape \(2000, ...\).*got \(40, 16\)"),
+        (lambda k: asp.sddmm(A, X, X[:, :3]), r"U with \(16,\) and V with \(3,\)"),
+        (lambda k: asp.attention(A, X, X, X, scale="1"), "scale must be a number"),
+        (lambda k: asp.linear(X.T, A, X), r"bias must have shape \(40,\).*got \(40, 16\)"),
+        (lambda k: X @ A, r"X must have shape \(..., 40\), got \(40, 16\)"),
+        (lambda k: X + A, r"D must broadcast.*got \(40, 16\)"),
+        (lambda k: asp.reshape(A, (2, 20, 40)) @ X, r"A must have two axes.*got shape \(2, 20, 40\)"),
         (lambda k: A @ A, "must be dense"),
         (lambda k: asp.spmv(A, X), "shape"),
-        (lambda k: asp.compile("spmm", A), "needs a width"),
+        (lambda k: asp.compile("spmm", A, width=-1), "width must be a size"),
         (lambda k: asp.compile("spmv", A, width=4), "no width"),
         (lambda k: asp.compile("gemm", A), "unknown operator"),
         (lambda k: asp.compile("spmv", A, target="cuda"), "unknown target"),

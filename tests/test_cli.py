@@ -49,7 +49,7 @@ def test_tune_then_best(tmp_path):
     ("args", "cause"),
     [
         ("inspect missing.mtx", "No such file"),
-        ("tune gen:fem", "needs a width"),
+        ("tune gen:fem --op gspmm --param reduce=median", "reduce must be"),
         ("tune gen:fem missing.mtx --op spmv --json", "No such file"),
         ("tune gen:fem --width many", "--width"),
         ("tune gen:fem --op spmv --param reduce=max", "no parameter"),

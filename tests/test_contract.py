@@ -1,43 +1,35 @@
-"""Every operator x format x dtype, under random configs: a config changes speed, never the answer."""
+"""SpMM and SpMV x format x dtype, under random configs: a config changes speed, never the answer."""
 
-import zlib
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from support import assert_product, random_choices, random_matrix, workload_of
+from support import assert_product, generator_for, random_choices, random_matrix, workload_of
 
 import autosparse as asp
 from autosparse import dispatch
 from autosparse.formats import FORMATS
-from autosparse.ops import OPERATORS
+from autosparse.recipe import build_candidate
 from autosparse.schedule.pin import Pin
 
 WIDTHS = {"spmm": [1, 2, 7, 16, 32, 100, 128], "spmv": [None] * 7}
 
 pytestmark = [pytest.mark.parametrize("format", FORMATS)]
 every_call = pytest.mark.parametrize(
-    ("op", "dtype"), [(op, t) for op in OPERATORS for t in ("float32", "float64")]
+    ("op", "dtype"), [(op, t) for op in WIDTHS for t in ("float32", "float64")]
 )
 
 
-def generator_for(*names):
-    return np.random.default_rng(zlib.crc32(repr(names).encode()))
-
-
-def check(kernel, A, rng):
-    X = rng.uniform(-1, 1, kernel.input_shape).astype(kernel.dtype)
-    guarded = np.full((A.shape[0] + 2, *kernel.output_shape[1:]), 7, kernel.dtype)
+def check(op, A, rng, width=None, **options):
+    kernel = asp.compile(op, A, width=width, **options)
+    features = () if width is None else (width,)
+    X = rng.uniform(-1, 1, (A.shape[1], *features)).astype(kernel.dtype)
+    guarded = np.full((A.shape[0] + 2, *features), 7, kernel.dtype)
     assert_product(kernel(X, out=guarded[1:-1]), A, X)
     assert (guarded[[0, -1]] == 7).all()
     if len(X):  # padding reads the first row, and rows beside the real entries
         X[0], X[rng.integers(len(X))], X[-1] = np.inf, np.nan, -np.inf
-        positive = A.with_values(abs(A.values))  # merged duplicates of opposite sign may differ on Inf
-        assert_product(asp.compile(kernel.op, positive, **same_as(kernel))(X), positive, X)
-
-
-def same_as(kernel):
-    return {"width": (*kernel.input_shape, None)[1], "config": kernel.config, "threads": 5}
+        assert_product(kernel(X), A, X)
 
 
 @every_call
@@ -47,7 +39,7 @@ def test_random_configs(op, dtype, format):
         choices = random_choices(rng, format)
         for shape in ((131, 301, 3000), (37, 530, 150)):
             A = random_matrix(rng, *shape, dtype)
-            check(asp.compile(op, A, width=width, config=choices, threads=5), A, rng)
+            check(op, A, rng, width, config=choices, threads=5)
 
 
 @every_call
@@ -56,7 +48,7 @@ def test_degenerate_shapes(op, dtype, format):
     choices = random_choices(rng, format)
     for shape in ((0, 0, 0), (0, 5, 0), (5, 0, 0), (4, 3, 0), (1, 1, 1), (1, 40, 30), (40, 1, 30), (2, 3, 4)):
         A = random_matrix(rng, *shape, dtype)
-        check(asp.compile(op, A, width=WIDTHS[op][2], config=choices, threads=5), A, rng)
+        check(op, A, rng, WIDTHS[op][2], config=choices, threads=5)
 
 
 @pytest.mark.parametrize("width", [None, 48, 100])
@@ -67,8 +59,10 @@ def test_the_shapes_made_for_wider_vectors(width, format):
     workload = workload_of(A, width)
     workload = replace(workload, device=replace(workload.device, isa="avx512"))
     choices = random_choices(rng, format) | {"vector_bits": 512, "unroll": 16}
-    X = rng.uniform(-1, 1, workload.input_shape).astype("float32")
-    assert_product(dispatch.from_config(workload, Pin(), choices).kernel(A.sorted_values)(X), A, X)
+    [shape], out = workload.operand_shapes.values(), np.empty(workload.result_shape, "float32")
+    X = rng.uniform(-1, 1, shape).astype("float32")
+    build_candidate(workload, dispatch.from_config(workload, Pin(), choices), A.stored)([X], out)
+    assert_product(out, A, X)
 
 
 def test_duplicates_add_up(format):
@@ -86,7 +80,7 @@ def test_more_columns_than_16_bits_hold(format):
     A = random_matrix(rng, 50, 200_000, 600)
     for panel_kib in (0, 256):
         config = {"format": format, "index_bits": 16, "panel_kib": panel_kib}
-        check(asp.compile("spmv", A, config=config), A, rng)
+        check("spmv", A, rng, config=config)
 
 
 def test_a_dense_operand_of_more_than_2_to_the_31_elements(format):

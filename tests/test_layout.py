@@ -46,9 +46,9 @@ def test_round_trip(format, A, seed):
     ).arrangement
     with mock.patch.object(layout, "_SORT_WINDOW", 5):
         packed = layout.lay_out(A.pattern, how)
-    values = packed.fill(A.sorted_values, np.dtype("float64"))
+    values = packed.fill(A.values, np.dtype("float64"))
     np.testing.assert_allclose(unpack(packed, values, how, A.shape), A.astype("float64").to_scipy().toarray())
-    assert how.format.pads or packed.size <= A.nnz
+    assert how.format.pads or len(values) <= A.nnz
 
 
 def test_a_long_row_is_cut_into_spare_rows():

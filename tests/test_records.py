@@ -173,8 +173,9 @@ def test_four_processes_open_one_new_log(db):
         import glob, os, time, alembic.command, autosparse as asp
         from autosparse.measure.result import Result
         from autosparse.records.writer import Writer
+        from autosparse.signature import Signature
         from autosparse.workload import Workload
-        writer = Writer(None, Workload.of("spmv", asp.load("gen:stencil:side=4").pattern, dtype="float32"), 1)
+        writer = Writer(None, Workload.of(Signature.structural("transpose"), asp.load("gen:stencil:side=4").pattern), 1)
         ready = os.environ["AUTOSPARSE_DB"] + ".ready"
         open(ready + str(os.getpid()), "w").close()
         while len(glob.glob(ready + "*")) < 4:

@@ -74,8 +74,9 @@ def test_broken_compressed_arrays(kind, indices, indptr):
         (([0, 1], [1]), None, (2, 2), "2 row indices but 1"),
         (([0], [1]), [1, 2], (2, 2), "one for each entry"),
         (([0], [1]), ["a"], (2, 2), "numbers"),
-        ([[0, 1]] * 3, None, (2, 2), "pair"),
-        (([0], [1]), None, (2,), "two integers"),
+        ([[0, 1]] * 3, None, (2, 2), "3 integers"),
+        (7, None, (2, 2), "pair"),
+        (([0], [1]), None, (2,), "2 integers"),
         (([0], [1]), None, (2**31, 2), "limit"),
     ],
 )

@@ -2,7 +2,7 @@
 
 import sys
 from itertools import groupby
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -11,10 +11,11 @@ from autosparse.cli import options, output
 
 def best(
     matrix: Annotated[str | None, Argument(help=options.MATRIX_HELP)] = None,
-    op: Annotated[str | None, Option(help="spmm or spmv.")] = None,
+    op: Annotated[str | None, Option(help=options.OP_HELP)] = None,
     width: options.Width = None,
-    dtype: Annotated[str | None, Option(help="float32 or float64.")] = None,
+    dtype: Annotated[str | None, Option(help="Such as float32, float64 or bfloat16.")] = None,
     format: options.Format = None,
+    param: options.Param = None,
     target: options.Target = "cpu",
     threads: options.Threads = None,
     db: options.Db = None,
@@ -22,18 +23,19 @@ def best(
 ) -> None:
     """Show the best logged configs: a matrix's on this machine, or all in the log."""
     from autosparse.device import device_for
+    from autosparse.dtypes import numpy_dtype
     from autosparse.io import read
     from autosparse.ops import operator_named
     from autosparse.records.connection import display_name
     from autosparse.records.queries import best_records
     from autosparse.schedule.pin import Pin
-    from autosparse.schedule.words import describe
-    from autosparse.workload import kernel_dtype, thread_limit
+    from autosparse.schedule.words import call_name, describe
+    from autosparse.workload import thread_limit
 
     key: dict[str, object] = {
         "op": op and operator_named(op).name,
-        "width": width and operator_named("spmm").feature_shape(width)[0],
-        "dtype": dtype and kernel_dtype(dtype).name,
+        "width": width,
+        "dtype": dtype and numpy_dtype(dtype).name,
         "threads": None if threads is None else thread_limit(threads),
         "device": None if target == "cpu" else device_for(target).name,
     }
@@ -44,7 +46,8 @@ def best(
             "device": device_for(target).name,
             "threads": thread_limit(threads),
         }
-    records = best_records(db, Pin.of(format), **key)
+    wanted = options.parameters(param)
+    records = [record for record in best_records(db, Pin.of(format), **key) if _has(record.params, wanted)]
     if json:
         output.print_json([record.to_json() for record in records])
         return
@@ -58,7 +61,7 @@ def best(
         rows = [
             (
                 record.matrix or f"{record.rows}x{record.cols} {record.fingerprint[:8]}",
-                output.call_name(record.op, record.width, record.dtype),
+                call_name(record.op, record.params, record.width, record.dtype),
                 output.duration(record.seconds),
                 output.times(record.speedup("default")),
                 output.times(record.speedup("scipy")),
@@ -68,3 +71,7 @@ def best(
         ]
         header = ("matrix", "call", "time", "default", "SciPy", "winner")
         output.print_table(rows, header, title=f"{device}, threads allowed: {allowed}")
+
+
+def _has(params: dict[str, Any], wanted: dict[str, Any]) -> bool:
+    return all(params.get(name) == (list(v) if isinstance(v, tuple) else v) for name, v in wanted.items())

@@ -1,10 +1,18 @@
 """The options that commands share."""
 
-from typing import Annotated
+from ast import literal_eval
+from contextlib import suppress
+from typing import Annotated, Any
 
 from typer import Option
 
+from autosparse.errors import InputError
+
 MATRIX_HELP = "A .mtx or .npz file, or a generator such as gen:rmat:scale=14."
+OP_HELP = (
+    "spmm, spmv, linear, gspmm, sddmm, gsddmm, softmax, attention, add, transpose, reshape, fill_empty_rows, "
+    "segment_sum, segment_mean or segment_sqrt_n."
+)
 
 Json = Annotated[bool, Option("--json", help="Print JSON, and nothing else, on standard output.")]
 Db = Annotated[
@@ -13,9 +21,24 @@ Db = Annotated[
         metavar="PATH_OR_URL", help="The log. Default: $AUTOSPARSE_DB, or results.db in your data folder."
     ),
 ]
-Width = Annotated[int | None, Option(help="The dense operand's number of columns, for spmm.")]
+Width = Annotated[int | None, Option(min=0, max=2**31 - 1, help="The size of the dense operands' last axis.")]
+Param = Annotated[
+    list[str] | None, Option(metavar="NAME=VALUE", help="A parameter, such as reduce=max, heads=8 or E=8,1.")
+]
 Format = Annotated[
     str | None, Option(help="Keep to one format: csr, bsr, ell, sell, padded, dia or grouped.")
 ]
 Target = Annotated[str, Option(help="cpu, or x86-64-v3 for generic AVX2 code.")]
 Threads = Annotated[int | None, Option(help="The threads allowed. Default: all that this process may use.")]
+
+
+def parameters(settings: list[str] | None) -> dict[str, Any]:
+    """Each value is a number, true or false, sizes with commas between them, or else a word."""
+    found: dict[str, Any] = {}
+    for name, equals, value in (setting.partition("=") for setting in settings or []):
+        if not equals:
+            raise InputError(f"--param must be NAME=VALUE, got {name!r}")
+        found[name] = value
+        with suppress(ValueError, SyntaxError, TypeError):
+            found[name] = literal_eval({"true": "True", "false": "False"}.get(value, value))
+    return found

@@ -47,7 +47,3 @@ def duration(seconds: float) -> str:
 
 def times(ratio: float | None) -> str:
     return "-" if ratio is None else f"{ratio:.2f}x"
-
-
-def call_name(op: str, width: int, dtype: str) -> str:
-    return f"{op} {dtype}" if op == "spmv" else f"{op} width {width} {dtype}"

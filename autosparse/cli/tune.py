@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Exit, Option
 
 from autosparse.cli import options, output
-from autosparse.errors import InputError
 
 if TYPE_CHECKING:
     from autosparse.knobs import Config
@@ -24,17 +23,17 @@ if TYPE_CHECKING:
 
 def tune(
     matrices: Annotated[list[str], Argument(metavar="MATRIX...", help=options.MATRIX_HELP)],
-    op: Annotated[str, Option(help="spmm or spmv.")] = "spmm",
+    op: Annotated[str, Option(help=options.OP_HELP)] = "spmm",
     width: options.Width = None,
     budget: Annotated[float | None, Option(help="Seconds for each matrix. Default: 20.")] = None,
     trials: Annotated[int | None, Option(help="Stop after this many new measurements.")] = None,
     target: options.Target = "cpu",
     threads: options.Threads = None,
-    dtype: Annotated[str | None, Option(help="float32 or float64. Default: the matrix's.")] = None,
-    format: options.Format = None,
-    param: Annotated[
-        list[str] | None, Option(metavar="NAME=VALUE", help="A parameter of the operator.")
+    dtype: Annotated[
+        str | None, Option(help="Such as float32, float64 or bfloat16. Default: the matrix's.")
     ] = None,
+    format: options.Format = None,
+    param: options.Param = None,
     space: Annotated[str | None, Option(metavar="FILE", help="Your own search space, in TOML.")] = None,
     seed: Annotated[int, Option(help="Seeds the search and the test values.")] = 0,
     db: options.Db = None,
@@ -45,7 +44,7 @@ def tune(
     from autosparse.search.limits import Limits
 
     limits = Limits(time.monotonic(), budget, trials)
-    params = dict(map(_name_and_value, param or []))
+    params = options.parameters(param)
     where = {"width": width, "target": target, "threads": threads, "dtype": dtype, "format": format}
     results = []
     try:
@@ -77,17 +76,11 @@ def tune(
 
 def _job(matrix: str, op: str, **arguments: Any) -> tuple[str, Workload, Pin]:
     """Tuning needs only the pattern, so the values are let go."""
-    from autosparse.api import Job, load
+    from autosparse.api import load
+    from autosparse.job import Job
 
     job = Job.of(op, load(matrix), **arguments)
     return job.tensor.name, job.workload, job.pin
-
-
-def _name_and_value(setting: str) -> tuple[str, str]:
-    name, equals, value = setting.partition("=")
-    if not equals:
-        raise InputError(f"--param must be NAME=VALUE, got {setting!r}")
-    return name, value
 
 
 @contextmanager
@@ -122,15 +115,20 @@ def _progress(name: str, limits: Limits) -> Iterator[Listener]:
 
 
 def _show(name: str, outcome: Outcome) -> None:
-    from autosparse.schedule.words import describe
+    from autosparse.schedule.words import call_name, describe
 
     record, calls = outcome.record, outcome.calls_to_repay
-    default, scipy = (output.times(record.speedup(baseline)) for baseline in ("default", "scipy"))
+    peers = {"default": "the default", "scipy": "SciPy"}
+    gains = ", ".join(
+        f"{output.times(record.speedup(peer))} {peers[peer]}" for peer in peers if peer in record.baselines
+    )
     failed = f" ({outcome.failures} failed)" if outcome.failures else ""
     repaid = f"repaid after {calls:,} calls" if calls else "nothing beat the default"
     rows = [
         ("winner", describe(record.config)),
-        ("speed", f"{output.duration(record.seconds)} a call: {default} the default, {scipy} SciPy"),
+        ("speed", f"{output.duration(record.seconds)} a call: {gains}"),
         ("tuning", f"{outcome.trials} trials{failed} in {outcome.seconds:.1f} s, {repaid}"),
     ]
-    output.print_table(rows, title=f"{name}: {output.call_name(record.op, record.width, record.dtype)}")
+    output.print_table(
+        rows, title=f"{name}: {call_name(record.op, record.params, record.width, record.dtype)}"
+    )

@@ -2,6 +2,7 @@
 
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from tvm.script.ir_builder import tirx as T  # noqa: E402
 
 sys.excepthook = _hook  # TVM installs one that ends all of the program's child processes
 
-__all__ = ["IRBuilder", "T", "build", "llvm_target", "load_ir", "load_portable_ir", "tvm"]
+__all__ = ["IRBuilder", "T", "build", "function", "llvm_target", "load_ir", "load_portable_ir", "tvm"]
 
 # A virtual machine may hide instructions that its model of processor has.
 _LACKS = {"avx2": ["-avx512f"], "sse": ["-avx"]}
@@ -24,6 +25,15 @@ _LACKS = {"avx2": ["-avx512f"], "sse": ["-avx"]}
 def llvm_target(device: Cpu) -> dict[str, Any]:
     target = {"kind": "llvm", "mcpu": device.llvm_name or tvm.target.codegen.llvm_get_system_cpu()}
     return target | ({"mattr": _LACKS[device.isa]} if device.isa in _LACKS else {})
+
+
+def function(name: str, emit: Callable[[], None]) -> Any:
+    """The TVM function whose arguments and body `emit` declares."""
+    with IRBuilder() as builder, T.prim_func():
+        T.func_name(name)
+        T.func_attr({"tirx.noalias": True})
+        emit()
+    return builder.get()
 
 
 def build(functions: dict[str, Any], target: dict[str, Any]) -> Any:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from autosparse.codegen.compiler import T
+from autosparse.dtypes import HALVES
 
 Expr = Any  # a TVM expression, or a Python number
 
@@ -21,12 +20,26 @@ def i64(value: Expr) -> Expr:
 
 
 def let(value: Expr) -> Expr:
-    """Compute a value here, once."""
-    return T.Bind(value)
+    """Compute a value here, once.
+
+    Only an index is bound to a name. TVM's analysis substitutes names, in time exponential in their depth.
+    """
+    if isinstance(value, int):
+        return value
+    dtype = str(value.ty.dtype)
+    return T.Bind(value) if dtype == "int64" else Register(dtype, 1, value).value
+
+
+def is_static(value: Expr, number: int | None = None) -> bool:
+    """Whether it is known as the code is generated, and equals `number` if that is given."""
+    return isinstance(value, int) and number in (None, value)
 
 
 def loop(count: Expr) -> Iterator[Expr]:
     """Count from zero. TVM miscompiles some loops that start elsewhere, so callers add their offset."""
+    if is_static(count) and count <= 1:
+        yield from range(count)
+        return
     with T.serial(i64(0), i64(count)) as counter:
         yield counter
 
@@ -42,6 +55,9 @@ def branch(condition: Expr) -> Iterator[bool]:
 
 @contextmanager
 def when(condition: Expr) -> Iterator[None]:
+    if condition is True:
+        yield
+        return
     with T.If(condition), T.Then():
         yield
 
@@ -55,7 +71,7 @@ def splat(value: Expr, lanes: int) -> Expr:
 
 
 def constant(value: float, dtype: str, lanes: int = 1) -> Expr:
-    return splat(T.FloatImm(dtype, value), lanes)
+    return splat(T.FloatImm(dtype, value) if "float" in dtype else T.IntImm(dtype, int(value)), lanes)
 
 
 def pick(vector: Expr, lanes: int, chosen: Sequence[int]) -> Expr:
@@ -67,8 +83,16 @@ def pick(vector: Expr, lanes: int, chosen: Sequence[int]) -> Expr:
     return T.Shuffle([vector] * -(-len(chosen) // lanes), list(chosen))  # it gives no more lanes than it gets
 
 
-def vector_of(scalars: Sequence[Expr]) -> Expr:
-    return scalars[0] if len(scalars) == 1 else T.Shuffle(list(scalars), list(range(len(scalars))))
+def joined(vectors: Sequence[Expr], lanes: int) -> Expr:
+    """One vector of several that have so many lanes each."""
+    return vectors[0] if len(vectors) == 1 else T.Shuffle(list(vectors), list(range(len(vectors) * lanes)))
+
+
+def exchange(a: Expr, b: Expr, lanes: int, block: int) -> tuple[Expr, Expr]:
+    """In each block of lanes: the first halves of both vectors side by side, and then the second halves."""
+    half = block // 2
+    firsts = [at + side + n for at in range(0, lanes, block) for side in (0, lanes) for n in range(half)]
+    return T.Shuffle([a, b], firsts), T.Shuffle([a, b], [lane + half for lane in firsts])
 
 
 def tree(combine: Callable[[Expr, Expr], Expr], values: Sequence[Expr]) -> Expr:
@@ -96,7 +120,7 @@ class Register:
 
 @dataclass(frozen=True)
 class Array:
-    """A pointer into one of a kernel's arguments."""
+    """A pointer into one of a kernel's arguments. Half precision is read and written as float32."""
 
     buffer: Any
     dtype: str
@@ -104,21 +128,18 @@ class Array:
     start: Expr = 0
 
     @classmethod
-    def argument(cls, name: str, dtype: str, *inner: int | None) -> Array:
-        """Declare an argument of any length, with these further axes (None for any length)."""
-        shape = [T.int64(), *(T.int64() if n is None else i64(n) for n in inner)]
-        align = np.dtype(dtype).itemsize  # TVM would assume 64 bytes, and not check
-        return cls(T.arg(name, T.buffer(shape, dtype, align=align)), dtype, tuple(shape))
+    def argument(cls, name: str, dtype: str, axes: int = 1) -> Array:
+        """Nothing checks the array that comes, so it may have other axes if `shape` is not read."""
+        shape = [T.int64() for _ in range(axes)]
+        held = _HELD_AS.get(dtype, dtype)
+        align = np.dtype(held).itemsize  # TVM would assume 64 bytes, and not check
+        return cls(T.arg(name, T.buffer(shape, held, align=align)), dtype, tuple(shape))
 
-    @functools.cached_property
-    def size(self) -> Expr:
-        return math.prod(self.shape[1:], start=self.shape[0])
-
-    def flat(self) -> Array:
-        """The same memory with one axis. No argument can be declared after this."""
-        align = np.dtype(self.dtype).itemsize
-        flat = T.decl_buffer((self.size,), self.dtype, data=self.buffer.data, align=align)
-        return Array(flat, self.dtype, self.shape)
+    def line(self, number: Expr) -> Array:
+        """One line of an argument with two axes. No argument can be declared after this."""
+        size, align = self.shape[0] * self.shape[1], np.dtype(self.dtype).itemsize
+        flat = T.decl_buffer((size,), self.dtype, data=self.buffer.data, align=align)
+        return Array(flat, self.dtype, self.shape[1:], let(number * self.shape[1]))
 
     def __add__(self, offset: Expr) -> Array:
         return Array(self.buffer, self.dtype, self.shape, self.start + offset)
@@ -127,15 +148,40 @@ class Array:
         """An integer element, widened so that arithmetic on it cannot overflow."""
         return i64(self.load(at))
 
+    def __setitem__(self, at: Expr, integer: Expr) -> None:
+        self.store(T.cast(i64(integer), self.dtype), at)
+
     def load(self, at: Expr = 0, lanes: int = 1) -> Expr:
-        return self.buffer[self._index(at, lanes)]
+        value = self.buffer[self._index(at, lanes)]
+        return _widened(value, self.dtype, lanes) if self.dtype in HALVES else value
 
     def store(self, value: Expr, at: Expr = 0, lanes: int = 1) -> None:
-        T.buffer_store(self.buffer, value, [self._index(at, lanes)])
+        held = _rounded(let(value), self.dtype, lanes) if self.dtype in HALVES else value
+        T.buffer_store(self.buffer, held, [self._index(at, lanes)])
 
     def address(self, at: Expr = 0) -> Expr:
-        return T.address_of(self.load(at))
+        return T.address_of(self.buffer[self._index(at, 1)])
 
     def _index(self, at: Expr, lanes: int) -> Expr:
         first = i64(self.start + at)
         return first if lanes == 1 else T.Ramp(first, i64(1), lanes)
+
+
+_HELD_AS = {"float16": "uint16", "bfloat16": "uint16", "complex64": "float32", "complex128": "float64"}
+
+
+def _widened(bits: Expr, half: str, lanes: int) -> Expr:
+    single = vector_type("float32", lanes)
+    if half == "float16":
+        return T.cast(T.reinterpret(vector_type(half, lanes), bits), single)
+    return T.reinterpret(single, T.cast(bits, vector_type("uint32", lanes)) << constant(16, "uint32", lanes))
+
+
+def _rounded(single: Expr, half: str, lanes: int) -> Expr:
+    """To the nearest, and to the even one of two."""
+    short = vector_type("uint16", lanes)
+    if half == "float16":
+        return T.reinterpret(short, T.cast(single, vector_type(half, lanes)))
+    one, shift, below_half, nan = (constant(n, "uint32", lanes) for n in (1, 16, 0x7FFF, 0x7FC0))
+    bits = T.reinterpret(vector_type("uint32", lanes), single)
+    return T.cast(T.Select(T.isnan(single), nan, bits + below_half + (bits >> shift & one) >> shift), short)

@@ -1,5 +1,7 @@
 """The formats, one to a file. Each says how rows are packed and walked; `layout` does the rest."""
 
+from collections.abc import Sequence
+
 from autosparse.errors import InputError
 from autosparse.formats.base import Format
 from autosparse.formats.bsr import Bsr
@@ -7,9 +9,28 @@ from autosparse.formats.csr import Csr
 from autosparse.formats.dia import Dia
 from autosparse.formats.ell import Ell
 from autosparse.formats.grouped import Grouped
+from autosparse.formats.levels import Levels, format_with
 from autosparse.formats.sell import Sell
 
 FORMATS: dict[str, type[Format]] = {cls.name: cls for cls in (Csr, Bsr, Sell, Ell, Dia, Grouped)}
+FAMILIES = {"padded": ("sell", "ell")}
+
+
+def declare_format(name: str, levels: Sequence[str], axes: Sequence[int] = (0, 1)) -> None:
+    """Add a format of two levels, which run over these axes: 0 for rows and 1 for columns.
+
+    The levels are ("dense", "compressed"), ("compressed", "compressed") or ("compressed", "singleton").
+    """
+    if not isinstance(name, str) or not name.isidentifier():
+        raise InputError(f"name must be a word, got {name!r}")
+    if name in FAMILIES or not issubclass(FORMATS.get(name, Levels), Levels):
+        raise InputError(f"{name!r} is the name of a built-in format")
+    FORMATS[name] = format_with(name, tuple(levels), tuple(axes))
+
+
+def declarations() -> list[tuple[str, tuple[str, ...], tuple[int, ...]]]:
+    """The arguments of each `declare_format` so far, for another process to repeat."""
+    return [(cls.name, cls.levels, cls.axes) for cls in FORMATS.values() if issubclass(cls, Levels)]
 
 
 def format_named(name: object) -> type[Format]:

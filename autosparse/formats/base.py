@@ -27,6 +27,13 @@ class Rows:
     def row_of_entry(self) -> np.ndarray:
         return np.repeat(np.arange(len(self.lengths)), self.lengths)
 
+    @cached_property
+    def repeat_of_entry(self) -> np.ndarray | None:
+        """How many entries before it have the same row and column. None if there are no duplicates."""
+        again = (np.diff(self.columns, prepend=-1) == 0) & (np.diff(self.row_of_entry, prepend=-1) == 0)
+        places = np.arange(len(again))
+        return places - np.maximum.accumulate(places * ~again) if again.any() else None
+
     def only(self, chosen: np.ndarray) -> Rows:
         lengths = np.bincount(self.row_of_entry[chosen], minlength=len(self.lengths))
         return Rows(lengths, self.columns[chosen], self.width)
@@ -40,11 +47,15 @@ class Stream:
     indices: np.ndarray
     slots: np.ndarray
     entries: np.ndarray | None = None
+    units: np.ndarray | None = None  # each unit's row or column, where the format chooses its own units
 
 
 @dataclass(frozen=True)
 class Groups:
-    """Entries gathered by unit and by a key, sorted by both. Entry `e` is in group `of_entry[e]`."""
+    """Entries gathered by unit and by a key, sorted by both. Entry `e` is in group `of_entry[e]`.
+
+    Duplicates go to separate groups, so that every operator sees each of them.
+    """
 
     unit: np.ndarray
     key: np.ndarray
@@ -54,9 +65,12 @@ class Groups:
     @classmethod
     def of(cls, rows: Rows, height: int, keys: np.ndarray) -> Groups:
         pairs = rows.row_of_entry // height << 32 | keys
-        order = np.argsort(pairs, kind="stable")  # merges the rows, each of which is sorted
+        repeats = rows.repeat_of_entry
+        order = np.argsort(pairs, kind="stable") if repeats is None else np.lexsort((repeats, pairs))
         pairs = pairs[order]
         opens = np.diff(pairs, prepend=-1) != 0
+        if repeats is not None:
+            opens |= np.diff(repeats[order], prepend=0) != 0
         of_entry = np.empty_like(order)
         of_entry[order] = np.cumsum(opens) - 1
         return cls(pairs[opens] >> 32, pairs[opens] & 0xFFFFFFFF, of_entry, len(rows.lengths) // height)
@@ -73,6 +87,8 @@ class Format(ABC):
     """A way to store rows. Subclasses are frozen dataclasses, with a field for each of their knobs."""
 
     name: ClassVar[str]
+    levels: ClassVar[tuple[str, ...]]  # as in TACO, from the outermost
+    axes: ClassVar[tuple[int, ...]] = (0, 1)  # the axis that each level runs over: 0 for rows
     knobs: ClassVar[tuple[Knob, ...]] = ()
     orders: ClassVar[tuple[str, ...]] = ("natural",)  # the row orders that suit it, the default first
     pads: ClassVar[bool] = True  # whether it may store zeros that are not entries
@@ -105,6 +121,16 @@ class Format(ABC):
     def within(self, columns: int) -> Format:
         """This format, narrowed so that it reads nothing outside a matrix of so many columns."""
         return self
+
+    @property
+    def by_columns(self) -> bool:
+        """Whether a unit is a column, whose indices are rows."""
+        return self.axes[0] == 1
+
+    @property
+    def whole_rows(self) -> bool:
+        """Whether each row is in just one unit, with all of its entries."""
+        return self.levels[0] == "dense" and not self.by_columns
 
     @cached_property
     def steps(self) -> list[Step]:

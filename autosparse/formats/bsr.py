@@ -17,6 +17,7 @@ class Bsr(Format):
     block_cols: int
 
     name = "bsr"
+    levels, axes = ("dense", "compressed", "dense", "dense"), (0, 1, 0, 1)
     knobs = (Knob("block_rows", range(1, 17), 2), Knob("block_cols", range(1, 17), 1))
 
     def pack(self, rows: Rows) -> list[Stream]:
@@ -37,7 +38,10 @@ class Bsr(Format):
         return replace(self, block_cols=max(1, min(self.block_cols, columns)))
 
     def fill(self, features: Features, order: str) -> float:
-        return features.fill(self.block_rows, self.block_cols)
+        duplicates = 1 - features.fill(1, 1)  # each may take a block of its own
+        return (
+            features.fill(self.block_rows, self.block_cols) + duplicates * self.block_rows * self.block_cols
+        )
 
     @classmethod
     def suggest(cls, features: Features, *, lanes: int, vector_operand: bool) -> dict[str, Value]:

@@ -51,14 +51,18 @@ def neighbour_order(pattern: Pattern) -> np.ndarray:
     return order[order < rows]
 
 
-def chunk_bounds(lengths: np.ndarray, chunks: int, *, balanced: bool, multiple: int) -> np.ndarray:
-    """Where to cut rows into chunks of equal work, or else of equal count, at multiples of `multiple`."""
-    if balanced:
-        work = np.concatenate([[0], np.cumsum(lengths + _ROW_COST)])
-        bounds = np.searchsorted(work, np.arange(chunks + 1) * work[-1] / chunks)
+def chunk_bounds(starts: np.ndarray, chunks: int, *, balanced: bool, multiple: int) -> np.ndarray:
+    """Where to cut rows into chunks of equal work, or else of equal count, at multiples of `multiple`.
+
+    `starts` has the entries before each row, and last their total.
+    """
+    rows = len(starts) - 1
+    if balanced and chunks > 1:
+        work = starts + np.arange(0, _ROW_COST * (rows + 1), _ROW_COST)
+        bounds = work.searchsorted(np.arange(chunks + 1) * work[-1] // chunks)
     else:
-        bounds = np.arange(chunks + 1) * len(lengths) // chunks
-    return np.minimum(-(-bounds // multiple) * multiple, len(lengths))
+        bounds = np.arange(chunks + 1) * rows // chunks
+    return bounds if multiple == 1 else np.minimum(-(-bounds // multiple) * multiple, rows)
 
 
 def cut_long_rows(segments: Segments, longest: int) -> tuple[Segments, np.ndarray]:

@@ -12,6 +12,7 @@ from autosparse.formats.walk import Walk
 @dataclass(frozen=True)
 class Csr(Format):
     name = "csr"
+    levels = ("dense", "compressed")
     orders = ("natural", "length", "neighbours")
     pads = False
 

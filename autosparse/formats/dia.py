@@ -20,6 +20,7 @@ class Dia(Format):
     slice_height: int
 
     name = "dia"
+    levels, axes = ("dense", "compressed", "dense"), (0, 1, 0)
     knobs = (SLICE_HEIGHT,)
     paneled = False  # a panel skips its empty rows, which breaks the diagonals
 

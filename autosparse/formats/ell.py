@@ -11,6 +11,7 @@ from autosparse.formats.sell import Sell
 @dataclass(frozen=True)
 class Ell(Sell):
     name = "ell"
+    levels = ("dense", "dense", "dense", "singleton")
     orders = ("natural",)
     paneled = False  # every piece of a row would be padded to the longest
 

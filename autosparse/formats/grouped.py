@@ -19,6 +19,7 @@ class Grouped(Format):
     group_rows: int
 
     name = "grouped"
+    levels, axes = ("dense", "compressed", "compressed"), (0, 1, 0)
     knobs = (Knob("group_rows", range(2, 5), 3),)
     orders = ("natural", "neighbours")
     pads = False

@@ -17,7 +17,7 @@ from autosparse.formats.csr import Csr
 from autosparse.pattern import Pattern
 
 # A line of `Layout.sections` holds these, and then the three bases for each stream.
-UNITS, FIRST_ROW, FIRST_COLUMN, STREAMS = range(4)
+UNITS, FIRST_UNIT, FIRST_COLUMN, STREAMS = range(4)
 POINTER_BASE, INDEX_BASE, VALUE_BASE = BASES = range(3)
 
 _SORT_WINDOW = 4096  # rows that are sorted by length together, so that none moves far
@@ -37,37 +37,41 @@ class Arrangement:
 
     @property
     def maps_rows(self) -> bool:
-        """Whether units name their rows, rather than take the next ones."""
-        return self.order != "natural" or self.panel > 0 or self.split == "entries"
+        """Whether units name their rows (or columns), rather than take the next ones."""
+        moved = self.order != "natural" or self.panel > 0 or self.split == "entries"
+        return moved or self.format.levels[0] != "dense"
+
+    @property
+    def keeps_places(self) -> bool:
+        """Whether it is plain CSR, which shares the pattern's arrays."""
+        return isinstance(self.format, Csr) and not self.maps_rows
 
 
 @dataclass(frozen=True)
 class Layout:
     chunks: np.ndarray  # chunk c has sections chunks[c] to chunks[c + 1]
+    bounds: np.ndarray  # and rows bounds[c] to bounds[c + 1], unless rows pass between chunks
     sections: np.ndarray
     rows: np.ndarray  # each unit's rows, if mapped; a unit that is not full repeats its first
     pointers: np.ndarray  # each unit's first step
     indices: np.ndarray  # columns, counted from the section's first
     spare_rows: np.ndarray  # the real row of each spare one (see `cut_long_rows`)
-    slots: np.ndarray | None  # where each of the pattern's sorted entries goes; None if it stays
-    size: int  # of the values, padding included
+    entries: np.ndarray | None  # the caller's entry in each slot, or -1 for padding; None if they agree
 
-    def arrays(self) -> list[np.ndarray]:
-        return [self.chunks, self.sections, self.rows, self.pointers, self.indices]
-
-    def fill(self, sorted_values: np.ndarray, dtype: np.dtype) -> np.ndarray:
-        """The packed values. Duplicates that share a slot are added up."""
-        if self.slots is None:
-            return sorted_values.astype(dtype, copy=False)
-        values = np.zeros(self.size, dtype)
-        for at in range(0, len(self.slots), _CHUNK_ENTRIES):
-            batch = slice(at, at + _CHUNK_ENTRIES)
-            np.add.at(values, self.slots[batch], sorted_values[batch].astype(dtype, copy=False))
-        return values
+    def fill(self, values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+        """The caller's values, each in its slot."""
+        if self.entries is None:
+            return values.astype(dtype, copy=False)
+        packed = np.empty(len(self.entries), dtype)
+        for at in range(0, len(packed), _CHUNK_ENTRIES):
+            entries, part = self.entries[at : at + _CHUNK_ENTRIES], packed[at : at + _CHUNK_ENTRIES]
+            part[:] = values.take(entries)
+            part[entries < 0] = 0
+        return packed
 
 
 def lay_out(pattern: Pattern, how: Arrangement) -> Layout:
-    if how.format == Csr() and not how.maps_rows:
+    if how.keeps_places:
         return _as_it_is(pattern, how)
     segments, spare_rows = Segments.whole_rows(pattern), np.empty(0, np.int32)
     count = how.chunks * max(1, -(-pattern.nnz // (how.chunks * _CHUNK_ENTRIES)))
@@ -76,31 +80,23 @@ def lay_out(pattern: Pattern, how: Arrangement) -> Layout:
     if how.split == "entries":
         segments, spare_rows = chunks.cut_long_rows(segments, max(1, pattern.nnz // (16 * count)))
     multiple = 1 if how.split == "entries" else how.format.height
-    bounds = chunks.chunk_bounds(segments.length, count, balanced=how.split != "rows", multiple=multiple)
+    starts = np.concatenate([[0], np.cumsum(segments.length)])
+    bounds = chunks.chunk_bounds(starts, count, balanced=how.split != "rows", multiple=multiple)
     packer = _Packer(pattern, how)
     for chunk in chunks.split(segments, bounds):
         packer.add(chunk)
-    return packer.finish(spare_rows)
+    return packer.finish(bounds, spare_rows)
 
 
 def _as_it_is(pattern: Pattern, how: Arrangement) -> Layout:
-    """Plain CSR, which shares the pattern's arrays."""
-    bounds = chunks.chunk_bounds(pattern.row_lengths, how.chunks, balanced=how.split != "rows", multiple=1)
+    bounds = chunks.chunk_bounds(pattern.indptr, how.chunks, balanced=how.split != "rows", multiple=1)
     sections = np.zeros((how.chunks, STREAMS + len(BASES)), np.int64)
-    sections[:, UNITS] = np.diff(bounds)
-    sections[:, FIRST_ROW] = sections[:, STREAMS + POINTER_BASE] = bounds[:-1]
+    sections[:, UNITS] = bounds[1:] - bounds[:-1]
+    sections[:, FIRST_UNIT] = sections[:, STREAMS + POINTER_BASE] = bounds[:-1]
     nothing = np.empty(0, np.int32)
     indices = pattern.indices.astype(how.index_dtype, copy=False)
-    return Layout(
-        np.arange(how.chunks + 1),
-        sections.ravel(),
-        nothing,
-        pattern.indptr,
-        indices,
-        nothing,
-        None,
-        pattern.nnz,
-    )
+    each = np.arange(how.chunks + 1)
+    return Layout(each, bounds, sections.ravel(), nothing, pattern.indptr, indices, nothing, pattern.order)
 
 
 def _append(array: np.ndarray, part: np.ndarray) -> int:
@@ -120,8 +116,7 @@ class _Packer:
         self._chunks = [0]
         self._sections, self._indices = np.empty(0, "int64"), np.empty(0, how.index_dtype)
         self._rows, self._pointers = np.empty(0, "int32"), np.empty(0, "int32")
-        self._slots = np.empty(pattern.nnz, np.int32)
-        self._size = 0
+        self._entries = np.empty(0, "int32")
 
     def add(self, chunk: Segments) -> None:
         if not len(chunk):
@@ -135,28 +130,29 @@ class _Packer:
         first_unit = np.cumsum(units) - units
         # The last panel slides left, so that all have the same width.
         first_column = np.minimum(panels * self._width, self._pattern.shape[1] - self._width)
-        first_row = first_unit * height + (
-            _append(self._rows, segments.row) if how.maps_rows else chunk.row[0]
-        )
 
         places = segments.places()
         columns = self._pattern.indices[places]
         if how.panel:
             columns = columns - np.repeat(np.repeat(first_column, units * height), segments.length)
         streams = how.format.pack(Rows(segments.length, columns, self._width))
+        names, first_name = segments.row, 0 if how.format.by_columns else chunk.row[0]
+        if not how.format.whole_rows:
+            units, chosen = np.array([len(streams[0].steps)]), streams[0].units
+            names = names if chosen is None else chosen + first_name
+        first = first_unit * height + (_append(self._rows, names) if how.maps_rows else first_name)
 
-        fields = [units, first_row, first_column]
+        fields = [units, first, first_column]
+        numbers = places if self._pattern.order is None else self._pattern.order[places]
         for stream, step in zip(streams, how.format.steps, strict=True):
             pointers = np.concatenate([[0], np.cumsum(stream.steps)])
+            entries = np.full(pointers[-1] * step.values, -1, np.int32)
+            entries[stream.slots] = numbers if stream.entries is None else numbers[stream.entries]
             fields += [
                 _append(self._pointers, pointers) + first_unit,
                 _append(self._indices, stream.indices),
-                self._size,
+                _append(self._entries, entries),
             ]
-            base, self._size = self._size, self._size + int(pointers[-1]) * step.values
-            if self._size > np.iinfo(self._slots.dtype).max:
-                self._slots = self._slots.astype(np.int64)
-            self._slots[places if stream.entries is None else places[stream.entries]] = stream.slots + base
         _append(self._sections, np.column_stack(np.broadcast_arrays(*fields)))
         self._chunks.append(self._chunks[-1] + len(panels))
 
@@ -169,9 +165,9 @@ class _Packer:
             segments = segments[np.argsort((window << 32) - segments.length, kind="stable")]
         return segments, panel
 
-    def finish(self, spare_rows: np.ndarray) -> Layout:
-        arrays = np.array(self._chunks), self._sections, self._rows, self._pointers, self._indices
-        return Layout(*arrays, spare_rows, self._slots, self._size)
+    def finish(self, bounds: np.ndarray, spare_rows: np.ndarray) -> Layout:
+        arrays = self._sections, self._rows, self._pointers, self._indices
+        return Layout(np.array(self._chunks), bounds, *arrays, spare_rows, self._entries)
 
 
 def _in_whole_units(segments: Segments, counts: np.ndarray, height: int) -> Segments:

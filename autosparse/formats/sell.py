@@ -19,6 +19,7 @@ class Sell(Format):
     slice_height: int
 
     name = "sell"
+    levels, axes = ("dense", "compressed", "dense", "singleton"), (0, 1, 0, 1)
     knobs = (SLICE_HEIGHT,)
     orders: ClassVar[tuple[str, ...]] = ("length", "natural")
 

@@ -2,17 +2,19 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
+from autosparse.formats import declare_format
 from autosparse.knobs import Config
+from autosparse.measure.checks import Check, WrongAnswer
+from autosparse.measure.reference import scipy_product
 from autosparse.measure.result import Result
 from autosparse.measure.timing import time_in_turns
-from autosparse.runtime.arrays import aligned_empty
-from autosparse.runtime.program import Program
 from autosparse.workload import Workload
 
-Build = Callable[[Workload, Config, np.ndarray], Program]
+Build = Callable[[Workload, Config, np.ndarray], Callable[..., Any]]
 
 _TRIAL_SECONDS = 0.06
 _CLEAR_WINNER, _CLEAR_LOSER = 0.9, 1.25  # times the pacer
@@ -27,19 +29,14 @@ def room_for_leaders(workload: Workload) -> int:
 
 
 class Bench:
-    """Operands are small random integers, whose sums are exact in any order.
-
-    A candidate must therefore match the float64 reference to the bit, and one entry lost from a row
-    of a million shows. Their speed is that of any other values.
-    """
-
-    def __init__(self, workload: Workload, default: Config, build: Build, seed: int) -> None:
-        rng = np.random.default_rng(seed)
+    def __init__(
+        self, workload: Workload, default: Config, build: Build, seed: int, formats: list[Any]
+    ) -> None:
+        """`formats` are the declarations that the user's process has made."""
+        for declaration in formats:
+            declare_format(*declaration)
         self._workload, self._default, self._build = workload, default, build
-        self._values = _random_integers(rng, (workload.pattern.nnz,), workload.dtype)
-        self._dense = _random_integers(rng, workload.input_shape, workload.dtype)
-        self._out = aligned_empty(workload.output_shape, workload.dtype)
-        self._expected = self._reference()
+        self._check = Check(workload, seed)
         self._default_call = self._verified(default)
         self._leaders: dict[Config, tuple[float, Callable[[], object]]] = {}
         # A machine's speed drifts, and not alike for all kernels. So each candidate is timed in turns
@@ -47,8 +44,9 @@ class Bench:
         self._pacer = (1.0, self._default_call)
 
     def baselines(self) -> dict[str, float]:
-        default, scipy = time_in_turns([self._default_call, self._scipy_call()], _TRIAL_SECONDS)
-        return {"default": default, "scipy": scipy}
+        scipy = scipy_product(self._workload, self._check.arrays)
+        calls = {"default": self._default_call} | ({"scipy": scipy} if scipy else {})
+        return dict(zip(calls, time_in_turns(list(calls.values()), _TRIAL_SECONDS), strict=True))
 
     def trial(self, config: Config) -> Result:
         try:
@@ -84,37 +82,7 @@ class Bench:
         return dict(zip(calls, time_in_turns(list(calls.values()), seconds), strict=True))
 
     def _verified(self, config: Config) -> Callable[[], object]:
-        call = partial(self._build(self._workload, config, self._values), self._dense, self._out)
-        self._out.fill(np.nan)
-        call()
-        if wrong := np.count_nonzero(self._out != self._expected):
-            raise WrongAnswer(f"{wrong} of {self._out.size} elements differ from the reference")
+        check = self._check
+        call = partial(self._build(self._workload, config, check.values), check.operands, check.out)
+        check.verify(call)
         return call
-
-    def _scipy_call(self) -> Callable[[], object]:
-        return partial(
-            self._workload.op.reference, self._workload.pattern.to_scipy(self._values), self._dense
-        )
-
-    def _reference(self) -> np.ndarray:
-        """In float64, a few features at a time so as to need little memory."""
-        workload = self._workload
-        matrix = workload.pattern.to_scipy(self._values.astype(np.float64))
-        expected = np.empty((matrix.shape[0], workload.width), workload.dtype)
-        dense = self._dense.reshape(matrix.shape[1], workload.width)
-        for at in range(0, workload.width, 16):
-            expected[:, at : at + 16] = workload.op.reference(
-                matrix, dense[:, at : at + 16].astype(np.float64)
-            )
-        return expected.reshape(workload.output_shape)
-
-
-class WrongAnswer(Exception):
-    """A kernel's result is not the reference's."""
-
-
-def _random_integers(rng: np.random.Generator, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    """Odd numbers from -15 to 15. None is zero, which would hide a mistake."""
-    array = aligned_empty(shape, dtype)
-    array[...] = rng.integers(-16, 16, shape, np.int8) | 1
-    return array

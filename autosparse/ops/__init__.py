@@ -1,14 +1,37 @@
 """The operators, one to a file. Each states its math once, for every format and target."""
 
-from autosparse.errors import InputError
-from autosparse.ops.base import Operator
-from autosparse.ops.spmm import Spmm
-from autosparse.ops.spmv import Spmv
+from autosparse.ops import (
+    add,
+    attention,
+    fill_empty_rows,
+    gsddmm,
+    gspmm,
+    linear,
+    reshape,
+    sddmm,
+    segment,
+    softmax,
+    spmm,
+    spmv,
+    transpose,
+)
+from autosparse.ops.registry import OPERATORS, Operator, operator_named
 
-OPERATORS: dict[str, Operator] = {op.name: op for op in (Spmm(), Spmv())}
-
-
-def operator_named(name: str) -> Operator:
-    if not isinstance(name, str) or name not in OPERATORS:
-        raise InputError(f"unknown operator {name!r}: choose from {', '.join(OPERATORS)}")
-    return OPERATORS[name]
+__all__ = [
+    "OPERATORS",
+    "Operator",
+    "add",
+    "attention",
+    "fill_empty_rows",
+    "gsddmm",
+    "gspmm",
+    "linear",
+    "operator_named",
+    "reshape",
+    "sddmm",
+    "segment",
+    "softmax",
+    "spmm",
+    "spmv",
+    "transpose",
+]

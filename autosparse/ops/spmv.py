@@ -1,13 +1,10 @@
 """`y = A @ x` for a dense vector x."""
 
-from autosparse.errors import InputError
-from autosparse.ops.spmm import Spmm
+from autosparse.ops.formulas import Reduction
+from autosparse.ops.registry import operator
+from autosparse.ops.terms import VALUE, Term, at_column
 
 
-class Spmv(Spmm):
-    name = "spmv"
-
-    def feature_shape(self, width: int | None) -> tuple[int, ...]:
-        if width not in (None, 1):
-            raise InputError(f"spmv multiplies a vector, so it takes no width; got {width!r}")
-        return ()
+@operator(at_column("x", scalar=True))
+def spmv(x: Term) -> Reduction:
+    return Reduction(VALUE * x)

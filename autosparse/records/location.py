@@ -1,6 +1,8 @@
 """Where the log is."""
 
+import contextlib
 import os
+import time
 from pathlib import Path
 
 from platformdirs import user_data_path
@@ -8,6 +10,8 @@ from platformdirs import user_data_path
 from autosparse.errors import InputError, InputTypeError
 
 Database = str | os.PathLike[str] | None
+
+_SETTLED_NS = 50_000_000  # several ticks of the clock that files are stamped by
 
 
 def locate(db: Database) -> Path | str:
@@ -28,3 +32,13 @@ def exists(db: Database) -> bool:
     """False only for a file that is not there. A server is not asked."""
     place = locate(db)
     return isinstance(place, str) or os.path.exists(place)  # noqa: PTH110 (Path.exists raises without access)
+
+
+def version(db: Database) -> tuple[Path, int, int, int] | None:
+    """What changes with the log's file. None for a server, or while the clock could hide a change."""
+    if isinstance(place := locate(db), Path):
+        with contextlib.suppress(OSError):
+            status = place.stat()
+            if time.time_ns() - status.st_mtime_ns > _SETTLED_NS:
+                return place, status.st_ino, status.st_size, status.st_mtime_ns
+    return None

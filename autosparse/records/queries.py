@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from typing import Any
 
-from sqlalchemy import Connection, Row, select
+from sqlalchemy import Connection, Row, func, select
 
 from autosparse.errors import InputError
 from autosparse.features import Features
@@ -18,6 +18,7 @@ from autosparse.records.record import Record
 from autosparse.records.schema import finalists, trials, workload_id, workloads
 from autosparse.schedule.knobs import checked
 from autosparse.schedule.pin import Pin
+from autosparse.signature import NOMINAL_WIDTH
 from autosparse.workload import Workload
 
 _FEATURES = {field.name for field in fields(Features)}
@@ -48,6 +49,11 @@ def best_records(db: Database, pin: Pin, **key: object) -> list[Record]:
         return [record for row in rows if (record := _best_of(connection, row, pin))]
 
 
+def fingerprints(db: Database) -> frozenset[str]:
+    with reading(db) as connection:
+        return frozenset(connection.scalars(select(workloads.c.fingerprint).distinct()) if connection else ())
+
+
 def own_trials(db: Database, workload: Workload, generator: int) -> dict[Config, float | None]:
     with reading(db) as connection:
         return _ratios(connection, workload_id(workload), generator) if connection else {}
@@ -56,16 +62,25 @@ def own_trials(db: Database, workload: Workload, generator: int) -> dict[Config,
 def related_histories(db: Database, workload: Workload, generator: int, limit: int) -> list[History]:
     """Other workloads of this operator on this device, those nearest in width first."""
     others = select(workloads).filter_by(op=workload.op.name, device=workload.device.name)
-    distance = (workloads.c.width - workload.width) * (workloads.c.width - workload.width)
+    width = func.coalesce(workloads.c.width, NOMINAL_WIDTH)
+    distance = func.abs(width - (workload.signature.width or NOMINAL_WIDTH))
     query = others.where(workloads.c.id != workload_id(workload)).order_by(distance).limit(limit)
     with reading(db) as connection:
         if connection is None:
             return []
         rows = connection.execute(query).all()
         return [
-            History(Features(**r.features), r.width, r.dtype, r.threads, _ratios(connection, r.id, generator))
+            History(
+                Features(**r.features),
+                r.width or NOMINAL_WIDTH,
+                r.dtype,
+                r.threads,
+                _ratios(connection, r.id, generator),
+            )
             for r in rows
-            if r.features.keys() == _FEATURES and r.features["nnz"] and r.width  # others would teach nothing
+            if r.features.keys() == _FEATURES
+            and r.features["nnz"]
+            and r.width != 0  # others would teach nothing
         ]
 
 
@@ -83,7 +98,7 @@ def _best_of(connection: Connection, workload: Row[Any], pin: Pin) -> Record | N
         if config and pin.admits(config) and failed_at.get(config, row.created) <= row.created:
             key = {
                 name: getattr(workload, name)
-                for name in ("fingerprint", "op", "width", "dtype", "device", "threads")
+                for name in ("fingerprint", "op", "params", "width", "dtype", "device", "threads")
             }
             size = {name: workload.features[name] for name in ("rows", "cols", "nnz")}
             result = {"format": config.format, "config": config, "seconds": row.seconds}

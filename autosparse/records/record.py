@@ -16,14 +16,15 @@ class Record:
     cols: int
     nnz: int
     op: str
-    width: int
+    params: dict[str, Any]  # the operator's, and the operands' shapes that do not follow from the width
+    width: int | None  # None for any
     dtype: str
     device: str
     threads: int
     format: str
     config: Config
     seconds: float
-    baselines: dict[str, float]  # seconds for "default" and "scipy"
+    baselines: dict[str, float]  # seconds for "default", and for "scipy" where that has the operator
 
     def speedup(self, baseline: str) -> float | None:
         return self.baselines[baseline] / self.seconds if baseline in self.baselines else None

@@ -20,7 +20,7 @@ workloads = Table(
     Column("params", JSON, nullable=False),
     Column("fingerprint", String(32), nullable=False, index=True),
     Column("dtype", Text, nullable=False),
-    Column("width", Integer, nullable=False),
+    Column("width", Integer),
     Column("device", Text, nullable=False),
     Column("threads", Integer, nullable=False),
     Column("name", Text, nullable=False),
@@ -62,10 +62,10 @@ finalists = Table(
 def workload_key(workload: Workload) -> dict[str, object]:
     return {
         "op": workload.op.name,
-        "params": {},
+        "params": workload.signature.params,
         "fingerprint": workload.pattern.fingerprint,
         "dtype": workload.dtype.name,
-        "width": workload.width,
+        "width": workload.signature.width,
         "device": workload.device.name,
         "threads": workload.threads,
     }

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from autosparse.dtypes import is_number, name_of
 from autosparse.errors import InputError, InputTypeError
 from autosparse.runtime.torch_tensors import is_torch, torch_to_numpy
 
@@ -35,21 +36,28 @@ def as_numpy(name: str, value: Any) -> np.ndarray:
         array = np.asarray(value)
     except ValueError as error:
         raise InputError(f"{name} is not an array: {error}") from None
-    if array.dtype.kind not in "biufc":
+    if not is_number(array.dtype):
         raise InputTypeError(
             f"{name} must be a dense array of numbers, got {type(value).__name__} of {array.dtype}"
         )
     return array
 
 
-def for_reading(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
+def as_operand(name: str, value: Any) -> np.ndarray:
+    """As `as_numpy`, for an array that is only read: it may be one that torch has yet to conjugate."""
+    return as_numpy(name, value.resolve_conj().resolve_neg() if is_torch(value) else value)
+
+
+def for_kernel(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """The array as a kernel takes it: contiguous, of this dtype, and copied only if it is not."""
     flags = array.flags
     if array.dtype != dtype or not (flags.c_contiguous and flags.aligned):
         copy = aligned_empty(array.shape, dtype)
         copy[...] = array
-        return copy
-    if flags.writeable:
+        array = copy
+    if name_of(dtype) == "bfloat16":  # NumPy cannot export it
+        array = array.view(np.uint16)
+    if array.flags.writeable:
         return array
     # DLPack refuses a read-only array, even to a kernel that only reads it.
     interface = {**array.__array_interface__, "data": (array.ctypes.data, False)}

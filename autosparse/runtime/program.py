@@ -1,9 +1,10 @@
-"""Machine code joined to a packed matrix."""
+"""Machine code joined to a packed matrix and to its operands' shapes."""
 
 from __future__ import annotations
 
+import math
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
@@ -11,69 +12,117 @@ from typing import Any, Protocol
 import numpy as np
 
 from autosparse.formats.layout import Layout
-from autosparse.runtime.arrays import CACHE_LINE, address_of, aligned_empty, for_reading
+from autosparse.ops.formulas import Scatter, Shape
+from autosparse.ops.terms import VALUE
+from autosparse.runtime.arrays import CACHE_LINE, address_of, aligned_empty
 from autosparse.runtime.pool import Pool
 from autosparse.schedule.plan import Plan
+from autosparse.workload import Workload
+
+_REALIGN_FROM_READS, _REALIGN_UP_TO_BYTES = 20, 16 << 20
 
 
 class Program(Protocol):
-    def __call__(self, dense: Any, out: Any, beside_torch: bool = False) -> object:
+    def __call__(self, operands: Sequence[Any], out: Any, beside_torch: bool = False) -> object:
         """Takes NumPy or torch arrays that are known to fit. True if padding may have caused a NaN."""
 
 
 @dataclass(frozen=True)
 class Code:
-    """A loaded kernel. codegen/cpu/kernel.py describes the arguments."""
+    """A loaded kernel. `Spec.arguments` lists what it takes."""
 
     pool: Pool
     task: Any
     merge: Callable[..., None] | None
 
-    def bind(self, plan: Plan, layout: Layout, sorted_values: np.ndarray) -> Program:
-        dtype = plan.workload.dtype
-        values = for_reading(layout.fill(sorted_values, dtype), dtype)
-        return _Bound(self, plan, [*layout.arrays(), values], layout.spare_rows).call
 
-
-class _Bound(threading.local):
+class Binding(threading.local):
     """Each calling thread has its own scratch arrays, and so runs `__init__` for itself."""
 
-    def __init__(self, code: Code, plan: Plan, arrays: list[np.ndarray], spare_rows: np.ndarray) -> None:
+    def __init__(
+        self,
+        code: Code,
+        workload: Workload,
+        plan: Plan,
+        layout: Layout,
+        values: np.ndarray | None,
+        shapes: Mapping[str, Shape],
+    ) -> None:
         from tvm_ffi import from_dlpack
 
-        spec, dtype, threads = plan.spec, plan.workload.dtype, plan.config["threads"]
-        scratch = []
-        if spec.pack:
-            scratch.append(aligned_empty((threads, plan.panel_columns, spec.packed_stride), dtype))
-        if spec.spare_rows:
-            scratch.append(aligned_empty((len(spare_rows), spec.width), dtype))
-        tasks = plan.bands * (len(arrays[0]) - 1)
-        arguments = [from_dlpack(array) for array in arrays + scratch]
-        runs = [
-            partial(run, code.task, tasks, min(threads, tasks), *arguments) for run in code.pool.launchers
+        spec, threads, pattern = plan.spec, plan.config["threads"], workload.pattern
+        panel_columns = plan.arrangement.panel or pattern.shape[1]
+        numbers = _shape_numbers(workload, plan, shapes)
+        given = {"sizes": np.array([*pattern.shape, panel_columns, *numbers]), "indptr": pattern.indptr}
+        arrays = vars(layout) | given | {VALUE.name: values}
+        scratch = {
+            "packed": lambda: (threads, panel_columns * spec.packed_stride),
+            "staged": lambda: (threads, int(np.diff(layout.bounds).max()) * spec.band),
+            "weights": lambda: (threads, (pattern.longest_row + 1) * spec.lanes),
+            "listed": lambda: (threads, 2 * pattern.longest_row),
+            "spare": lambda: (len(layout.spare_rows), spec.frame.size),
+        }
+        arguments = [
+            from_dlpack(arrays[name] if name in arrays else _scratch(name, *scratch[name](), dtype))
+            for name, dtype in spec.arguments.items()
         ]
-        merge = code.merge and partial(code.merge, from_dlpack(spare_rows), arguments[-1])
-        self._steps = (plan.realigns and _Realigner(code.pool, plan), runs, merge)
+        features = numbers[0] if spec.transposed else spec.frame.size
+        tasks = (len(layout.chunks) - 1) * (-(-features // spec.band) if spec.band else 1)
+        team = max(1, min(threads, tasks))
+        runs = [partial(run, code.task, tasks, team, *arguments) for run in code.pool.launchers]
+        merge = code.merge and partial(code.merge, from_dlpack(layout.spare_rows), arguments[-1])
+        realigns = plan.may_realign and _repays_a_copy(workload, plan)
+        self._steps = (realigns and _Realigner(code.pool, workload, threads), runs, merge)
 
-    def call(self, dense: Any, out: Any, beside_torch: bool = False) -> int:
+    def call(self, operands: Sequence[Any], out: Any, beside_torch: bool = False) -> int:
         realign, runs, merge = self._steps
-        suspect = runs[beside_torch](realign(dense, beside_torch) if realign else dense, out)
+        suspect = runs[beside_torch](*(realign(operands[0], beside_torch) if realign else operands), out)
         if merge:
             merge(out)
         return suspect
 
 
+def _shape_numbers(workload: Workload, plan: Plan, shapes: Mapping[str, Shape]) -> list[int]:
+    """What the kernel reads from `sizes` about shapes that its code leaves open."""
+    signature, formula = workload.signature, workload.op.formula
+    if isinstance(formula, Scatter):
+        *batch, rows, cols = (1, 1, *next(iter(shapes.values())))
+        return [math.prod(batch), rows, cols]
+    if not signature.symbolic and not signature.transposed:
+        return []
+    features = {o.name: formula.features(o, shapes[o.name], workload.pattern) for o in workload.op.operands}
+    frame = signature.frame_at(signature.nominal | features)
+    return [frame.size] if signature.transposed else frame.numbers()
+
+
+def _scratch(name: str, lines: int, length: int, dtype: str) -> np.ndarray:
+    """Threads' lines lie apart. A panel starts as zeros, since a short band leaves lanes unwritten."""
+    array = aligned_empty((lines, length if name == "spare" else (length // 32 + 1) * 32), np.dtype(dtype))
+    if name == "packed":
+        array.fill(0)
+    return array
+
+
+def _repays_a_copy(workload: Workload, plan: Plan) -> bool:
+    """Whether a dense operand that is off the cache lines is read often enough to be worth moving."""
+    columns, spec = workload.pattern.shape[1], plan.spec
+    reads_per_row = workload.pattern.nnz / spec.format.height / max(columns, 1)
+    size = columns * spec.frame.size * np.dtype(spec.arithmetic).itemsize
+    return reads_per_row >= _REALIGN_FROM_READS and 0 < size <= _REALIGN_UP_TO_BYTES
+
+
 class _Realigner:
     """Moves a dense operand onto cache lines. NumPy's large arrays start 16 bytes after one."""
 
-    def __init__(self, pool: Pool, plan: Plan) -> None:
-        self._pool, self._threads = pool, plan.config["threads"]
-        self._copy = aligned_empty(plan.workload.input_shape, plan.workload.dtype)  # untouched until needed
+    def __init__(self, pool: Pool, workload: Workload, threads: int) -> None:
+        self._pool, self._threads = pool, threads
+        [shape] = workload.operand_shapes.values()
+        self._copy = aligned_empty(shape, workload.dtype)  # untouched until needed
         self._address = address_of(self._copy)
 
-    def __call__(self, dense: Any, beside_torch: bool) -> Any:
+    def __call__(self, dense: Any, beside_torch: bool) -> tuple[Any]:
         source = address_of(dense) if isinstance(dense, np.ndarray) else dense.data_ptr()
         if source % CACHE_LINE == 0:
-            return dense
+            return (dense,)
         self._pool.copy(self._address, source, dense.nbytes, self._threads, beside_torch)
-        return self._copy
+        return (self._copy,)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from autosparse.dtypes import name_of, numpy_dtype
 from autosparse.errors import InputError, InputTypeError
 
 
@@ -15,7 +16,9 @@ def is_torch(value: object) -> bool:
 
 def plain_address(torch: Any, tensor: Any) -> int:
     """Where a tensor's elements are, if it is no more than memory on the CPU. Otherwise 0."""
-    if type(tensor) is not torch.Tensor or tensor.requires_grad or not tensor.is_cpu or tensor.is_neg():
+    if type(tensor) is not torch.Tensor or tensor.requires_grad or not tensor.is_cpu:
+        return 0
+    if tensor.is_neg() or tensor.is_conj():
         return 0
     try:
         return 0 if torch.autograd.forward_ad._current_level >= 0 else tensor.data_ptr()
@@ -34,7 +37,9 @@ def torch_to_numpy(name: str, tensor: Any) -> np.ndarray:
             f"pass {name}.detach(), or call under torch.no_grad()"
         )
     try:
-        if plain_address(torch, tensor) and tensor.is_floating_point():
+        if tensor.dtype is torch.bfloat16:
+            return torch_to_numpy(name, tensor.view(torch.float16)).view(numpy_dtype("bfloat16"))
+        if plain_address(torch, tensor):
             return np.from_dlpack(from_dlpack(tensor))  # numpy() would forbid the owner ever to resize it
         return tensor.numpy()
     except (TypeError, RuntimeError, BufferError):
@@ -42,3 +47,10 @@ def torch_to_numpy(name: str, tensor: Any) -> np.ndarray:
         raise InputTypeError(
             f"{name} must be a dense CPU tensor of a dtype that NumPy has, got {kind}"
         ) from None
+
+
+def numpy_to_torch(array: np.ndarray) -> Any:
+    torch = sys.modules["torch"]
+    if name_of(array.dtype) == "bfloat16":
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)

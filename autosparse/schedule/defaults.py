@@ -6,7 +6,10 @@ from typing import Any
 from autosparse.errors import InputError
 from autosparse.formats import FORMATS
 from autosparse.knobs import Config, Value
-from autosparse.schedule.knobs import Draft, complete
+from autosparse.ops.formulas import Scatter
+from autosparse.ops.structural import Structural
+from autosparse.schedule.draft import Draft
+from autosparse.schedule.knobs import complete, formats_for
 from autosparse.schedule.pin import Pin
 from autosparse.workload import Workload
 
@@ -27,17 +30,28 @@ def with_defaults(choices: Mapping[str, Any], workload: Workload) -> Config:
     """These choices, with the rest as suits their format and the workload's size."""
     rows, nnz, device = workload.pattern.shape[0], workload.pattern.nnz, workload.device
     draft = Draft(workload, complete(choices, workload))
-    vectors = -(-workload.width // draft.lanes)
-    threads = max(1, (nnz + 2 * rows) * vectors // _WORK_PER_THREAD)
-    schedule: dict[str, Value] = {"threads": threads, "chunks": 4 if threads > 16 else 1}
+    schedule = default_threads(workload, draft.lanes)
     if draft.vector_operand:
         schedule["unroll"] = _spmv_unroll(draft, nnz / max(rows, 1))
-    else:
+    elif draft.has_tiles:
+        vectors = -(-draft.span // draft.lanes)
         room = (device.registers - 2) // draft.format.height  # two are for the operands
         tile = vectors if vectors <= room else min(_ACCUMULATORS, 1 << max(room, 1).bit_length() - 1)
         unroll = 4 if tile <= 2 and nnz >= _SHORT_ROW * rows else 1  # a narrow tile needs more sums
         schedule |= {"tile": tile * draft.lanes, "unroll": unroll}
+    if draft.formula.summed:
+        schedule["unroll"] = 4
     return complete({**schedule, **choices}, workload)
+
+
+def default_threads(workload: Workload, lanes: int) -> dict[str, Value]:
+    """The knobs of the default that depend on the matrix and leave its code alone."""
+    (rows, cols), formula, frame = workload.pattern.shape, workload.op.formula, workload.signature.frame
+    work = (workload.pattern.nnz + 2 * rows) * -(-frame.size // lanes)
+    if isinstance(formula, Scatter):
+        work += rows * cols // lanes
+    threads = max(1, work // _WORK_PER_THREAD)
+    return {"threads": min(threads, workload.threads), "chunks": 4 if threads > 16 else 1}
 
 
 def _spmv_unroll(draft: Draft, row_mean: float) -> int:
@@ -52,10 +66,12 @@ def _spmv_unroll(draft: Draft, row_mean: float) -> int:
 
 def sensible_configs(workload: Workload, pin: Pin) -> list[Config]:
     """One config for each format that the pin allows and that fits in memory."""
-    lanes = workload.device.vector_bits // 8 // workload.dtype.itemsize
+    draft = Draft(workload, {"vector_bits": workload.device.vector_bits})
     configs = []
-    for name in pin.formats:
-        knobs = FORMATS[name].suggest(workload.features, lanes=lanes, vector_operand=workload.width <= 1)
+    for name in pin.formats if pin.name else formats_for(workload.op):
+        knobs = FORMATS[name].suggest(
+            workload.features, lanes=draft.lanes, vector_operand=draft.vector_operand
+        )
         configs.append(with_defaults({"format": name, "index_bits": 16, **knobs, **pin.knobs}, workload))
     if not (fitting := [config for config in configs if fits_in_memory(config, workload)]):
         require_memory(configs[0], workload)
@@ -65,17 +81,19 @@ def sensible_configs(workload: Workload, pin: Pin) -> list[Config]:
 def variations(config: Config, workload: Workload) -> Iterator[Config]:
     """Changes to a config that often pay, where the features give them a chance."""
     features, device, draft = workload.features, workload.device, Draft(workload, config)
-    row_bytes = workload.width * workload.dtype.itemsize
+    row_bytes = max(draft.frame.size, 1) * draft.itemsize
     changes: list[dict[str, Value]] = [{"order": "length"}, {"chunks": 2 * config["chunks"]}]
     if draft.vector_operand:
         changes.append({"unroll": 2 * config["unroll"]})
         changes.append({"format": "bsr", "block_rows": 4, "block_cols": 1, "unroll": 2})  # for short rows
-    elif features.row_overlap > 0.3:
+    elif features.row_overlap > 0.3 and not draft.is_a(Structural):
         changes.append({"format": "grouped", "group_rows": 2, "tile": 6 * draft.lanes, "order": "natural"})
+    if draft.formula.summed:
+        changes.append({"unroll": 8 if config["unroll"] < 8 else 4})
     if features.cols * row_bytes > device.l2 * 1024:
         changes.append({"prefetch": max(4, min(16, 4096 // row_bytes))})
     for kib in (device.l1 * 3 // 4, device.l2 // 2):
-        columns = kib * 1024 / (config.get("tile", 1) * workload.dtype.itemsize)
+        columns = kib * 1024 / (config.get("tile", draft.band) * draft.itemsize)
         if columns * features.density >= 3 or (kib > device.l1 and features.row_mean >= 30):
             changes.append(
                 {"panel_kib": kib, "tile_tasks": True, "pack": True, "index_bits": 16, "chunks": 2}
@@ -91,7 +109,7 @@ def variations(config: Config, workload: Workload) -> Iterator[Config]:
 
 
 def fill_of(config: Config, workload: Workload) -> float:
-    return Draft(workload, config).format.fill(workload.features, config["order"])
+    return Draft(workload, config).format.fill(workload.features, config.get("order", "natural"))
 
 
 def fits_in_memory(config: Config, workload: Workload) -> bool:

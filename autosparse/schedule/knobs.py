@@ -3,131 +3,113 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 from autosparse.errors import InputError
-from autosparse.formats import FORMATS, Format, format_named
+from autosparse.formats import FORMATS, format_named
+from autosparse.frame import INNER, SUMMED
 from autosparse.knobs import Config, Knob, Value
+from autosparse.ops import Operator
+from autosparse.ops.formulas import PerEntry, Reduction, Scatter, Softmax
+from autosparse.ops.structural import Structural
+from autosparse.schedule.draft import Draft
 from autosparse.workload import MAX_THREADS, Workload
 
 _MAX_PACKED_BYTES = 4 << 20  # of each thread's copy of the dense operand
-_MAX_PANELS = 4096
-
-
-@dataclass
-class Draft:
-    """A config in the making, and what follows from the knobs that it has so far."""
-
-    workload: Workload
-    chosen: Mapping[str, Any] = field(default_factory=dict)
-
-    @cached_property
-    def format(self) -> Format:
-        return FORMATS[self.chosen["format"]].of(self.chosen).within(self.workload.pattern.shape[1])
-
-    @property
-    def vector_operand(self) -> bool:
-        """Whether vectors run over entries, there being no features to run over."""
-        return self.workload.width <= 1
-
-    @property
-    def lanes(self) -> int:
-        return max(1, self.chosen["vector_bits"] // 8 // self.workload.dtype.itemsize)
-
-    @property
-    def band(self) -> int:
-        """The features that one task works on."""
-        return self.chosen["tile"] if self.chosen.get("tile_tasks") else max(self.workload.width, 1)
-
-    @property
-    def bands(self) -> int:
-        return max(1, -(-self.workload.width // self.band))
-
-    @property
-    def panel(self) -> int:
-        """The columns in a panel, or 0 for no panels."""
-        return self.panel_for(self.chosen.get("panel_kib", 0))
-
-    def panel_for(self, kib: int) -> int:
-        columns = self.workload.pattern.shape[1]
-        most = max(kib * 1024 // (self.band * self.workload.dtype.itemsize), 32)
-        panels = min(-(-columns // most), _MAX_PANELS)
-        return -(-columns // panels) if kib and panels > 1 else 0
-
-    @property
-    def panel_columns(self) -> int:
-        return self.panel or self.workload.pattern.shape[1]
-
-    @property
-    def panel_bytes(self) -> int:
-        """What a task reads of the dense operand while it stays in one panel."""
-        return self.panel_columns * self.band * self.workload.dtype.itemsize
 
 
 def _vector_bits(bits: int, d: Draft) -> int:
+    bits = min(bits, d.workload.device.vector_bits)
     if d.vector_operand:
-        return min(bits, d.workload.device.vector_bits)
-    row_bits = 1 << (8 * d.workload.dtype.itemsize * d.workload.width - 1).bit_length()
-    return max(128, min(bits, d.workload.device.vector_bits, row_bits))
+        return bits
+    row_bits = 1 << (8 * d.itemsize * d.frame.extents[INNER] - 1).bit_length()
+    return max(128, min(bits, row_bits) if d.is_a(Reduction) else bits)
 
 
 def _tile(tile: int, d: Draft) -> int:
-    vectors = min(-(-tile // d.lanes), max(1, d.workload.device.registers // d.format.height))
-    return min(vectors * d.lanes, d.workload.width)
+    height = d.format.height if d.is_a(Reduction) else 1
+    return min(min(-(-tile // d.lanes), max(1, d.workload.device.registers // height)) * d.lanes, d.span)
 
 
 def _unroll(unroll: int, d: Draft) -> int:
     """Unrolled code is kept to about 32 vector instructions, past which it only compiles slowly."""
-    values = sum(step.values for step in d.format.steps)
-    most = 32 // values if d.vector_operand else 32 // (values * -(-d.chosen["tile"] // d.lanes))
+    values = 1 if d.is_a(Softmax) else sum(step.values for step in d.format.steps)
+    vectors = -(-d.chosen.get("tile", 1) // d.lanes)
+    most = (d.lanes if d.formula.summed else 32 // vectors) // values  # each entry's sum takes a lane
     return min(unroll, 1 << max(most, 1).bit_length() - 1)
 
 
+def _index_bits(bits: int, d: Draft) -> int:
+    return bits if d.panel_columns <= 1 << 16 and not d.format.by_columns else 32
+
+
 def _order(order: str, d: Draft) -> str:
-    return order if order in d.format.orders else d.format.orders[0]
+    # These go over a chunk's rows a second time, so the rows must be neighbours in the result.
+    revisits = d.signature.transposed or d.is_a(Scatter) or (d.accumulates and d.finishes)
+    return (
+        order if order in d.format.orders and not (order == "neighbours" and revisits) else d.format.orders[0]
+    )
 
 
 def _split(split: str, d: Draft) -> str:
     # The pieces of a cut row would not line up with the rows of a block, or resume in a panel.
-    return "work" if split == "entries" and (d.panel or "length" not in d.format.orders) else split
+    lines_up = not d.panel and "length" in d.format.orders
+    plain_sum = (d.has_one_panel or d.vector_operand) and not d.finishes and not d.is_half
+    return "work" if split == "entries" and not (lines_up and plain_sum) else split
 
 
-def _has_features(d: Draft) -> bool:
-    return not d.vector_operand
+def _walks(d: Draft) -> bool:
+    return not d.is_a(Structural)
+
+
+def _can_unroll(d: Draft) -> bool:
+    return bool(d.formula.summed) or (d.is_a(Reduction) and not d.format.by_columns)
+
+
+def _can_panel(d: Draft) -> bool:
+    return d.format.paneled and (d.is_a(PerEntry) or (d.is_a(Reduction) and not d.is_half))
+
+
+def _can_pack(d: Draft) -> bool:
+    return d.has_one_panel and d.format.whole_rows and 0 < d.panel_bytes <= _MAX_PACKED_BYTES
+
+
+def _can_prefetch(d: Draft) -> bool:
+    if d.signature.symbolic or d.format.by_columns:
+        return False
+    return d.frame.extents[SUMMED] > 1 or (d.has_tiles and d.is_a(Reduction))
 
 
 def _can_stream(d: Draft) -> bool:
-    sizes = (d.workload.width, d.chosen.get("tile", 1))
-    return all(n * d.workload.dtype.itemsize % 64 == 0 for n in sizes) and not d.panel
+    if not d.has_one_panel or d.accumulates or d.is_half:
+        return False
+    return all(n * d.itemsize % 64 == 0 for n in (d.frame.size, d.chosen["tile"]))
 
 
 _FLAG = (False, True)
 
 # Each knob may depend on those before it. docs/tuning.md says what they do.
 SCHEDULE_KNOBS = (
-    Knob("vector_bits", (0, 128, 256, 512), 512, fit=_vector_bits),
-    Knob("tile", range(1, 1025), 64, applies=_has_features, fit=_tile),
-    Knob("unroll", (1, 2, 4, 8, 16, 32), 1, fit=_unroll),
+    Knob("vector_bits", (0, 128, 256, 512), 512, _walks, _vector_bits),
+    Knob("tile", range(1, 1025), 64, lambda d: d.has_tiles, _tile),
+    Knob("unroll", (1, 2, 4, 8, 16, 32), 1, _can_unroll, _unroll),
     Knob(
-        "tile_tasks", _FLAG, False, applies=lambda d: _has_features(d) and d.chosen["tile"] < d.workload.width
+        "tile_tasks",
+        _FLAG,
+        False,
+        lambda d: d.has_one_panel and d.format.whole_rows and d.chosen["tile"] < d.span,
     ),
-    Knob(
-        "panel_kib",
-        range(65537),
-        0,
-        lambda d: d.format.paneled,
-        lambda kib, d: kib if d.panel_for(kib) else 0,
-    ),
-    Knob("pack", _FLAG, False, applies=lambda d: _has_features(d) and 0 < d.panel_bytes <= _MAX_PACKED_BYTES),
-    Knob("index_bits", (16, 32), 32, fit=lambda bits, d: bits if d.panel_columns <= 1 << 16 else 32),
-    Knob("order", ("natural", "length", "neighbours"), "natural", fit=_order),
+    Knob("panel_kib", range(65537), 0, _can_panel, lambda kib, d: kib if d.panel_for(kib) else 0),
+    Knob("pack", _FLAG, False, _can_pack),
+    Knob("index_bits", (16, 32), 32, _walks, _index_bits),
+    Knob("order", ("natural", "length", "neighbours"), "natural", _walks, _order),
     Knob("threads", range(1, MAX_THREADS + 1), MAX_THREADS, fit=lambda n, d: min(n, d.workload.threads)),
     Knob("chunks", range(1, 65), 4),
-    Knob("split", ("rows", "work", "entries"), "work", lambda d: d.chosen["threads"] > 1, _split),
-    Knob("prefetch", range(65), 0, applies=_has_features),
-    Knob("stream", _FLAG, False, applies=_can_stream),
+    Knob(
+        "split", ("rows", "work", "entries"), "work", lambda d: _walks(d) and d.chosen["threads"] > 1, _split
+    ),
+    Knob("prefetch", range(65), 0, _can_prefetch),
+    Knob("stream", _FLAG, False, _can_stream),
 )
 
 KNOBS = {
@@ -147,8 +129,18 @@ def checked(choices: Mapping[str, Any]) -> Config:
     return Config(values, format=format_named(choices.get("format", "csr")).name)
 
 
+def formats_for(op: Operator) -> list[str]:
+    if isinstance(op.formula, Structural):
+        return ["csr"]  # in which every tensor is held
+    if isinstance(op.formula, Softmax):  # it needs a row's entries together
+        return [name for name, f in FORMATS.items() if f.axes[0] == 0 and f.levels[1] != "singleton"]
+    return list(FORMATS)
+
+
 def configure(workload: Workload, format: str, choose: Callable[[Knob], Value]) -> Config:
     """Ask for a value of each knob that applies, in turn, and fit it."""
+    if format not in (usable := formats_for(workload.op)):
+        raise InputError(f"format must be one of {', '.join(usable)} for {workload.op.name}, got {format!r}")
     chosen: dict[str, Value] = {"format": format}
     draft = Draft(workload, chosen)
     for knob in (*format_named(format).knobs, *SCHEDULE_KNOBS):

@@ -7,10 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from autosparse.errors import InputError
-from autosparse.formats import FORMATS, format_named
+from autosparse.formats import FAMILIES, FORMATS, format_named
 from autosparse.knobs import Value
-
-_GROUPS = {"padded": ("sell", "ell")}
 
 
 @dataclass(frozen=True)
@@ -20,8 +18,8 @@ class Pin:
 
     @classmethod
     def of(cls, name: str | None, *, block: tuple[int, int] | None = None, **options: Value) -> Pin:
-        if name is not None and (not isinstance(name, str) or name not in {*FORMATS, *_GROUPS}):
-            raise InputError(f"unknown format {name!r}: choose from {', '.join([*FORMATS, *_GROUPS])}")
+        if name is not None and (not isinstance(name, str) or name not in {*FORMATS, *FAMILIES}):
+            raise InputError(f"unknown format {name!r}: choose from {', '.join([*FORMATS, *FAMILIES])}")
         if block is not None:
             if not isinstance(block, tuple | list) or len(block) != 2:
                 raise InputError(f"block must be (rows, columns), got {block!r}")
@@ -35,7 +33,7 @@ class Pin:
 
     @property
     def formats(self) -> tuple[str, ...]:
-        return tuple(FORMATS) if self.name is None else _GROUPS.get(self.name, (self.name,))
+        return tuple(FORMATS) if self.name is None else FAMILIES.get(self.name, (self.name,))
 
     def admits(self, config: Mapping[str, Any]) -> bool:
         return config["format"] in self.formats and all(config.get(k) == v for k, v in self.knobs.items())

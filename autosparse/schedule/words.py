@@ -1,7 +1,20 @@
-"""A config in words."""
+"""A call and a config in words."""
+
+from collections.abc import Mapping
+from typing import Any
 
 from autosparse.formats import FORMATS
 from autosparse.knobs import Config
+
+
+def call_name(op: str, params: Mapping[str, Any], width: int | None, dtype: str) -> str:
+    """
+    >>> call_name("gspmm", {"reduce": "max"}, None, "float32")
+    'gspmm(reduce=max) any width float32'
+    """
+    settings = ", ".join(f"{name}={value}" for name, value in params.items())
+    size = "any width " if width is None else f"width {width} " * (width != 1)
+    return f"{op}{f'({settings})' * bool(settings)} {size}{dtype}"
 
 
 def describe(config: Config) -> str:

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import xgboost
 
+from autosparse.dtypes import numpy_dtype
 from autosparse.formats import FORMATS
 from autosparse.knobs import Config
 from autosparse.records.queries import History
@@ -52,7 +53,7 @@ class CostModel:
 def encode(config: Config, history: History) -> list[float]:
     """The knobs, the workload, and what follows from both."""
     features, format = history.features, FORMATS[config.format].of(config)
-    itemsize = np.dtype(history.dtype).itemsize
+    itemsize = numpy_dtype(history.dtype).itemsize
     band_bytes = (config["tile"] if config.get("tile_tasks") else max(history.width, 1)) * itemsize
     panel_columns = config.get("panel_kib", 0) * 1024 / band_bytes or features.cols
     return [

@@ -7,7 +7,6 @@ import os
 import random
 import tomllib
 from collections.abc import Callable, Mapping
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +15,7 @@ from optuna import Trial
 from autosparse.errors import InputError, InputTypeError
 from autosparse.formats import format_named
 from autosparse.knobs import Config, Knob, Value
+from autosparse.ops import registry
 from autosparse.schedule.defaults import default_config, fill_of, fits_in_memory
 from autosparse.schedule.knobs import configure, knob_named
 from autosparse.schedule.pin import Pin
@@ -28,9 +28,9 @@ _MAX_FILL_SPMV, _MAX_FILL_SPMM, _MAX_FILL_FROM_MEMORY = 8, 4, 1.5
 
 
 class Space:
-    def __init__(self, workload: Workload, pin: Pin, path: str | os.PathLike[str] | None = None) -> None:
+    def __init__(self, workload: Workload, pin: Pin, path: registry.Space = None) -> None:
         self._workload, self._pinned = workload, pin.name is not None
-        formats, knobs = _read(path, "spmv" if workload.width == 1 else workload.op.name)
+        formats, knobs = _read(_own_space(workload) if path is None else path)
         if self._pinned:
             formats = [name for name in formats if name in pin.formats] or list(pin.formats)
         self.values: dict[str, list[Value]] = {
@@ -59,14 +59,16 @@ class Space:
         if not fits_in_memory(config, self._workload):
             return False
         workload, l3_bytes = self._workload, self._workload.device.l3 * 1024
-        output_bytes = math.prod(workload.output_shape) * workload.dtype.itemsize
+        output_bytes = math.prod(workload.result_shape) * workload.dtype.itemsize
         if config.get("stream") and output_bytes < l3_bytes // 4:
             return False  # timing would not show what it costs whoever reads the result next
         if self._pinned or len(self.values["format"]) == 1:
             return True
         if workload.pattern.nnz * (4 + workload.dtype.itemsize) > l3_bytes:
             return fill_of(config, workload) <= _MAX_FILL_FROM_MEMORY
-        return fill_of(config, workload) <= (_MAX_FILL_SPMV if workload.width == 1 else _MAX_FILL_SPMM)
+        return fill_of(config, workload) <= (
+            _MAX_FILL_SPMV if workload.signature.vector_operand else _MAX_FILL_SPMM
+        )
 
     def _configure(self, ask: Callable[[str], Any]) -> Config:
         format = format_named(ask("format"))
@@ -87,12 +89,20 @@ def _nearest(wanted: Any, values: list[Any]) -> Value:
     )
 
 
-def _read(path: str | os.PathLike[str] | None, shipped: str) -> tuple[list[Any], dict[str, list[Value]]]:
-    if not isinstance(path, str | os.PathLike | None):
-        raise InputTypeError(f"space must be the path of a TOML file, got {type(path).__name__}")
-    file = files("autosparse") / "search_spaces" / f"{shipped}.toml" if path is None else Path(path)
+def _own_space(workload: Workload) -> Any:
+    op, shipped = workload.op, Path(__file__).parents[1] / "search_spaces"
+    own = shipped / f"{'spmv' if workload.signature.vector_operand else op.name}.toml"
+    return op.space or (own if own.exists() else shipped / f"{op.formula.space}.toml")
+
+
+def _read(space: Any) -> tuple[list[Any], dict[str, list[Value]]]:
+    if not isinstance(space, str | os.PathLike | dict):
+        raise InputTypeError(f"space must be the path of a TOML file, or a dict; got {type(space).__name__}")
+    file = "space" if isinstance(space, dict) else space
     try:
-        content = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+        content = (
+            space if isinstance(space, dict) else tomllib.loads(Path(space).read_text(encoding="utf-8-sig"))
+        )
         if unknown := sorted(content.keys() - {"formats", "knobs"}):
             raise InputError(f"unknown key {unknown[0]!r}: a space has 'formats' and a [knobs] table")
         if not isinstance(table := content.get("knobs", {}), dict):

@@ -18,7 +18,9 @@ class Study:
     def __init__(
         self, workload: Workload, space: Space, starts: list[Config], others: list[History], seed: int
     ) -> None:
-        own = History(workload.features, workload.width, workload.dtype.name, workload.threads, {})
+        own = History(
+            workload.features, workload.signature.frame.size, workload.dtype.name, workload.threads, {}
+        )
         starts = [config for config in starts if config.format in space.values["format"]]
         sampler = ModelSampler(
             space, CostModel(own, others), starts, partial(variations, workload=workload), seed

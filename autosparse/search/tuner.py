@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from autosparse.codegen.cpu import GENERATOR_VERSION
-from autosparse.dispatch import build_program
 from autosparse.errors import InputError, TuningError
+from autosparse.formats import declarations
 from autosparse.knobs import Config
 from autosparse.measure.bench import Bench, Build, room_for_leaders
+from autosparse.measure.checks import require_room
 from autosparse.measure.result import Result
 from autosparse.measure.worker import Worker, WorkerFailure
+from autosparse.ops import registry
+from autosparse.recipe import build_candidate
 from autosparse.records import queries
 from autosparse.records.location import Database
 from autosparse.records.record import Record
@@ -58,14 +60,15 @@ class Tuner:
         *,
         name: str = "",
         db: Database = None,
-        space: str | os.PathLike[str] | None = None,
+        space: registry.Space = None,
         seed: int = 0,
-        build: Build = build_program,
+        build: Build = build_candidate,
     ) -> None:
         if not isinstance(seed, int | np.integer) or seed < 0:
             raise InputError(f"seed must be an integer of at least 0, got {seed!r}")
         self._workload, self._pin, self._db, self._build = workload, pin, db, build
         self._seed = seed = int(seed)
+        require_room(workload)
         self._default = default_config(workload)
         choices, starts = Space(workload, pin, space), sensible_configs(workload, pin)
         self._log = Writer(db, workload, GENERATOR_VERSION)
@@ -97,7 +100,7 @@ class Tuner:
 
     def _measure_baselines(self) -> dict[str, float]:
         try:
-            self._worker.host(Bench, self._workload, self._default, self._build, self._seed)
+            self._worker.host(Bench, self._workload, self._default, self._build, self._seed, declarations())
             baselines = self._worker.call("baselines")
         except WorkerFailure as failure:
             raise TuningError(f"the default kernel could not be measured: {failure}") from None

@@ -1,59 +1,49 @@
-"""The inner loops for a dense vector: vectors run over the entries, as a step has them."""
+"""The inner loops of a product with a dense vector: vectors run over the entries, as a step has them."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
+from operator import add
 
-from autosparse.codegen.cpu.unit import Entry, NanWatch, Output, Run, Unit, vector_pieces
-from autosparse.codegen.ir import (
-    Array,
-    Expr,
-    Register,
-    branch,
-    constant,
-    let,
-    pick,
-    tree,
-    vector_of,
-    when,
-)
+from autosparse.codegen.cpu.task import Task
+from autosparse.codegen.cpu.totals import NanWatch, Totals
+from autosparse.codegen.cpu.unit import Run, Unit
+from autosparse.codegen.cpu.views import Views, vector_pieces
+from autosparse.codegen.ir import Array, Expr, Register, branch, constant, joined, let, pick, tree
 from autosparse.formats.walk import Column, Step
-from autosparse.schedule.plan import Spec
+from autosparse.frame import RESULT
 
 Lanes = tuple[int, ...]  # the row of the unit that each lane of a vector adds to
 Partial = tuple[Lanes, Expr]
 
 
-def multiply_unit(spec: Spec, unit: Unit, dense: Array, out: Output, watch: NanWatch) -> None:
-    partials = [partial for run in unit.runs for partial in _sum_run(spec, run, dense)]
-    totals = _fold(spec, partials)
+def multiply_unit(task: Task, unit: Unit, views: Views, watch: NanWatch) -> None:
+    [dense] = (views[operand.name].array for operand in task.spec.operands if operand.index == "column")
+    totals = _fold([partial for run in unit.runs for partial in _sum_run(task, run, dense)])
     watch.see([(total, len(rows)) for rows, total in totals])
-    if spec.maps_rows or not _in_row_order(totals) or len(unit.rows) == 1:
-        _store_each_row(spec, unit, totals, out)
+    if task.spec.maps_rows or task.finishes_at_once or not _in_row_order(totals) or len(unit.rows) == 1:
+        _store_each_row(task, unit, totals, views)
         return
-    for is_full in branch(unit.rows[0] + len(unit.rows) <= out.real.shape[0]):
+    for is_full in branch(unit.rows[0] + len(unit.rows) <= task.rows):
         if is_full:
             for rows, total in totals:
-                out.real.store(total, unit.rows[0] + rows[0], len(rows))
+                views[RESULT].array.store(total, unit.rows[0] + rows[0], len(rows))
         else:
-            _store_each_row(spec, unit, totals, out)
+            _store_each_row(task, unit, totals, views)
 
 
-def _sum_run(spec: Spec, run: Run, dense: Array) -> list[Partial]:
+def _sum_run(task: Task, run: Run, dense: Array) -> list[Partial]:
     """An unrolled batch of steps is one wide step, so a CSR row fills vectors too."""
-    phases = [(_repeated(run.step, spec.unroll), run.batches(spec.unroll))]
-    if spec.unroll > 1:
-        phases.append((run.step, run.rest(spec.unroll)))
-    partials: list[Partial] = []
-    for step, steps in phases:
+    spec, partials = task.spec, []
+    for size, steps in run.phases(spec.unroll):
+        step = _repeated(run.step, size)
         pieces = vector_pieces(step.values, spec.lanes)
-        sums = [Register(spec.dtype, n, constant(spec.op.identity, spec.dtype, n)) for _, n in pieces]
-        for indices, values in steps:
+        sums = [Register(spec.arithmetic, n, constant(0, spec.arithmetic, n)) for _, n in pieces]
+        for at in steps:
             for (start, lanes), total in zip(pieces, sums, strict=True):
-                operand = _read(dense, indices, step.columns[start : start + lanes])
-                message = spec.op.message(Entry(values.load(start, lanes), operand))
-                total.set(spec.op.combine(total.value, message))
+                operand = _read(dense, run.indices_at(at), step.columns[start : start + lanes])
+                total.set(total.value + task.values.load(run.slot_at(at) + start, lanes) * operand)
         partials += [
             (tuple(step.rows[at : at + n]), s.value) for (at, n), s in zip(pieces, sums, strict=True)
         ]
@@ -73,10 +63,10 @@ def _read(dense: Array, indices: Array, columns: Sequence[Column]) -> Expr:
         span = dense.load(indices[first.index] + low, high - low + 1)
         return pick(span, high - low + 1, [column.offset - low for column in columns])
     # Scalar loads: the hardware gather took 1.2 to 1.7 times as long on Zen 3.
-    return vector_of([dense.load(indices[column.index] + column.offset) for column in columns])
+    return joined([dense.load(indices[column.index] + column.offset) for column in columns], 1)
 
 
-def _fold(spec: Spec, partials: list[Partial]) -> list[Partial]:
+def _fold(partials: list[Partial]) -> list[Partial]:
     """Combine partial sums as far as whole vectors allow, so that few lanes are left to take out."""
     alike: dict[Lanes, list[Expr]] = defaultdict(list)
     for rows, value in partials:
@@ -84,7 +74,7 @@ def _fold(spec: Spec, partials: list[Partial]) -> list[Partial]:
     folded = []
     while alike:
         rows = max(alike, key=len)
-        total = let(tree(spec.op.combine, alike.pop(rows)))
+        total = let(tree(add, alike.pop(rows)))
         lanes = range(len(rows))
         halves = (lanes[: len(rows) // 2], lanes[len(rows) // 2 :]), (lanes[::2], lanes[1::2])
         for left, right in halves:
@@ -101,17 +91,12 @@ def _in_row_order(totals: list[Partial]) -> bool:
     return rows == list(range(len(rows)))
 
 
-def _store_each_row(spec: Spec, unit: Unit, totals: list[Partial], out: Output) -> None:
-    results = []
-    for n in range(len(unit.rows)):
+def _store_each_row(task: Task, unit: Unit, totals: list[Partial], views: Views) -> None:
+    results = Totals(task, [views], len(unit.rows))
+    results.resume(unit)
+    for n, [result] in enumerate(results.registers):
         lanes = [
             pick(total, len(rows), [at]) for rows, total in totals for at, row in enumerate(rows) if row == n
         ]
-        results.append(Register(spec.dtype, 1, tree(spec.op.combine, lanes)))
-    if unit.resumes is not None:
-        with when(unit.resumes):
-            for row, result in zip(unit.rows, results, strict=True):
-                result.set(spec.op.combine(out.real.load(row), result.value))
-    for row, result in reversed(list(zip(unit.rows, results, strict=True))):
-        for target in out.row(row):
-            target.store(result.value)
+        result.set(tree(add, lanes if unit.resumes is None else [*lanes, result.value]))
+    results.store(unit.rows, finish=task.finishes_at_once)

@@ -15,7 +15,7 @@ def upgrade() -> None:
         Column("params", JSON, nullable=False),
         Column("fingerprint", String(32), nullable=False, index=True),
         Column("dtype", Text, nullable=False),
-        Column("width", Integer, nullable=False),
+        Column("width", Integer),
         Column("device", Text, nullable=False),
         Column("threads", Integer, nullable=False),
         Column("name", Text, nullable=False),

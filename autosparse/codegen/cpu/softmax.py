@@ -1,0 +1,144 @@
+"""A softmax over each row, alone or fused with the sum that it weights.
+
+A row's scores go to `weights`, by entry and then by head, and are normalised there in whole vectors.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from operator import add
+from typing import cast
+
+from autosparse.codegen.compiler import T
+from autosparse.codegen.cpu import scores
+from autosparse.codegen.cpu.arithmetic import Arithmetic
+from autosparse.codegen.cpu.task import Task
+from autosparse.codegen.cpu.unit import Entry, Run, Unit
+from autosparse.codegen.cpu.views import View, Views, rolled_loop
+from autosparse.codegen.ir import Expr, Register, constant, i64, let, pick, when
+from autosparse.frame import HEADS, RESULT
+from autosparse.ops.formulas import Softmax
+from autosparse.ops.terms import Term
+
+_WEIGHT = "the weight"
+
+
+@dataclass(frozen=True)
+class _Row:
+    number: Expr
+    run: Run  # its steps are the entries' places
+    entry: Callable[[Expr], Entry]  # at a place
+
+
+def emit(task: Task) -> None:
+    spec, formula = task.spec, cast(Softmax, task.spec.formula)
+    for views in task.views():
+        if formula.message is not None and not spec.format.whole_rows:
+            _zero_rows(task, views)
+        for section, _ in task.sections():
+            for unit in task.units(section):
+                for row in _listed_rows(task, unit) if spec.lists_rows else [_own_row(task, unit)]:
+                    for heads in views.head_blocks(views.heads_in(spec.lanes)):
+                        _score(task, formula.score, row, heads)
+                        _normalise(task, let(row.run.count * len(heads)), len(heads))
+                        if formula.message is None:
+                            _store_weights(task, row, heads)
+                        else:
+                            _sum_messages(task, formula.message, row, heads)
+
+
+def _own_row(task: Task, unit: Unit) -> _Row:
+    [run] = unit.runs
+    return _Row(unit.rows[0], run, lambda place: task.entries(unit, run, place)[0])
+
+
+def _listed_rows(task: Task, unit: Unit) -> Iterator[_Row]:
+    """Loop over a unit's rows from the last, each with its real entries listed as (column, number)."""
+    listed, height = task.own["listed"], len(unit.rows)
+    for back in rolled_loop(height):
+        count, number = Register("int64", 1, i64(0)), Register("int64", 1, unit.rows[-1])
+        for n, row in enumerate(unit.rows[:-1]):
+            with when(back == height - 1 - n):
+                number.set(row)
+        for run in unit.runs:
+            for step in run.steps():
+                for n, entry in zip(run.step.rows, task.entries(unit, run, step), strict=True):
+                    with when(T.EQ(i64(back), i64(height - 1 - n))), when(entry.is_real):
+                        listed[2 * count.value], listed[2 * count.value + 1] = entry.column, entry.number
+                        count.set(count.value + 1)
+        row, run = let(number.value), replace(unit.runs[0], first=0, count=let(count.value))
+        yield _Row(row, run, lambda place, row=row: Entry(row, let(listed[2 * place]), listed[2 * place + 1]))  # type: ignore[misc]
+
+
+def _score(task: Task, term: Term, row: _Row, heads: list[Views]) -> None:
+    spec, weights = task.spec, task.own["weights"]
+    at_once = spec.unroll if spec.formula.summed else spec.lanes
+    for size, places in row.run.phases(max(1, at_once // len(heads))):
+        for place in places:
+            for n in range(size if spec.prefetch and not spec.lists_rows else 0):
+                scores.prefetch(task, term, row.run, place + n, heads)
+            lanes = [(entry, head) for entry in [row.entry(place + n) for n in range(size)] for head in heads]
+            weights.store(scores.scores(task, term, lanes), (place - row.run.first) * len(heads), len(lanes))
+
+
+def _normalise(task: Task, count: Expr, heads: int) -> None:
+    """The last vector is filled with minus infinity, whose weight is zero."""
+    weights, dtype, lanes = task.own["weights"], task.spec.arithmetic, task.spec.lanes
+    arithmetic, vectors = Arithmetic(dtype, lanes), let((count + lanes - 1) // lanes)
+    weights.store(arithmetic.constant(-math.inf), count, lanes)
+
+    def larger(a: Expr, b: Expr) -> Expr:
+        return T.Select(a > b, a, b)  # a NaN may be lost here, but not in the sum
+
+    def of_each_head(combine: Callable[[Expr, Expr], Expr], vector: Expr) -> Expr:
+        for distance in (1 << bit for bit in range(heads.bit_length() - 1, lanes.bit_length() - 1)):
+            vector = let(combine(vector, pick(vector, lanes, [lane ^ distance for lane in range(lanes)])))
+        return let(vector)
+
+    top, total = (Register(dtype, lanes, arithmetic.constant(start)) for start in (-math.inf, 0))
+    for n in rolled_loop(vectors):
+        top.set(larger(top.value, let(weights.load(n * lanes, lanes))))
+    shift = of_each_head(larger, top.value)
+    for n in rolled_loop(vectors):
+        weight = let(arithmetic.exp(weights.load(n * lanes, lanes) - shift))
+        weights.store(weight, n * lanes, lanes)
+        total.set(total.value + weight)
+    scale = let(arithmetic.constant(1) / of_each_head(add, total.value))
+    for n in rolled_loop(vectors):
+        weights.store(weights.load(n * lanes, lanes) * scale, n * lanes, lanes)
+
+
+def _store_weights(task: Task, row: _Row, heads: list[Views]) -> None:
+    """The result has a block's heads side by side, and with no others a row's entries too."""
+    weights, out = task.own["weights"], heads[0][RESULT]
+    side_by_side = (
+        not task.spec.maps_entries and heads[0].extents[:HEADS] == () and task.spec.frame.size == len(heads)
+    )
+    for size, places in row.run.phases(task.spec.lanes // len(heads) if side_by_side else 1):
+        for place in places:
+            vector = weights.load((place - row.run.first) * len(heads), size * len(heads))
+            out.line(row.entry(place).number).store(vector, 0, size * len(heads))
+
+
+def _sum_messages(task: Task, message: Term, row: _Row, heads: list[Views]) -> None:
+    spec = task.spec
+    weight = View(task.own["weights"], len(heads), (1, 0, 0))
+    block = replace(heads[0].having(_WEIGHT, weight), extents=(len(heads), *heads[0].extents[HEADS + 1 :]))
+    for pieces in block.tiles(spec.tile, spec.lanes):
+        sums = [Register(spec.arithmetic, p.lanes, constant(0, spec.arithmetic, p.lanes)) for p in pieces]
+        for place in row.run.steps():
+            entry = row.entry(place)
+            for piece, total in zip(pieces, sums, strict=True):
+                weighted = piece.load(_WEIGHT, place - row.run.first) * task.evaluate(message, piece, entry)
+                total.set(total.value + weighted)
+        for piece, total in zip(pieces, sums, strict=True):
+            piece.store(RESULT, row.number, total.value)
+
+
+def _zero_rows(task: Task, views: Views) -> None:
+    for row in task.chunk_rows():
+        for pieces in views.tiles(task.spec.tile, task.spec.lanes):
+            for piece in pieces:
+                piece.store(RESULT, row, constant(0, task.spec.arithmetic, piece.lanes))

@@ -1,0 +1,59 @@
+"""The element types: what operands promote to, and what a kernel computes in."""
+
+import functools
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from autosparse.errors import InputTypeError
+
+HALVES = ("float16", "bfloat16")
+FLOATS = (*HALVES, "float32", "float64")
+COMPLEX = ("complex64", "complex128")
+
+
+def numpy_dtype(dtype: DTypeLike) -> np.dtype:
+    """A dtype as NumPy or torch names it."""
+    if isinstance(dtype, np.dtype):
+        return dtype
+    name = str(dtype).removeprefix("torch.")
+    if name == "bfloat16":
+        import ml_dtypes  # noqa: F401 (teaches NumPy the name)
+    try:
+        return np.dtype(name if "torch" in str(dtype) else dtype)
+    except (TypeError, ValueError, SyntaxError):
+        raise InputTypeError(f"unknown dtype {dtype!r}") from None
+
+
+@functools.cache
+def name_of(dtype: np.dtype) -> str:
+    """NumPy takes microseconds to work it out."""
+    return dtype.name
+
+
+def is_integer(dtype: np.dtype) -> bool:
+    return dtype.kind in "biu"
+
+
+def is_number(dtype: np.dtype) -> bool:
+    return dtype.kind in "biufc" or name_of(dtype) == "bfloat16"
+
+
+def promote(dtypes: Iterable[np.dtype]) -> np.dtype:
+    """As NumPy and SciPy do, with bfloat16 ranked beside float16.
+
+    >>> promote(map(numpy_dtype, ["bfloat16", "bool"])), promote(map(numpy_dtype, HALVES))
+    (dtype(bfloat16), dtype('float32'))
+    """
+    names = set(map(name_of, dtypes))
+    result = np.result_type(*("float16" if name == "bfloat16" else name for name in names))
+    if result == np.float16 and "bfloat16" in names:
+        return numpy_dtype("float32" if "float16" in names else "bfloat16")
+    return result
+
+
+@functools.cache
+def arithmetic_dtype(dtype: np.dtype) -> np.dtype:
+    """What a kernel's registers hold. A complex number takes two elements."""
+    return np.dtype(np.float32) if dtype.name in HALVES else np.empty(0, dtype).real.dtype

@@ -1,0 +1,137 @@
+"""The operators as functions. Each chooses its kernel as `compile` does, and keeps it on A."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from autosparse import ops
+from autosparse.errors import InputError, InputTypeError
+from autosparse.ops import registry
+from autosparse.ops.formulas import Formula
+from autosparse.ops.gspmm import Function
+from autosparse.ops.terms import Operand
+from autosparse.segments import reduce_segments
+from autosparse.tensor import SparseTensor, as_tensor
+
+_SPMV, _SPMM = ops.spmv.spmv.bind(1), ops.spmm.spmm.bind(1)
+_SDDMM, _SOFTMAX = ops.sddmm.sddmm.bind(2), ops.softmax.softmax.bind(0)
+
+
+def spmv(A: Any, x: Any, *, out: Any = None) -> Any:
+    """`A @ x` for a dense vector."""
+    return as_tensor(A).apply(_SPMV, (x,), out)
+
+
+def spmm(A: Any, X: Any, *, out: Any = None) -> Any:
+    """`A @ X` for a dense X with any feature axes after its first."""
+    return as_tensor(A).apply(_SPMM, (X,), out)
+
+
+def linear(X: Any, A: Any, bias: Any = None, *, relu: bool = False, out: Any = None) -> Any:
+    """`X @ A.T + bias` for X of shape [..., columns], and with `relu` no less than zero."""
+    operands = (X,) if bias is None else (X, bias)
+    return as_tensor(A).apply(ops.linear.linear.bind(len(operands), relu=relu), operands, out)
+
+
+def gspmm(
+    A: Any,
+    X: Any,
+    E: Any = None,
+    message: str | Function = "mul",
+    reduce: str | Function = "sum",
+    *,
+    identity: float | None = None,
+    out: Any = None,
+) -> Any:
+    """Row `i` reduces `message(X[j], E[e])` over its entries, or is zero. E defaults to A's values.
+
+    >>> gspmm([[1.0, 2.0], [0.0, 0.0]], [5.0, 1.0], reduce="max").tolist()
+    [5.0, 0.0]
+    """
+    operands = (X,) if E is None else (X, E)
+    op = ops.gspmm.gspmm.bind(len(operands), message=message, reduce=reduce, identity=identity)
+    return as_tensor(A).apply(op, operands, out)
+
+
+def sddmm(A: Any, U: Any, V: Any) -> SparseTensor:
+    """Entry (i, j) is `a_ij * dot(U[i], V[j])`. Any middle axes become the values' features."""
+    return as_tensor(A).apply(_SDDMM, (U, V))
+
+
+def gsddmm(A: Any, U: Any, V: Any, message: str | Function = "add", *, out: Any = None) -> Any:
+    """`message(U[i], V[j])` for each entry, as a dense array in the order of `coords`."""
+    return as_tensor(A).apply(ops.gsddmm.gsddmm.bind(2, message=message), (U, V), out)
+
+
+def softmax(A: Any) -> SparseTensor:
+    """Over each row's stored entries, and for each of their features alone."""
+    return as_tensor(A).apply(_SOFTMAX, ())
+
+
+def attention(A: Any, Q: Any, K: Any, V: Any, scale: float | None = None, *, out: Any = None) -> Any:
+    """Row `i` attends to the columns of its entries. Operands are [n, d] or [n, heads, d]."""
+    return as_tensor(A).apply(ops.attention.attention.bind(3, scale=scale), (Q, K, V), out)
+
+
+def add(D: Any, A: Any, *, out: Any = None) -> Any:
+    """`D + A`, as a dense array. D is broadcast against A."""
+    return as_tensor(A).plus(D, out)
+
+
+def transpose(A: Any) -> SparseTensor:
+    """As `A.T`, but made anew and not kept."""
+    return as_tensor(A).rearranged(ops.transpose.Transpose())
+
+
+def reshape(A: Any, shape: Any) -> SparseTensor:
+    """The same row-major positions in a shape of any rank, where one side may be -1."""
+    if shape is None:
+        raise InputError("shape must be integers, got None")
+    return as_tensor(A).rearranged(ops.reshape.Reshape(shape))
+
+
+def fill_empty_rows(A: Any, default: Any) -> tuple[SparseTensor, Any]:
+    """A with `default` in column 0 of each empty row, and which rows those were."""
+    return as_tensor(A).rearranged(ops.fill_empty_rows.FillEmptyRows(default))
+
+
+def segment_sum(data: Any, indices: Any, segment_ids: Any, num_segments: int | None = None) -> Any:
+    """Row `s` sums `data[indices[k]]` wherever the sorted `segment_ids[k]` is `s`.
+
+    >>> segment_sum([1, 2, 4], [0, 2, 2], [0, 0, 2], 4).tolist()
+    [5, 0, 4, 0]
+    """
+    return reduce_segments(ops.segment.segment_sum.bind(1), data, indices, segment_ids, num_segments)
+
+
+def segment_mean(data: Any, indices: Any, segment_ids: Any, num_segments: int | None = None) -> Any:
+    """As `segment_sum`, over each segment's count."""
+    return reduce_segments(ops.segment.segment_mean.bind(1), data, indices, segment_ids, num_segments)
+
+
+def segment_sqrt_n(data: Any, indices: Any, segment_ids: Any, num_segments: int | None = None) -> Any:
+    """As `segment_sum`, over the square root of each segment's count."""
+    return reduce_segments(ops.segment.segment_sqrt_n.bind(1), data, indices, segment_ids, num_segments)
+
+
+def operator(*operands: Operand, space: registry.Space = None) -> Callable[[Callable[..., Formula]], Any]:
+    """Register a function from these operands to a formula as the operator of its name.
+
+    It becomes a function of the matrix, the operands' arrays and its own parameters. `space` is the
+    operator's search space, as a TOML file or as a dict of the same shape.
+    """
+    if not all(isinstance(operand, Operand) for operand in operands):
+        raise InputTypeError("operator takes what at_row, at_column and at_entry return")
+
+    def register(function: Callable[..., Formula]) -> Callable[..., Any]:
+        definition = registry.operator(*operands, space=space)(function)
+
+        @functools.wraps(function, updated=())
+        def call(A: Any, *arrays: Any, out: Any = None, **params: Any) -> Any:
+            return as_tensor(A).apply(definition.bind(len(arrays), **params), arrays, out)
+
+        return call
+
+    return register

@@ -1,0 +1,125 @@
+"""The arguments that `tune`, `compile` and `best` share, checked, and the kernel that they lead to."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from autosparse.dtypes import is_integer, numpy_dtype, promote
+from autosparse.errors import InputError, InputTypeError
+from autosparse.knobs import Config
+from autosparse.ops import operator_named
+from autosparse.ops.structural import Structural
+from autosparse.ops.terms import VALUE
+from autosparse.recipe import Filled, Operands, Recipe, passes_for
+from autosparse.runtime.call import Call, Calls
+from autosparse.runtime.kernel import Kernel, Origin
+from autosparse.schedule.defaults import with_defaults
+from autosparse.schedule.pin import Pin
+from autosparse.signature import Signature, requested
+from autosparse.structure import value_features
+from autosparse.tensor import SparseTensor, as_tensor
+from autosparse.workload import Workload
+
+
+@dataclass(frozen=True)
+class Job:
+    tensor: SparseTensor
+    workload: Workload
+    pin: Pin
+    params: Mapping[str, Any]  # the operator's own
+
+    @classmethod
+    def of(
+        cls,
+        name: str,
+        A: Any,
+        *,
+        width: Any,
+        dtype: DTypeLike | None,
+        format: str | None,
+        params: Mapping[str, Any],
+        **where: Any,
+    ) -> Job:
+        tensor = as_tensor(A)
+        op, features = requested(name, width, params)
+        own = {key: value for key, value in params.items() if key in operator_named(name).defaults}
+        pin = tensor.structure.pin if format in (None, tensor.structure.pin.name) else Pin.of(format)
+        if isinstance(op.formula, Structural):
+            return cls(tensor, Workload.of(Signature.structural(name), tensor.pattern, **where), Pin(), own)
+        if (heads := features.pop(VALUE.name, None)) and heads != value_features(tensor.stored):
+            tensor = _with_heads(tensor, heads)
+        signature = Signature.of(
+            op, features, value_features(tensor.stored), _dtype(tensor, op.reads_values, dtype)
+        )
+        return cls(tensor, Workload.of(signature, tensor.pattern, **where), pin, own)
+
+    def kernel(self, config: Config, origin: Origin, *, keep: bool = False) -> Kernel:
+        """With `keep`, it also serves the operator's function on this tensor."""
+        tensor, workload = self.tensor, self.workload
+        structural = isinstance(workload.op.formula, Structural)
+        recipe = None if structural else Recipe.of(workload, config)
+        if keep:
+            tensor.structure.use(workload, config, recipe)
+            tensor.forget_kernels()
+        run = self._rearranging(config) if recipe is None else self._computing(config, recipe)
+        return Kernel(workload.signature, config, origin, run)
+
+    def _rearranging(self, config: Config) -> Any:
+        definition, passes = operator_named(self.workload.op.name), passes_for(self.workload, config)
+
+        def run(args: Sequence[Any], out: Any) -> Any:
+            if out is not None or len(args) > len(definition.defaults):
+                takes = ", ".join(definition.defaults) or "no argument"
+                raise InputTypeError(f"this {definition.name} kernel takes {takes}, and no out")
+            op = definition.bind(0, **{**self.params, **dict(zip(definition.defaults, args, strict=False))})
+            return self.tensor.rearranged(op.formula, passes)  # type: ignore[arg-type]
+
+        return run
+
+    def _computing(self, config: Config, recipe: Recipe) -> Any:
+        tensor, workload, definition = self.tensor, self.workload, operator_named(self.workload.op.name)
+        declared, filled = workload.signature, {workload.signature: Filled(recipe, tensor.stored)}
+
+        def prepare(given: Sequence[Any]) -> Call:
+            op = (
+                declared.op
+                if len(given) == len(declared.op.operands)
+                else definition.bind(len(given), **self.params)
+            )
+            operands = Operands.of(op, tensor.pattern, given)
+            declared.require(operands.features, operands.dtypes)
+            signature = declared.serving(op, operands.features, value_features(tensor.stored))
+            if signature not in filled:
+                sibling = replace(workload, signature=signature)
+                filled[signature] = Filled(Recipe.of(sibling, with_defaults(config, sibling)), tensor.stored)
+            return filled[signature].call(operands, declared.dtype, tensor.in_torch)
+
+        calls = Calls([operand.name for operand in definition.operands], prepare)
+        if declared.op.formula.sparse:
+            return lambda operands, out: (
+                tensor.holding(calls.run(operands, out)) if out is None else calls.run(operands, out)
+            )
+        return calls.run
+
+
+def _dtype(tensor: SparseTensor, reads_values: bool, dtype: DTypeLike | None) -> np.dtype:
+    if dtype is None:
+        return promote([tensor.dtype, np.dtype(np.float32)]) if is_integer(tensor.dtype) else tensor.dtype
+    wanted = numpy_dtype(dtype)
+    lost = tensor.dtype.kind == "c" != wanted.kind or (is_integer(wanted) and not is_integer(tensor.dtype))
+    if lost and reads_values and tensor.stored is not None:
+        raise InputTypeError(f"dtype must be able to hold the matrix's {tensor.dtype} values, got {wanted}")
+    return wanted
+
+
+def _with_heads(tensor: SparseTensor, heads: Any) -> SparseTensor:
+    """Each value once for every head."""
+    if features := value_features(tensor.stored) or None in heads:
+        raise InputError(f"heads must be the shape of the values' features, {features or ()}; got {heads}")
+    values = np.ones(tensor.nnz, np.float32) if tensor.stored is None else tensor.stored
+    return tensor.with_values(np.broadcast_to(values.reshape(-1, *[1] * len(heads)), (tensor.nnz, *heads)))

@@ -1,0 +1,107 @@
+"""Random operands for a workload, and the test of what a candidate makes of them."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from autosparse.dtypes import arithmetic_dtype
+from autosparse.errors import InputError
+from autosparse.measure.reference import reference
+from autosparse.ops.structural import Structural
+from autosparse.ops.terms import VALUE
+from autosparse.pattern import Pattern
+from autosparse.runtime.arrays import aligned_empty, for_kernel
+from autosparse.workload import Workload
+
+_ROUNDINGS = 16  # that a result may be off by, for each root of a row's length
+
+
+class WrongAnswer(Exception):
+    """A kernel's result is not the reference's."""
+
+
+def require_room(workload: Workload) -> None:
+    shapes = [*workload.operand_shapes.values(), *[workload.result_shape] * 3]
+    needed = sum(map(math.prod, shapes)) * workload.dtype.itemsize
+    if needed > (memory := os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")):
+        raise InputError(
+            f"tuning {workload.op.name} to a result of shape {workload.result_shape} needs "
+            f"{needed / 2**30:,.0f} GiB of memory, and this machine has {memory / 2**30:,.0f}"
+        )
+
+
+class Check:
+    """Where a formula only adds and multiplies, operands are small integers, whose sums are exact.
+
+    A candidate must then match the reference to the bit, and one entry lost from a row of a million
+    shows. Any other formula must match within rounding.
+    """
+
+    def __init__(self, workload: Workload, seed: int) -> None:
+        rng, formula = np.random.default_rng(seed), workload.op.formula
+        self._workload, self._exact = workload, formula.keeps_integers and _has_small_terms(workload)
+        values = (workload.pattern.nnz, *workload.signature.nominal.get(VALUE.name, ()))
+        shapes = {**workload.operand_shapes, VALUE.name: values}
+        self.arrays = {name: self._random(rng, shape) for name, shape in shapes.items()}
+        self.values = self.arrays[VALUE.name]
+        self.operands = [for_kernel(self.arrays[name], workload.dtype) for name in workload.operand_shapes]
+        self._out = aligned_empty(workload.result_shape, workload.dtype)
+        self.out = for_kernel(self._out, workload.dtype)
+        if isinstance(formula, Structural):
+            self._expected: Any = _contents(*formula.reference(workload.pattern, self.values))
+        else:
+            self._expected = reference(workload, self.arrays)
+
+    def verify(self, call: Callable[[], Any]) -> None:
+        self._out.reshape(-1).view(np.uint8).fill(0xFF)  # NaN
+        returned = call()
+        if isinstance(self._workload.op.formula, Structural):
+            if not all(map(np.array_equal, _contents(*returned), self._expected)):
+                raise WrongAnswer("the entries differ from the reference")
+        elif wrong := sum(map(self._count_wrong, *map(_batches, (self._out, self._expected)))):
+            raise WrongAnswer(f"{wrong} of {self._out.size} elements differ from the reference")
+
+    def _count_wrong(self, result: np.ndarray, expected: np.ndarray) -> int:
+        if self._exact:
+            return int(np.count_nonzero(result != expected))
+        dtype = arithmetic_dtype(self._workload.dtype)
+        rounding = np.finfo(np.float64 if dtype.kind == "i" else dtype).eps
+        error = (
+            _ROUNDINGS
+            * rounding
+            * math.sqrt(self._workload.pattern.longest_row + self._workload.signature.frame.size)
+        )
+        relative = error + (2**-7 if self._workload.dtype.itemsize == 2 else 0)
+        with np.errstate(all="ignore"):
+            result, expected = result.astype(np.float64), expected.astype(np.float64)
+            return int(np.count_nonzero(~np.isclose(result, expected, relative, error, equal_nan=True)))
+
+    def _random(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        """Odd numbers from -15 to 15, or sixteenths of them. None is zero, which would hide a mistake."""
+        array = aligned_empty(shape, self._workload.dtype)
+        for part in (array.real, array.imag) if array.dtype.kind == "c" else (array,):
+            part[...] = rng.integers(-16, 16, shape, np.int8) | 1
+        if not self._exact and array.dtype.kind != "i":
+            array /= 16
+        return array
+
+
+def _has_small_terms(workload: Workload) -> bool:
+    """Whether it sums products of at most three numbers."""
+    parts = [part for term in workload.op.formula.terms.values() for part in term.parts()]
+    return sum(part.function == "multiply" for part in parts) <= 2 and getattr(
+        workload.op.formula, "adds", True
+    )
+
+
+def _batches(array: np.ndarray) -> list[np.ndarray]:
+    return np.array_split(array.reshape(-1), 1 + array.size // (1 << 18))
+
+
+def _contents(pattern: Pattern, *arrays: np.ndarray) -> list[Any]:
+    return [pattern.indptr, pattern.indices, *pattern.coords(), *arrays]

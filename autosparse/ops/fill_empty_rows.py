@@ -1,0 +1,108 @@
+"""An entry in column 0 of each empty row. As in TensorFlow, entries come by row and then as given."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from autosparse.dtypes import is_integer, is_number
+from autosparse.errors import InputError, InputTypeError
+from autosparse.ops.registry import operator
+from autosparse.ops.structural import Builder, Launcher, Structural, row_bounds
+from autosparse.pattern import Pattern, checked_count
+
+
+@operator()
+def fill_empty_rows(default: Any = 0) -> Structural:
+    return FillEmptyRows(default)
+
+
+class FillEmptyRows(Structural):
+    name = "fill_empty_rows"
+
+    def __init__(self, default: Any) -> None:
+        self._default = default
+
+    def run(self, launch: Launcher, pattern: Pattern, values: np.ndarray | None) -> tuple[Any, ...]:
+        (rows, cols), order = pattern.shape, pattern.order
+        if rows and not cols:
+            raise InputError(f"A must have a column for the new entries, got shape {pattern.shape}")
+        values = np.ones(pattern.nnz, np.float32) if values is None else values
+        default = self._default_like(values)
+        empty, indptr = np.empty(rows, bool), np.empty(rows + 1, np.int32)
+        count = checked_count(launch(_point, 1, rows, pattern.indptr, empty.view(np.uint8), indptr))
+        indices, new_values = np.empty(count, np.int32), np.empty((count, *values.shape[1:]), values.dtype)
+        new_order = None if order is None else np.empty(count, np.int32)
+        if order is not None:
+            work = np.empty(2 * pattern.nnz, np.int32), indptr.copy()
+            launch(_rank, 1, rows, pattern.indptr, order, indptr, *work, new_order)
+        word = f"u{math.gcd(values.itemsize, 8)}"
+        old, new, default = (array.ravel().view(word) for array in (values, new_values, default))
+        old_pattern, new_pattern = (pattern.indptr, pattern.indices, order), (indptr, indices, new_order)
+        words = None if len(default) == 1 else len(default)
+        bounds = row_bounds(pattern, launch.tasks)
+        launch(_move, launch.tasks, bounds, words, default, *old_pattern, old, *new_pattern, new)
+        return Pattern(pattern.shape, indptr, indices, new_order), new_values, empty
+
+    def reference(self, pattern: Pattern, values: np.ndarray) -> tuple[Any, ...]:
+        empty = pattern.row_lengths == 0
+        added = np.flatnonzero(empty)
+        row, col = (np.concatenate(pair) for pair in zip(pattern.coords(), (added, 0 * added), strict=True))
+        values = np.concatenate([values, np.repeat(self._default_like(values)[None], len(added), 0)])
+        by_row = np.argsort(row, kind="stable")
+        return Pattern.from_coo(row[by_row], col[by_row], pattern.shape), values[by_row], empty
+
+    def _default_like(self, values: np.ndarray) -> np.ndarray:
+        given, default = np.asarray(self._default), np.empty(values.shape[1:], values.dtype)
+        if not is_number(given.dtype) or (given.dtype.kind == "c" and values.dtype.kind != "c"):
+            raise InputTypeError(f"default must be a {values.dtype} number, got {self._default!r}")
+        try:
+            with np.errstate(invalid="ignore"):
+                default[...] = given
+        except ValueError:
+            raise InputError(f"default must broadcast to shape {default.shape}, got {given.shape}") from None
+        if is_integer(values.dtype) and (default != given).any():
+            raise InputTypeError(f"default must be a {values.dtype} number, got {self._default!r}")
+        return default
+
+
+def _point(k: Builder, rows: Any, indptr: Any, empty: Any, new_indptr: Any) -> Any:
+    added = k.variable(0)
+    new_indptr[0] = 0
+    for row in k.range(0, rows):
+        empty[row] = indptr[row + 1] == indptr[row]
+        added.set(added.value + empty[row])
+        new_indptr[row + 1] = indptr[row + 1] + added.value
+    return indptr[rows] + added.value
+
+
+def _rank(
+    k: Builder, rows: Any, indptr: Any, order: Any, new_indptr: Any, homes: Any, turns: Any, new_order: Any
+) -> None:
+    """Number each row's entries in the order in which the caller gave them."""
+    for row in k.range(0, rows):
+        new_order[new_indptr[row]] = new_indptr[row]
+        for place in k.range(indptr[row], indptr[row + 1]):
+            homes[2 * order[place]], homes[2 * order[place] + 1] = row, place - indptr[row] + new_indptr[row]
+    for entry in k.range(0, indptr[rows]):
+        new_order[homes[2 * entry + 1]] = turns[homes[2 * entry]]
+        turns[homes[2 * entry]] += 1
+
+
+def _move(k: Builder, bounds: Any, words: Any, default: Any, *arrays: Any) -> None:
+    """A value is so many words, or one if `words` is None."""
+    indptr, indices, order, values, new_indptr, new_indices, new_order, new_values = arrays
+    words = 1 if words is None else words
+    for row in k.range(bounds[k.task], bounds[k.task + 1]):
+        first, new_first = k.let(indptr[row]), k.let(new_indptr[row])
+        new_indices[new_first] = 0
+        with k.when(indptr[row + 1] == first):
+            for word in k.range(0, words):
+                new_values[new_first * words + word] = default[word]
+        for n in k.range(0, indptr[row + 1] - first):
+            new_indices[new_first + n] = indices[first + n]
+            old, new = (
+                (first + n, new_first + n) if order is None else (order[first + n], new_order[new_first + n])
+            )
+            for word in k.range(0, words):
+                new_values[new * words + word] = values[old * words + word]

@@ -1,0 +1,70 @@
+"""Operators that move entries and compute nothing. They are a few passes over plain arrays.
+
+A pass is a Python function of a `Builder` and of arrays, integers and Nones. It is traced into a kernel
+that all of its tasks run. An array's elements read as int64.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from typing import Any, ClassVar, Protocol
+
+import numpy as np
+
+from autosparse.ops.formulas import Formula
+from autosparse.pattern import Pattern
+
+
+class Variable(Protocol):
+    @property
+    def value(self) -> Any: ...
+
+    def set(self, value: Any) -> None: ...
+
+
+class Builder(Protocol):
+    task: Any
+
+    def range(self, start: Any, stop: Any) -> Iterator[Any]: ...
+
+    def when(self, condition: Any) -> AbstractContextManager[None]: ...
+
+    def let(self, value: Any) -> Any:
+        """Compute a value here, once."""
+
+    def variable(self, start: Any) -> Variable: ...
+
+    def maximum(self, a: Any, b: Any) -> Any: ...
+
+    def minimum(self, a: Any, b: Any) -> Any: ...
+
+
+class Launcher(Protocol):
+    @property
+    def tasks(self) -> int:
+        """How many the schedule asks for."""
+
+    def __call__(self, function: Callable[..., Any], tasks: int, *args: Any) -> int:
+        """Run a pass. The result is the bitwise or of the integers that its tasks return."""
+
+
+class Structural(Formula, ABC):
+    name: ClassVar[str]  # its operator's
+
+    @abstractmethod
+    def run(self, launch: Launcher, pattern: Pattern, values: np.ndarray | None) -> tuple[Any, ...]:
+        """The new pattern, its values, and any further arrays."""
+
+    @abstractmethod
+    def reference(self, pattern: Pattern, values: np.ndarray) -> tuple[Any, ...]:
+        """The same by NumPy."""
+
+
+def row_bounds(pattern: Pattern, tasks: int) -> np.ndarray:
+    """Task `t` takes rows `bounds[t]` to `bounds[t + 1]`, and all take about as many entries."""
+    shares = np.array([pattern.nnz * task // tasks for task in range(tasks + 1)], np.int32)
+    bounds = pattern.indptr.searchsorted(shares)
+    bounds[-1] = pattern.shape[0]
+    return bounds

@@ -1,0 +1,72 @@
+"""The transpose, by a counting sort. The entries keep their order, so the values do not move."""
+
+from typing import Any
+
+import numpy as np
+
+from autosparse.ops.registry import operator
+from autosparse.ops.structural import Builder, Launcher, Structural, row_bounds
+from autosparse.pattern import Pattern
+
+
+@operator()
+def transpose() -> Structural:
+    return Transpose()
+
+
+class Transpose(Structural):
+    name = "transpose"
+
+    def run(self, launch: Launcher, pattern: Pattern, values: np.ndarray | None) -> tuple[Any, ...]:
+        (rows, cols), nnz = pattern.shape, pattern.nnz
+        tasks = min(launch.tasks, 1 + nnz // max(cols, 1))  # each has a counter for every column
+        bounds, counters = row_bounds(pattern, tasks), np.empty(tasks * cols, np.int32)
+        indptr, indices, order = (np.empty(size, np.int32) for size in (cols + 1, nnz, nnz))
+        source = (cols, bounds, pattern.indptr, pattern.indices, counters)
+        launch(_count, tasks, *source)
+        launch(_allot, 1, tasks, cols, counters, indptr)
+        launch(_place, tasks, *source, pattern.order, indices, order)
+        return Pattern((cols, rows), indptr, indices, order), values
+
+    def reference(self, pattern: Pattern, values: np.ndarray) -> tuple[Any, ...]:
+        return Pattern.from_coords(pattern.coords()[::-1], pattern.shape[::-1]), values
+
+
+def _count(k: Builder, cols: Any, bounds: Any, indptr: Any, indices: Any, counters: Any) -> None:
+    own = counters + k.let(k.task * cols)
+    for column in k.range(0, cols):
+        own[column] = 0
+    for place in k.range(indptr[bounds[k.task]], indptr[bounds[k.task + 1]]):
+        own[indices[place]] += 1
+
+
+def _allot(k: Builder, tasks: Any, cols: Any, counters: Any, indptr: Any) -> None:
+    """Turn each count into the place where that task's entries of that column start."""
+    total = k.variable(0)
+    for column in k.range(0, cols):
+        indptr[column] = total.value
+        for task in k.range(0, tasks):
+            count = k.let(counters[task * cols + column])
+            counters[task * cols + column] = total.value
+            total.set(total.value + count)
+    indptr[cols] = total.value
+
+
+def _place(
+    k: Builder,
+    cols: Any,
+    bounds: Any,
+    indptr: Any,
+    indices: Any,
+    counters: Any,
+    order: Any,
+    new_indices: Any,
+    new_order: Any,
+) -> None:
+    own = counters + k.let(k.task * cols)
+    for row in k.range(bounds[k.task], bounds[k.task + 1]):
+        for place in k.range(indptr[row], indptr[row + 1]):
+            column = k.let(indices[place])
+            target = k.let(own[column])
+            own[column] = target + 1
+            new_indices[target], new_order[target] = row, place if order is None else order[place]

@@ -1,0 +1,134 @@
+"""From a config to something that runs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from autosparse.codegen.cpu import load_code, load_pass
+from autosparse.dtypes import arithmetic_dtype, numpy_dtype
+from autosparse.formats.layout import Layout, lay_out
+from autosparse.frame import result_features
+from autosparse.knobs import Config
+from autosparse.ops import Operator
+from autosparse.ops.formulas import Shape
+from autosparse.ops.structural import Structural
+from autosparse.pattern import Pattern
+from autosparse.runtime.arrays import as_operand, for_kernel
+from autosparse.runtime.call import Call
+from autosparse.runtime.passes import Passes
+from autosparse.runtime.program import Binding, Code, Program
+from autosparse.schedule.defaults import default_config, require_memory
+from autosparse.schedule.plan import Plan
+from autosparse.workload import Workload
+
+
+@dataclass(frozen=True)
+class Operands:
+    """What a call passes, by name, checked against the matrix."""
+
+    given: dict[str, Any]
+    shapes: dict[str, Shape]
+    features: dict[str, Shape]
+    dtypes: dict[str, np.dtype]
+
+    @classmethod
+    def of(cls, op: Operator, pattern: Pattern, given: Sequence[Any]) -> Operands:
+        pattern.require_matrix(op.name)
+        named = {operand.name: value for operand, value in zip(op.operands, given, strict=True)}
+        arrays = {name: as_operand(name, value) for name, value in named.items()}
+        features = {o.name: op.formula.features(o, arrays[o.name].shape, pattern) for o in op.operands}
+        shapes, dtypes = (
+            {name: getattr(a, part) for name, a in arrays.items()} for part in ("shape", "dtype")
+        )
+        return cls(named, shapes, features, dtypes)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Code and a packed pattern, which lack only the values."""
+
+    workload: Workload
+    plan: Plan
+    code: Code | None  # None where the result has no features
+    layout: Layout
+
+    @classmethod
+    def of(cls, workload: Workload, config: Config) -> Recipe:
+        require_memory(config, workload)
+        plan = Plan.of(workload, config if workload.pattern.nnz else default_config(workload))
+        code = load_code(plan.spec) if all(workload.signature.result_features) else None
+        return cls(workload, plan, code, lay_out(workload.pattern, plan.arrangement))
+
+
+class Filled:
+    """A recipe with the matrix's values, or with None for all ones."""
+
+    def __init__(self, recipe: Recipe, values: np.ndarray | None) -> None:
+        self.workload, self._recipe, self._given, self._values = recipe.workload, recipe, values, None
+        signature = self.workload.signature
+        if signature.op.reads_values:
+            dtype = signature.dtype
+            if signature.packs_values and dtype.kind != "c":
+                dtype = arithmetic_dtype(dtype)
+            values = np.ones(self.workload.pattern.nnz, dtype) if values is None else values
+            self._values = for_kernel(
+                recipe.layout.fill(values, dtype) if signature.packs_values else values, dtype
+            )
+
+    @cached_property
+    def written_dtype(self) -> np.dtype:
+        return numpy_dtype(self._recipe.plan.spec.result_dtype)
+
+    def program(self, shapes: Mapping[str, Shape]) -> Program:
+        recipe = self._recipe
+        if recipe.code is None:
+            return _do_nothing
+        return Binding(recipe.code, self.workload, recipe.plan, recipe.layout, self._values, shapes).call
+
+    def call(self, operands: Operands, dtype: np.dtype, in_torch: bool) -> Call:
+        """`dtype` is the one that the caller gets."""
+        workload, values, formula = self.workload, self._given, self.workload.op.formula
+        features = result_features(formula, workload.signature.nominal | operands.features)
+        shape = formula.result_shape(features, operands.shapes, workload.pattern)
+
+        def exact() -> Program:
+            return Filled(Recipe.of(workload, default_config(workload)), values).program(operands_shapes)
+
+        operands_shapes = operands.shapes  # and not the operands themselves, which would stay alive
+        program = self.program(operands.shapes) if math.prod(shape) else _do_nothing
+        return Call(
+            program, exact, operands.given, shape, (workload.dtype, self.written_dtype, dtype), in_torch
+        )
+
+
+def passes_for(workload: Workload, config: Config, in_torch: bool = False) -> Passes:
+    threads = config["threads"]
+    return Passes(partial(load_pass, workload.device), threads, threads * config["chunks"], in_torch)
+
+
+def build_candidate(workload: Workload, config: Config, values: np.ndarray) -> Callable[..., Any]:
+    """What the measuring process runs: `candidate(operands, out)`, which returns a structural result."""
+    if isinstance(formula := workload.op.formula, Structural):
+        passes = passes_for(workload, config)
+        return lambda operands, out: formula.run(passes, workload.pattern, values)
+    filled = Filled(Recipe.of(workload, config), values)
+    program = filled.program(workload.operand_shapes)
+    if filled.written_dtype == workload.dtype:
+        return program
+    written = np.empty(workload.result_shape, filled.written_dtype)
+
+    def rounding(operands: Sequence[Any], out: np.ndarray) -> None:
+        program(operands, written)
+        out.view(workload.dtype)[...] = written
+
+    return rounding
+
+
+def _do_nothing(operands: Sequence[Any], out: Any, beside_torch: bool = False) -> None:
+    pass

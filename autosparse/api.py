@@ -91,6 +91,7 @@ def compile(
     job = Job.of(
         op, A, width=width, target=target, threads=threads, dtype=dtype, format=format, params=params
     )
+    load_pool()
     if config is None:
         return job.kernel(*dispatch.choose(job.workload, job.pin, db))
     return job.kernel(dispatch.from_config(job.workload, job.pin, config), "default")

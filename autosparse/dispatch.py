@@ -10,7 +10,7 @@ from typing import Any
 from autosparse.errors import InputError, LogError
 from autosparse.knobs import Config
 from autosparse.ops.structural import Structural
-from autosparse.records.location import Database, exists, version
+from autosparse.records.location import Database, exists, locate, version
 from autosparse.runtime.kernel import Origin
 from autosparse.schedule.defaults import default_config, sensible_configs, with_defaults
 from autosparse.schedule.knobs import checked
@@ -44,9 +44,11 @@ def from_config(workload: Workload, pin: Pin, config: Mapping[str, Any] | str) -
 
 def _logged_best(workload: Workload, pin: Pin, db: Database) -> Config | None:
     try:
-        if not exists(db):  # spares importing SQLAlchemy
+        if not exists(place := locate(db)):  # spares importing SQLAlchemy
             return None
-        if (seen := version(db)) and workload.pattern.fingerprint not in _fingerprints(seen):
+        if (seen := version(place)) and (*workload.pattern.shape, workload.pattern.nnz) not in _sizes_in(
+            seen
+        ):
             return None  # so a stream of new graphs runs no query
         from autosparse.records.queries import best_record
 
@@ -58,7 +60,7 @@ def _logged_best(workload: Workload, pin: Pin, db: Database) -> Config | None:
 
 
 @functools.lru_cache(maxsize=4)
-def _fingerprints(version: tuple[Any, ...]) -> frozenset[str]:
-    from autosparse.records.queries import fingerprints
+def _sizes_in(version: tuple[Any, ...]) -> frozenset[tuple[int, ...]]:
+    from autosparse.records.queries import matrix_sizes
 
-    return fingerprints(version[0])
+    return matrix_sizes(version[0])

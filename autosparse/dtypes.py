@@ -47,6 +47,8 @@ def promote(dtypes: Iterable[np.dtype]) -> np.dtype:
     (dtype(bfloat16), dtype('float32'))
     """
     names = set(map(name_of, dtypes))
+    if len(names) == 1:
+        return np.dtype(names.pop())
     result = np.result_type(*("float16" if name == "bfloat16" else name for name in names))
     if result == np.float16 and "bfloat16" in names:
         return numpy_dtype("float32" if "float16" in names else "bfloat16")

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -41,7 +42,7 @@ class Frame:
         firsts = map(math.prod, shapes)
         return cls(extents, (*features, RESULT), tuple((n, *s) for n, s in zip(firsts, strides, strict=True)))
 
-    @property
+    @cached_property
     def size(self) -> int:
         """About how many elements are worked on for each entry."""
         return math.prod(self.extents[:SUMMED]) * max(self.extents[SUMMED:])

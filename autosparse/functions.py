@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from autosparse import ops
-from autosparse.errors import InputError, InputTypeError
+from autosparse.errors import InputTypeError
 from autosparse.ops import registry
 from autosparse.ops.formulas import Formula
 from autosparse.ops.gspmm import Function
@@ -87,8 +87,6 @@ def transpose(A: Any) -> SparseTensor:
 
 def reshape(A: Any, shape: Any) -> SparseTensor:
     """The same row-major positions in a shape of any rank, where one side may be -1."""
-    if shape is None:
-        raise InputError("shape must be integers, got None")
     return as_tensor(A).rearranged(ops.reshape.Reshape(shape))
 
 

@@ -6,8 +6,8 @@ import contextlib
 import hashlib
 import math
 import operator
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,9 @@ MAX_SIZE = 2**31 - 1  # of rows, of columns and of entries: indices have 32 bits
 MAX_CELLS = 2**54  # of a tensor that is not a matrix
 
 _FOLD = 2**30  # the columns of the matrix that holds such a tensor
-_SMALL = 1 << 17  # entries, up to which SciPy's conversions cost more than one sort
+
+Sorted = tuple[np.ndarray, np.ndarray, np.ndarray | None]  # a pattern's indptr, indices and order
+Sort = Callable[[Any, np.ndarray, np.ndarray], Sorted]  # from its shape, rows and columns
 
 
 class Pattern:
@@ -34,17 +36,17 @@ class Pattern:
         self, shape: tuple[int, int], indptr: np.ndarray, indices: np.ndarray, order: np.ndarray | None
     ) -> None:
         """Adopt arrays that are known to be right. Use `from_coo` or `from_csr` for any others."""
-        self.shape = shape
+        self.shape, self.nnz = shape, len(indices)
         self.tensor_shape: tuple[int, ...] = shape
         self.indptr = indptr
         self.indices = indices
         self.order = order
 
     @classmethod
-    def from_coords(cls, coords: Sequence[ArrayLike], shape: Any) -> Pattern:
+    def from_coords(cls, coords: Sequence[ArrayLike], shape: Any, sort: Sort | None = None) -> Pattern:
         """From an array of indices for each axis, whatever their number."""
         if len(coords) == 2:
-            return cls.from_coo(coords[0], coords[1], shape)
+            return cls.from_coo(coords[0], coords[1], shape, sort)
         shape = _sides(shape, len(coords))
         if min(shape) < 0 or (cells := math.prod(shape)) > MAX_CELLS:
             raise InputError(f"shape {shape} is outside the limit of 0 to {MAX_CELLS:,} elements")
@@ -55,53 +57,19 @@ class Pattern:
         return cls.from_coo(*np.divmod(positions, _FOLD), (-(-cells // _FOLD), _FOLD)).viewed_as(shape)
 
     @classmethod
-    def from_coo(cls, row: ArrayLike, col: ArrayLike, shape: Any) -> Pattern:
-        rows, cols = checked_shape(shape)
+    def from_coo(cls, row: ArrayLike, col: ArrayLike, shape: Any, sort: Sort | None = None) -> Pattern:
+        """Given a way to `sort`, it waits with that until the sorted arrays are first wanted."""
+        rows, cols = shape = checked_shape(shape)
         row, col = _checked_indices("row", row, rows), _checked_indices("column", col, cols)
         if len(row) != len(col):
             raise InputError(f"there are {len(row)} row indices but {len(col)} column indices")
-        if len(row) <= _SMALL and rows * cols < 1 << 44:
-            return cls._from_few((rows, cols), row, col)
-        # With its own column for each entry, SciPy's conversion is a stable counting sort by row.
-        places = np.arange(len(row), dtype=np.int32)
-        by_row = sp.coo_array((col, (row, places)), shape=(rows, len(row))).tocsr()
-        return cls._sorted((rows, cols), by_row.indptr, by_row.data, by_row.indices)
-
-    @classmethod
-    def _from_few(cls, shape: tuple[int, int], row: np.ndarray, col: np.ndarray) -> Pattern:
-        """Sorts one number for each entry, whose bits are its row, its column and its own number."""
-        places = np.arange(len(row), dtype=np.int32)
-        entry_bits, column_bits = len(row).bit_length(), shape[1].bit_length()
-        keys = row.astype(np.int64)
-        for bits, part in ((column_bits, col), (entry_bits, places)):
-            keys <<= bits
-            keys |= part
-        indptr = np.zeros(shape[0] + 1, np.int32)
-        np.cumsum(np.bincount(row, minlength=shape[0]), out=indptr[1:])
-        if (keys[:-1] < keys[1:]).all():
-            return cls(shape, indptr, col, None)
-        keys.sort()
-        order = keys.astype(np.int32) & (1 << entry_bits) - 1
-        return cls(shape, indptr, (keys >> entry_bits).astype(np.int32) & (1 << column_bits) - 1, order)
+        return _Unsorted(shape, row, col, sort) if sort else cls(shape, *sort_with_scipy(shape, row, col))
 
     @classmethod
     def from_csr(cls, indptr: ArrayLike, indices: ArrayLike, shape: Any) -> Pattern:
-        rows, cols = checked_shape(shape)
+        rows, cols = shape = checked_shape(shape)
         indices = _checked_indices("column", indices, cols)
-        return cls._sorted((rows, cols), checked_indptr(indptr, rows, len(indices)), indices, None)
-
-    @classmethod
-    def _sorted(
-        cls, shape: tuple[int, int], indptr: np.ndarray, indices: np.ndarray, order: np.ndarray | None
-    ) -> Pattern:
-        places = np.arange(len(indices), dtype=np.int32)
-        matrix = sp.csr_array((places if order is None else order, indices, indptr), shape=shape)
-        in_order = matrix.has_sorted_indices and (order is None or np.array_equal(order, places))
-        matrix.sort_indices()
-        indptr, indices, order = (
-            a.astype(np.int32, copy=False) for a in (matrix.indptr, matrix.indices, matrix.data)
-        )
-        return cls(shape, indptr, indices, None if in_order else order)
+        return cls(shape, *_sort_rows(shape, checked_indptr(indptr, rows, len(indices)), indices, None))
 
     def viewed_as(self, tensor_shape: tuple[int, ...]) -> Pattern:
         view = Pattern(self.shape, self.indptr, self.indices, self.order)
@@ -113,10 +81,6 @@ class Pattern:
             raise InputError(
                 f"A must have two axes of at most {MAX_SIZE:,} for {what}, got shape {self.tensor_shape}"
             )
-
-    @property
-    def nnz(self) -> int:
-        return len(self.indices)
 
     @property
     def row_lengths(self) -> np.ndarray:
@@ -157,6 +121,41 @@ class Pattern:
     def to_scipy(self, sorted_values: np.ndarray) -> sp.csr_array:
         """A SciPy matrix that shares this pattern's arrays, so it must not be changed."""
         return sp.csr_array((sorted_values, self.indices, self.indptr), shape=self.shape)
+
+
+class _Unsorted(Pattern):
+    def __init__(self, shape: tuple[int, int], row: np.ndarray, col: np.ndarray, sort: Sort) -> None:
+        self.shape, self.tensor_shape, self.nnz = shape, shape, len(row)
+        self._sort: Callable[[], Sorted] = partial(sort, shape, row, col)
+
+    def __getattr__(self, name: str) -> Any:
+        """Python calls this only while the arrays are missing."""
+        if name not in ("indptr", "indices", "order"):
+            raise AttributeError(name)
+        self.indptr, self.indices, self.order = arrays = self._sort()
+        self._sort = lambda: arrays  # lets the coordinates go
+        return getattr(self, name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Pattern, (self.shape, self.indptr, self.indices, self.order)
+
+
+def sort_with_scipy(shape: Any, row: np.ndarray, col: np.ndarray) -> Sorted:
+    # With its own column for each entry, SciPy's conversion is a stable counting sort by row.
+    places = np.arange(len(row), dtype=np.int32)
+    by_row = sp.coo_array((col, (row, places)), shape=(shape[0], len(row))).tocsr()
+    return _sort_rows(shape, by_row.indptr, by_row.data, by_row.indices)
+
+
+def _sort_rows(shape: Any, indptr: np.ndarray, indices: np.ndarray, order: np.ndarray | None) -> Sorted:
+    places = np.arange(len(indices), dtype=np.int32)
+    matrix = sp.csr_array((places if order is None else order, indices, indptr), shape=shape)
+    in_order = matrix.has_sorted_indices and (order is None or np.array_equal(order, places))
+    matrix.sort_indices()
+    indptr, indices, order = (
+        a.astype(np.int32, copy=False) for a in (matrix.indptr, matrix.indices, matrix.data)
+    )
+    return indptr, indices, None if in_order else order
 
 
 def concatenated_ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
@@ -208,7 +207,11 @@ def _checked_indices(axis: str, indices: ArrayLike, size: int) -> np.ndarray:
 
 def _within(axis: str, indices: ArrayLike, size: int) -> np.ndarray:
     array = integer_vector(f"{axis} indices", indices)
-    if checked_count(len(array)) and (array.min() < 0 or array.max() >= size):
+    # As unsigned numbers of 32 bits or more, negative ones are too large: one pass finds both faults.
+    wide = array if array.itemsize >= 4 and array.dtype.isnative else array.astype(np.int64)
+    if checked_count(len(array)) and wide.view(f"u{wide.itemsize}").max() >= min(
+        size, 1 << 8 * wide.itemsize - 1
+    ):
         entry = np.flatnonzero((array < 0) | (array >= size))[0]
         raise InputError(f"entry {entry} has {axis} {array[entry]}, outside the {size} {axis}s")
     return array

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -16,16 +16,18 @@ from autosparse.formats.layout import Layout, lay_out
 from autosparse.frame import result_features
 from autosparse.knobs import Config
 from autosparse.ops import Operator
-from autosparse.ops.formulas import Shape
+from autosparse.ops.formulas import Scatter, Shape
 from autosparse.ops.structural import Structural
 from autosparse.pattern import Pattern
 from autosparse.runtime.arrays import as_operand, for_kernel
-from autosparse.runtime.call import Call
+from autosparse.runtime.call import Call, keep
 from autosparse.runtime.passes import Passes
 from autosparse.runtime.program import Binding, Code, Program
-from autosparse.schedule.defaults import default_config, require_memory
+from autosparse.schedule.defaults import default_config, every_default, require_memory
 from autosparse.schedule.plan import Plan
 from autosparse.workload import Workload
+
+_SMALL_GRAPH = 1 << 18  # entries
 
 
 @dataclass(frozen=True)
@@ -60,10 +62,29 @@ class Recipe:
 
     @classmethod
     def of(cls, workload: Workload, config: Config) -> Recipe:
-        require_memory(config, workload)
-        plan = Plan.of(workload, config if workload.pattern.nnz else default_config(workload))
-        code = load_code(plan.spec) if all(workload.signature.result_features) else None
-        return cls(workload, plan, code, lay_out(workload.pattern, plan.arrangement))
+        pattern, default = workload.pattern, default_config(workload)
+        if (config is default or not pattern.nnz) and not isinstance(workload.op.formula, Scatter):
+            key = workload.signature, workload.device, default, pattern.order is None
+            plan, code = _plain.get(key) or keep(_plain, key, _compiled_with_kin(workload, default))
+        else:
+            require_memory(config, workload)
+            plan, code = _compiled(workload, config if pattern.nnz else default)
+        return cls(workload, plan, code, lay_out(pattern, plan.arrangement))
+
+
+_plain: dict[Hashable, tuple[Plan, Code | None]] = {}  # default plans, which hold for any size of matrix
+
+
+def _compiled_with_kin(workload: Workload, default: Config) -> tuple[Plan, Code | None]:
+    """A small graph may be the first of many, and none of the others should have to wait for a build."""
+    for config in every_default(workload) if workload.pattern.nnz < _SMALL_GRAPH else ():
+        _compiled(workload, config)
+    return _compiled(workload, default)
+
+
+def _compiled(workload: Workload, config: Config) -> tuple[Plan, Code | None]:
+    plan = Plan.of(workload, config)
+    return plan, load_code(plan.spec) if all(workload.signature.result_features) else None
 
 
 class Filled:
@@ -94,7 +115,9 @@ class Filled:
     def call(self, operands: Operands, dtype: np.dtype, in_torch: bool) -> Call:
         """`dtype` is the one that the caller gets."""
         workload, values, formula = self.workload, self._given, self.workload.op.formula
-        features = result_features(formula, workload.signature.nominal | operands.features)
+        signature, features = workload.signature, workload.signature.result_features
+        if signature.symbolic:
+            features = result_features(formula, signature.nominal | operands.features)
         shape = formula.result_shape(features, operands.shapes, workload.pattern)
 
         def exact() -> Program:
@@ -115,8 +138,8 @@ def passes_for(workload: Workload, config: Config, in_torch: bool = False) -> Pa
 def build_candidate(workload: Workload, config: Config, values: np.ndarray) -> Callable[..., Any]:
     """What the measuring process runs: `candidate(operands, out)`, which returns a structural result."""
     if isinstance(formula := workload.op.formula, Structural):
-        passes = passes_for(workload, config)
-        return lambda operands, out: formula.run(passes, workload.pattern, values)
+        passes, sample = passes_for(workload, config), formula.sample(workload.pattern)
+        return lambda operands, out: sample.run(passes, workload.pattern, values)
     filled = Filled(Recipe.of(workload, config), values)
     program = filled.program(workload.operand_shapes)
     if filled.written_dtype == workload.dtype:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from autosparse import dispatch
+from autosparse.codegen.cpu import load_pool
 from autosparse.knobs import Config
 from autosparse.ops import Operator
 from autosparse.ops.structural import Structural
@@ -34,6 +35,7 @@ class Structure:
         dtype = result_dtype(op, None if values is None else values.dtype, operands.dtypes.values())
         signature = Signature.of(op, operands.features, value_features(values), kernel_dtype(dtype))
         if (recipe := self._recipes.get(signature)) is None:
+            load_pool()  # before the entries are sorted, so that the first graph builds the sort too
             workload = Workload.of(signature, self.pattern)
             config, _ = dispatch.choose(workload, self.pin, None)
             recipe = keep(self._recipes, signature, Recipe.of(workload, config))

@@ -23,6 +23,7 @@ from autosparse.runtime.call import Calls, keep
 from autosparse.runtime.passes import Passes
 from autosparse.runtime.torch_tensors import is_torch, numpy_to_torch
 from autosparse.schedule.pin import Pin
+from autosparse.sorting import sort_entries
 from autosparse.structure import Structure
 
 _SPMV, _SPMM = ops.spmv.spmv.bind(1), ops.spmm.spmm.bind(1)
@@ -60,7 +61,7 @@ class SparseTensor:
         """
         if not hasattr(coords, "__len__") or getattr(coords, "ndim", 2) != 2:
             raise InputError("coords must be a pair (row, col), or an array of shape [axes, entries]")
-        return cls.from_pattern(Pattern.from_coords(coords, shape), values)
+        return cls.from_pattern(Pattern.from_coords(coords, shape, sort_entries), values)
 
     @classmethod
     def from_pattern(cls, pattern: Pattern, values: ArrayLike | None, name: str = "") -> SparseTensor:

@@ -65,8 +65,8 @@ def main(results, folder):
             name: compile(config=c)
             for name, c in without_each_choice(winner.config, compile(config="default").config)
         }
-        X, Y = (placed(np.ones(shape, np.float32), 0) for shape in (winner.input_shape, winner.output_shape))
-        calls = [partial(kernel, X, Y) for kernel in (winner, *others.values())]
+        X, Y = (placed(np.ones((side, *[width] * bool(width)), np.float32), 0) for side in A.shape[::-1])
+        calls = [partial(kernel, X, out=Y) for kernel in (winner, *others.values())]
         full, *lacking = time_in_turns(calls, 0.25 * len(calls))
         for name, seconds in zip(others, lacking, strict=True):
             gains[name].append((seconds / full, case))

@@ -8,14 +8,14 @@ docs/performance.md gives the method. A run that is stopped goes on from its CSV
 import argparse
 import csv
 import json
-import statistics
 import tempfile
 import time
-from collections import defaultdict
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import peers
+from racing import Peer, race
 from summary import print_summary
 
 import autosparse as asp
@@ -39,7 +39,6 @@ DAILY_MATRICES, DAILY_CALLS, DAILY_BUDGET = 12, ["spmm32", "spmm128", "spmv"], 1
 NAMES = ("tuned", "default", "mkl", "torch", "scipy", "dense")
 COLUMNS = ["family", "matrix", "call", "rows", "cols", "nnz", "trials", "tuning_seconds"]
 COLUMNS += [*NAMES, *(f"{name}_ordinary" for name in NAMES), "config"]
-ROUNDS = 9
 
 
 def tune(case, worker, db, budget):
@@ -47,30 +46,6 @@ def tune(case, worker, db, budget):
     A = asp.load(case.path)
     job = Job.of(case.op, A, width=case.width, dtype=case.dtype, target=case.target, format=None, params={})
     return Tuner(job.workload, Pin(), db=db).run(worker, limits)
-
-
-def race(case, contestants, db):
-    """Each library's median over alternating rounds, with the better of its thread counts."""
-    variants = [(peer, key) for peer in contestants for key in peer.ask("prepare", case, db)]
-    times = defaultdict(list)
-    for number in range(ROUNDS):
-        for peer, key in variants:
-            times[key].append(peer.ask("time", key))
-        if number == 2:  # a peer that is far behind another needs no more rounds
-            ours = ("tuned", "default")
-            lead = {
-                mode: min(max(t) for (n, m, _), t in times.items() if m == mode and n not in ours)
-                for _, mode, _ in times
-            }
-            variants = [
-                (peer, key)
-                for peer, key in variants
-                if key[0] in ours or min(times[key]) < 1.5 * lead[key[1]]
-            ]
-    medians = defaultdict(list)
-    for (name, mode, _), seconds in times.items():
-        medians[name if mode == "prepared" else f"{name}_{mode}"].append(statistics.median(seconds))
-    return {name: f"{min(seconds):.4g}" for name, seconds in medians.items()}
 
 
 def arguments():
@@ -108,8 +83,8 @@ def main():
             writer.writeheader()
         libraries = [peers.autosparse_peer, peers.torch_peer, peers.scipy_peer]
         libraries += [peers.mkl_peer] if peers.mkl_library() else []
-        sparse = [stack.enter_context(peers.Peer(library)) for library in libraries]
-        dense = stack.enter_context(peers.Peer(peers.dense_peer))
+        sparse = [stack.enter_context(Peer(partial(peers.products, library))) for library in libraries]
+        dense = stack.enter_context(Peer(partial(peers.products, peers.dense_peer)))
         worker = stack.enter_context(start_worker())
         for call in args.calls:
             for number, path in enumerate(args.paths):

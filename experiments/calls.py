@@ -1,4 +1,4 @@
-"""What a call costs beyond its kernel: in Python, between torch operators, and beside threaded NumPy."""
+"""What a call costs beyond its kernel: in Python, on a new graph, and beside torch or threaded NumPy."""
 
 import statistics
 import time
@@ -60,6 +60,21 @@ def python_overhead():
         print(f"| `{call}` | {total * 1000:.1f} |")
 
 
+def new_graphs():
+    """From `from_coo` to the first product, less the time of a second one."""
+    rng, times = np.random.default_rng(0), []
+    for nodes in rng.integers(2000, 6000, 1000).tolist():
+        coords, values = rng.integers(0, nodes, (2, 16_000)), rng.random(16_000, np.float32)
+        X = rng.random((nodes, 32), np.float32)
+        start = time.perf_counter()
+        A = asp.SparseTensor.from_coo(coords, values, shape=(nodes, nodes))
+        A @ X
+        ready = time.perf_counter()
+        A @ X
+        times.append(ready - start - (time.perf_counter() - ready))
+    print(f"\nA new graph of 16,000 entries is ready in {statistics.median(times) * 1e3:.2f} ms.")
+
+
 def neighbours():
     print("\n| Matrix, width | With torch mm | With torch clamp | Beside dot | Beside matmul |")
     print("|---" * 5 + "|")
@@ -72,12 +87,12 @@ def neighbours():
     for name, width in CASES:
         A = asp.load(name)
         kernel = asp.compile("spmm" if width else "spmv", A, width=width)
-        X, Y = torch.rand(kernel.input_shape), torch.empty(kernel.output_shape)
+        X, Y = (torch.rand(side, *[width] * bool(width)) for side in A.shape[::-1])
         operators = (
             partial(torch.mm, weights, weights, out=product),
             partial(torch.clamp_min, weights, 0, out=product),
         )
-        cells = [alternating(partial(kernel, X, Y), operator) for operator in operators]
+        cells = [alternating(partial(kernel, X, out=Y), operator) for operator in operators]
         plain = np.array(X.numpy())
         ours, scipy = partial(kernel, plain), partial(A.to_scipy().__matmul__, plain)
         cells += [against(ours, scipy, partial(np.matmul, array, array)) for array in (vector, square)]
@@ -87,4 +102,5 @@ def neighbours():
 
 if __name__ == "__main__":
     python_overhead()
+    new_graphs()
     neighbours()

@@ -31,8 +31,8 @@ def probe(*, loads):
     with IRBuilder() as builder, T.prim_func():
         T.func_name("probe")
         _, thread, passes = (T.arg(name, T.int64()) for name in ("task", "thread", "passes"))
-        memory = ir.Array.argument("memory", "float32", None).flat()
-        row = memory + thread * memory.shape[1]
+        memory = ir.Array.argument("memory", "float32", 2)
+        row = memory.line(thread)
         factor = ir.let(row.load(0, LANES))
         sums = [ir.Register("float32", LANES, row.load(n * LANES, LANES)) for n in range(CHAINS)]
         for _ in ir.loop(passes):

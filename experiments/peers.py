@@ -1,27 +1,22 @@
-"""The libraries that are timed, each in a process of its own.
+"""SpMM and SpMV in each library.
 
 A peer makes, for each variant, two calls: "prepared", on preallocated 64-byte-aligned operands, and
 "ordinary", as users write it, which takes a plain NumPy array and returns a new one.
 """
 
 import ctypes
-import multiprocessing
 import os
-import signal
 import sys
-import time
 import warnings
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+from racing import THREAD_COUNTS
 
 import autosparse as asp
-from autosparse.device import allowed_threads
 from autosparse.runtime.arrays import aligned_empty
-
-THREAD_COUNTS = sorted({1, allowed_threads()})
 
 
 @dataclass(frozen=True)
@@ -61,11 +56,11 @@ def autosparse_peer(case, A, X, Y, plain, db):
     compile = partial(asp.compile, case.op, tensor, width=case.width, target=case.target)
     default, tuned = compile(config="default"), compile()
     assert tuned.origin == "measured"
-    yield "default", None, partial(default, X, Y), partial(default, plain)
+    yield "default", None, partial(default, X, out=Y), partial(default, plain)
     yield (
         "tuned",
         None,
-        partial(tuned, X, Y),
+        partial(tuned, X, out=Y),
         (lambda: tensor @ plain) if case.target == "cpu" else partial(tuned, plain),
     )
 
@@ -180,65 +175,17 @@ def check(result, A, X):
     assert (error <= 20 * np.finfo(X.dtype).eps * size).all(), "a wrong result"
 
 
-def seconds_per_call(call):
-    for duration in (0.005, 0.01):  # the first pass wakes the threads and loads the caches
-        calls, start = 0, time.perf_counter()
-        while (elapsed := time.perf_counter() - start) < duration:
-            call()
-            calls += 1
-        if elapsed > 0.1:
-            break
-    return elapsed / calls
-
-
-def serve(peer, pipe):
-    calls = {}
-    while request := pipe.recv():
-        if request[0] == "time":
-            before, call = calls[request[1]]
-            if before:
-                before()
-            pipe.send(seconds_per_call(call))
-            continue
-        _, case, db = request
-        calls.clear()
-        A, dense = case.operands()
-        X, plain = placed(dense, 0), placed(dense, 16)  # where NumPy puts a large array
-        Y = aligned_empty((A.shape[0], *X.shape[1:]), X.dtype)
-        for number, (name, before, prepared, ordinary) in enumerate(peer(case, A, X, Y, plain, db)):
-            if before:
-                before()
-            Y.fill(7)
-            prepared()
-            check(Y, A, X)
-            check(ordinary(), A, X)
-            calls |= {
-                (name, "prepared", number): (before, prepared),
-                (name, "ordinary", number): (before, ordinary),
-            }
-        pipe.send(list(calls))
-
-
-class Peer:
-    """A peer's process. It is stopped between its turns, so its spinning threads disturb no other."""
-
-    def __init__(self, peer):
-        context = multiprocessing.get_context("spawn")
-        self._pipe, theirs = context.Pipe()
-        self._process = context.Process(target=serve, args=(peer, theirs), daemon=True)
-        self._process.start()
-        theirs.close()
-
-    def ask(self, *request):
-        os.kill(self._process.pid, signal.SIGCONT)
-        self._pipe.send(request)
-        answer = self._pipe.recv()
-        os.kill(self._process.pid, signal.SIGSTOP)
-        return answer
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *exception):
-        self._process.kill()
-        self._process.join()
+def products(peer, case, db):
+    """A peer's calls, checked, as `racing` takes them."""
+    A, dense = case.operands()
+    X, plain = placed(dense, 0), placed(dense, 16)  # where NumPy puts a large array
+    Y = aligned_empty((A.shape[0], *X.shape[1:]), X.dtype)
+    for name, before, prepared, ordinary in peer(case, A, X, Y, plain, db):
+        if before:
+            before()
+        Y.fill(7)
+        prepared()
+        check(Y, A, X)
+        check(ordinary(), A, X)
+        yield name, "prepared", before, prepared
+        yield name, "ordinary", before, ordinary

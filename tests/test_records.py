@@ -175,7 +175,8 @@ def test_four_processes_open_one_new_log(db):
         from autosparse.records.writer import Writer
         from autosparse.signature import Signature
         from autosparse.workload import Workload
-        writer = Writer(None, Workload.of(Signature.structural("transpose"), asp.load("gen:stencil:side=4").pattern), 1)
+        pattern = asp.load("gen:stencil:side=4").pattern
+        writer = Writer(None, Workload.of(Signature.structural("transpose"), pattern), 1)
         ready = os.environ["AUTOSPARSE_DB"] + ".ready"
         open(ready + str(os.getpid()), "w").close()
         while len(glob.glob(ready + "*")) < 4:

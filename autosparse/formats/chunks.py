@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -51,18 +52,21 @@ def neighbour_order(pattern: Pattern) -> np.ndarray:
     return order[order < rows]
 
 
-def chunk_bounds(starts: np.ndarray, chunks: int, *, balanced: bool, multiple: int) -> np.ndarray:
+def chunk_bounds(starts: np.ndarray, chunks: int, *, balanced: bool, multiple: int) -> list[int]:
     """Where to cut rows into chunks of equal work, or else of equal count, at multiples of `multiple`.
 
     `starts` has the entries before each row, and last their total.
     """
-    rows = len(starts) - 1
-    if balanced and chunks > 1:
-        work = starts + np.arange(0, _ROW_COST * (rows + 1), _ROW_COST)
-        bounds = work.searchsorted(np.arange(chunks + 1) * work[-1] // chunks)
+    rows, cuts = len(starts) - 1, range(1, chunks)
+
+    def work_before(row: int) -> int:
+        return starts.item(row) + _ROW_COST * row
+
+    if balanced:
+        inner = [bisect_left(range(rows), work_before(rows) * n // chunks, key=work_before) for n in cuts]
     else:
-        bounds = np.arange(chunks + 1) * rows // chunks
-    return bounds if multiple == 1 else np.minimum(-(-bounds // multiple) * multiple, rows)
+        inner = [rows * n // chunks for n in cuts]
+    return [0, *(min(-(-row // multiple) * multiple, rows) for row in inner), rows]
 
 
 def cut_long_rows(segments: Segments, longest: int) -> tuple[Segments, np.ndarray]:
@@ -104,5 +108,5 @@ def cut_at_panels(segments: Segments, pattern: Pattern, width: int) -> tuple[Seg
     return pieces, np.concatenate([np.full(len(segments), panel[first].max(initial=0)), panel[later]])
 
 
-def split(segments: Segments, bounds: np.ndarray) -> list[Segments]:
+def split(segments: Segments, bounds: list[int]) -> list[Segments]:
     return [segments[start:stop] for start, stop in pairwise(bounds)]

@@ -7,6 +7,7 @@ panel that it touches, and a section is a run of the format's units.
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from autosparse.pattern import Pattern
 UNITS, FIRST_UNIT, FIRST_COLUMN, STREAMS = range(4)
 POINTER_BASE, INDEX_BASE, VALUE_BASE = BASES = range(3)
 
+_NOTHING = np.empty(0, np.int32)
 _SORT_WINDOW = 4096  # rows that are sorted by length together, so that none moves far
 _CHUNK_ENTRIES = 1 << 19  # on average at most, which bounds the temporary arrays of packing
 
@@ -62,6 +64,8 @@ class Layout:
         """The caller's values, each in its slot."""
         if self.entries is None:
             return values.astype(dtype, copy=False)
+        if len(self.entries) == len(values) <= _CHUNK_ENTRIES:  # no padding
+            return values.take(self.entries).astype(dtype, copy=False)
         packed = np.empty(len(self.entries), dtype)
         for at in range(0, len(packed), _CHUNK_ENTRIES):
             entries, part = self.entries[at : at + _CHUNK_ENTRIES], packed[at : at + _CHUNK_ENTRIES]
@@ -73,7 +77,7 @@ class Layout:
 def lay_out(pattern: Pattern, how: Arrangement) -> Layout:
     if how.keeps_places:
         return _as_it_is(pattern, how)
-    segments, spare_rows = Segments.whole_rows(pattern), np.empty(0, np.int32)
+    segments, spare_rows = Segments.whole_rows(pattern), _NOTHING
     count = how.chunks * max(1, -(-pattern.nnz // (how.chunks * _CHUNK_ENTRIES)))
     if how.order == "neighbours" and pattern.nnz:
         segments = segments[chunks.neighbour_order(pattern)]
@@ -85,18 +89,15 @@ def lay_out(pattern: Pattern, how: Arrangement) -> Layout:
     packer = _Packer(pattern, how)
     for chunk in chunks.split(segments, bounds):
         packer.add(chunk)
-    return packer.finish(bounds, spare_rows)
+    return packer.finish(np.array(bounds), spare_rows)
 
 
 def _as_it_is(pattern: Pattern, how: Arrangement) -> Layout:
     bounds = chunks.chunk_bounds(pattern.indptr, how.chunks, balanced=how.split != "rows", multiple=1)
-    sections = np.zeros((how.chunks, STREAMS + len(BASES)), np.int64)
-    sections[:, UNITS] = bounds[1:] - bounds[:-1]
-    sections[:, FIRST_UNIT] = sections[:, STREAMS + POINTER_BASE] = bounds[:-1]
-    nothing = np.empty(0, np.int32)
+    sections = [[stop - start, start, 0, start, 0, 0] for start, stop in pairwise(bounds)]
+    tables = np.arange(how.chunks + 1), np.array(bounds), np.array(sections).ravel()
     indices = pattern.indices.astype(how.index_dtype, copy=False)
-    each = np.arange(how.chunks + 1)
-    return Layout(each, bounds, sections.ravel(), nothing, pattern.indptr, indices, nothing, pattern.order)
+    return Layout(*tables, _NOTHING, pattern.indptr, indices, _NOTHING, pattern.order)
 
 
 def _append(array: np.ndarray, part: np.ndarray) -> int:

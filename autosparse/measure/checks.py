@@ -53,7 +53,8 @@ class Check:
         self._out = aligned_empty(workload.result_shape, workload.dtype)
         self.out = for_kernel(self._out, workload.dtype)
         if isinstance(formula, Structural):
-            self._expected: Any = _contents(*formula.reference(workload.pattern, self.values))
+            sample = formula.sample(workload.pattern)
+            self._expected: Any = _contents(*sample.reference(workload.pattern, self.values))
         else:
             self._expected = reference(workload, self.arrays)
 

@@ -18,16 +18,12 @@ def reshape(shape: Any = None) -> Structural:
 
 
 class Reshape(Structural):
-    """Without a shape, it swaps the two sides."""
-
     name = "reshape"
 
     def __init__(self, shape: Any) -> None:
         self._shape = shape
 
     def shape_for(self, old: tuple[int, ...]) -> tuple[int, ...]:
-        if self._shape is None:
-            return old[::-1]
         try:
             sides = [index(side) for side in np.atleast_1d(np.asarray(self._shape, object))]
         except TypeError:
@@ -40,6 +36,13 @@ class Reshape(Structural):
                 f"shape must hold the {size:,} elements of {old}, with at most one -1; got {self._shape!r}"
             )
         return tuple(sides)
+
+    def sample(self, pattern: Pattern) -> Structural:
+        """Each new row is as few old ones as divide their number."""
+        rows = pattern.shape[0]
+        factors = (n for n in range(2, math.isqrt(rows) + 1) if rows % n == 0)
+        joined = next(factors, rows) if pattern.shape[1] else 1
+        return Reshape((rows // max(joined, 1), pattern.shape[1] * joined))
 
     def run(self, launch: Launcher, pattern: Pattern, values: np.ndarray | None) -> tuple[Any, ...]:
         shape = self.shape_for(pattern.tensor_shape)

@@ -53,6 +53,10 @@ class Launcher(Protocol):
 class Structural(Formula, ABC):
     name: ClassVar[str]  # its operator's
 
+    def sample(self, pattern: Pattern) -> Structural:
+        """The call that is timed in tuning, which serves all others."""
+        return self
+
     @abstractmethod
     def run(self, launch: Launcher, pattern: Pattern, values: np.ndarray | None) -> tuple[Any, ...]:
         """The new pattern, its values, and any further arrays."""

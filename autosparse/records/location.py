@@ -1,6 +1,7 @@
 """Where the log is."""
 
 import contextlib
+import functools
 import os
 import time
 from pathlib import Path
@@ -16,16 +17,29 @@ _SETTLED_NS = 50_000_000  # several ticks of the clock that files are stamped by
 
 def locate(db: Database) -> Path | str:
     """The path of an SQLite file, or an SQLAlchemy URL."""
-    db = db or os.environ.get("AUTOSPARSE_DB") or user_data_path("autosparse") / "results.db"
+    db = (
+        db
+        or os.environ.get("AUTOSPARSE_DB")
+        or _default_file(*map(os.environ.get, ("XDG_DATA_HOME", "HOME")))
+    )
     if not isinstance(db, str | os.PathLike):
         raise InputTypeError(f"db must be a path or a URL, got {type(db).__name__}")
-    place = os.fspath(db)
+    place = _parsed(os.fspath(db))
+    return place if isinstance(place, str) else place.absolute()
+
+
+@functools.cache
+def _default_file(*environment: str | None) -> Path:
+    return user_data_path("autosparse") / "results.db"
+
+
+@functools.lru_cache(maxsize=16)
+def _parsed(place: str) -> Path | str:
     if place in ("sqlite://", "sqlite:///:memory:", ":memory:"):
         raise InputError("db cannot be in memory, since the log is opened anew for each use: give a file")
     if "://" in place and not place.startswith("sqlite:///"):
         return place
-    path = os.path.expanduser(place.removeprefix("sqlite:///"))  # noqa: PTH111 (pathlib's can raise)
-    return Path(path).absolute()
+    return Path(os.path.expanduser(place.removeprefix("sqlite:///")))  # noqa: PTH111 (pathlib's can raise)
 
 
 def exists(db: Database) -> bool:
@@ -34,9 +48,9 @@ def exists(db: Database) -> bool:
     return isinstance(place, str) or os.path.exists(place)  # noqa: PTH110 (Path.exists raises without access)
 
 
-def version(db: Database) -> tuple[Path, int, int, int] | None:
+def version(place: Path | str) -> tuple[Path, int, int, int] | None:
     """What changes with the log's file. None for a server, or while the clock could hide a change."""
-    if isinstance(place := locate(db), Path):
+    if isinstance(place, Path):
         with contextlib.suppress(OSError):
             status = place.stat()
             if time.time_ns() - status.st_mtime_ns > _SETTLED_NS:

@@ -49,9 +49,11 @@ def best_records(db: Database, pin: Pin, **key: object) -> list[Record]:
         return [record for row in rows if (record := _best_of(connection, row, pin))]
 
 
-def fingerprints(db: Database) -> frozenset[str]:
+def matrix_sizes(db: Database) -> frozenset[tuple[int, ...]]:
+    """The rows, columns and entries of each matrix in the log."""
+    query = select(*(workloads.c.features[name].as_integer() for name in ("rows", "cols", "nnz")))
     with reading(db) as connection:
-        return frozenset(connection.scalars(select(workloads.c.fingerprint).distinct()) if connection else ())
+        return frozenset(map(tuple, connection.execute(query)) if connection else ())
 
 
 def own_trials(db: Database, workload: Workload, generator: int) -> dict[Config, float | None]:

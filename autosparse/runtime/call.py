@@ -7,6 +7,7 @@ import math
 import sys
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,8 @@ from autosparse.runtime.torch_tensors import is_torch, numpy_to_torch, plain_add
 
 _ALIGN_FROM = 1 << 16  # bytes; a smaller result is written sooner than it is aligned
 _MAX_KEPT = 64
+
+_kind = attrgetter("__class__", "shape", "dtype")
 
 
 def keep(kept: dict[Any, Any], key: object, value: Any) -> Any:
@@ -38,13 +41,13 @@ class Calls:
 
     def run(self, operands: Sequence[Any], out: Any) -> Any:
         try:
-            call = self._kept.get(tuple([(type(x), x.shape, x.dtype) for x in operands]))
+            call = self._kept.get((*map(_kind, operands),))
         except (AttributeError, TypeError):  # such as a list
             call = None
         if call is None:
             named = itertools.zip_longest(self._names[: len(operands)], operands, fillvalue="an operand")
             operands = [x if is_torch(x) else as_numpy(name, x) for name, x in named]
-            kinds = tuple((type(x), x.shape, x.dtype) for x in operands)
+            kinds = (*map(_kind, operands),)
             call = self._kept.get(kinds) or keep(self._kept, kinds, self._prepare(operands))
         return call.run(call, operands, out)
 
@@ -72,7 +75,8 @@ class Call:
         self._new_output = partial(aligned_empty if large else np.empty, shape, self._written)
         self._in_torch = any(map(is_torch, operands.values())) if operands else in_torch
         alike = len(set(dtypes)) == 1 and (name := name_of(self._dtype)) != "bfloat16"
-        self._torch_dtype = alike and self._in_torch and getattr(sys.modules["torch"], name)
+        real = self._dtype.kind != "c"  # torch may have left a complex tensor to be conjugated
+        self._torch_dtype = alike and real and self._in_torch and getattr(sys.modules["torch"], name)
         self.run: Callable[[Call, Sequence[Any], Any], Any] = Call._converted
         if alike and not self._in_torch and all(x.dtype == self._dtype for x in operands.values()):
             self.run = Call._in_numpy

@@ -16,9 +16,7 @@ def is_torch(value: object) -> bool:
 
 def plain_address(torch: Any, tensor: Any) -> int:
     """Where a tensor's elements are, if it is no more than memory on the CPU. Otherwise 0."""
-    if type(tensor) is not torch.Tensor or tensor.requires_grad or not tensor.is_cpu:
-        return 0
-    if tensor.is_neg() or tensor.is_conj():
+    if type(tensor) is not torch.Tensor or tensor.requires_grad or not tensor.is_cpu or tensor.is_neg():
         return 0
     try:
         return 0 if torch.autograd.forward_ad._current_level >= 0 else tensor.data_ptr()
@@ -39,7 +37,7 @@ def torch_to_numpy(name: str, tensor: Any) -> np.ndarray:
     try:
         if tensor.dtype is torch.bfloat16:
             return torch_to_numpy(name, tensor.view(torch.float16)).view(numpy_dtype("bfloat16"))
-        if plain_address(torch, tensor):
+        if plain_address(torch, tensor) and not tensor.is_conj():
             return np.from_dlpack(from_dlpack(tensor))  # numpy() would forbid the owner ever to resize it
         return tensor.numpy()
     except (TypeError, RuntimeError, BufferError):

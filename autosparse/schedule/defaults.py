@@ -1,8 +1,10 @@
 """Configs that are good without measuring, and those that are ruled out without packing."""
 
-from collections.abc import Iterator, Mapping
+import functools
+from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
 
+from autosparse.dtypes import arithmetic_dtype
 from autosparse.errors import InputError
 from autosparse.formats import FORMATS
 from autosparse.knobs import Config, Value
@@ -22,33 +24,49 @@ _ALLOWED_BYTES, _ALLOWED_FILL = 128 << 20, 2.0
 
 
 def default_config(workload: Workload) -> Config:
-    """Plain CSR. It needs no features and no packing, so it is ready at once."""
-    return with_defaults({}, workload)
+    """Plain CSR. It needs no features and no packing, and few matrices need one of their own."""
+    row_mean = _row_mean(workload)
+    sizes = (*_default_threads(workload).values(), row_mean < _SHORT_ROW, row_mean < _LONG_ROW)
+    known = _known_defaults(workload.signature, workload.device, workload.threads)
+    return known.get(sizes) or known.setdefault(sizes, with_defaults({}, workload))
 
 
-def with_defaults(choices: Mapping[str, Any], workload: Workload) -> Config:
+@functools.lru_cache(maxsize=256)
+def _known_defaults(*job: Hashable) -> dict[Hashable, Config]:
+    return {}
+
+
+def every_default(workload: Workload) -> list[Config]:
+    """The defaults that other matrices would get, whose rows are shorter or longer."""
+    return [with_defaults({}, workload, row_mean) for row_mean in (1, _SHORT_ROW, _LONG_ROW)]
+
+
+def with_defaults(choices: Mapping[str, Any], workload: Workload, row_mean: float | None = None) -> Config:
     """These choices, with the rest as suits their format and the workload's size."""
-    rows, nnz, device = workload.pattern.shape[0], workload.pattern.nnz, workload.device
     draft = Draft(workload, complete(choices, workload))
-    schedule = default_threads(workload, draft.lanes)
+    schedule, row_mean = _default_threads(workload), row_mean or _row_mean(workload)
     if draft.vector_operand:
-        schedule["unroll"] = _spmv_unroll(draft, nnz / max(rows, 1))
+        schedule["unroll"] = _spmv_unroll(draft, row_mean)
     elif draft.has_tiles:
         vectors = -(-draft.span // draft.lanes)
-        room = (device.registers - 2) // draft.format.height  # two are for the operands
+        room = (workload.device.registers - 2) // draft.format.height  # two are for the operands
         tile = vectors if vectors <= room else min(_ACCUMULATORS, 1 << max(room, 1).bit_length() - 1)
-        unroll = 4 if tile <= 2 and nnz >= _SHORT_ROW * rows else 1  # a narrow tile needs more sums
+        unroll = 4 if tile <= 2 and row_mean >= _SHORT_ROW else 1  # a narrow tile needs more sums
         schedule |= {"tile": tile * draft.lanes, "unroll": unroll}
     if draft.formula.summed:
         schedule["unroll"] = 4
     return complete({**schedule, **choices}, workload)
 
 
-def default_threads(workload: Workload, lanes: int) -> dict[str, Value]:
-    """The knobs of the default that depend on the matrix and leave its code alone."""
-    (rows, cols), formula, frame = workload.pattern.shape, workload.op.formula, workload.signature.frame
-    work = (workload.pattern.nnz + 2 * rows) * -(-frame.size // lanes)
-    if isinstance(formula, Scatter):
+def _row_mean(workload: Workload) -> float:
+    return workload.pattern.nnz / max(workload.pattern.shape[0], 1)
+
+
+def _default_threads(workload: Workload) -> dict[str, Value]:
+    (rows, cols), signature = workload.pattern.shape, workload.signature
+    lanes = workload.device.vector_bits // 8 // arithmetic_dtype(signature.dtype).itemsize
+    work = (workload.pattern.nnz + 2 * rows) * -(-signature.frame.size // lanes)
+    if isinstance(signature.op.formula, Scatter):
         work += rows * cols // lanes
     threads = max(1, work // _WORK_PER_THREAD)
     return {"threads": min(threads, workload.threads), "chunks": 4 if threads > 16 else 1}

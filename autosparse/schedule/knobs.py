@@ -70,8 +70,8 @@ def _can_panel(d: Draft) -> bool:
     return d.format.paneled and (d.is_a(PerEntry) or (d.is_a(Reduction) and not d.is_half))
 
 
-def _can_pack(d: Draft) -> bool:
-    return d.has_one_panel and d.format.whole_rows and 0 < d.panel_bytes <= _MAX_PACKED_BYTES
+def _reads_panels(d: Draft) -> bool:
+    return d.has_one_panel and d.format.whole_rows
 
 
 def _can_prefetch(d: Draft) -> bool:
@@ -83,6 +83,8 @@ def _can_prefetch(d: Draft) -> bool:
 def _can_stream(d: Draft) -> bool:
     if not d.has_one_panel or d.accumulates or d.is_half:
         return False
+    if d.format.height * d.chosen["tile"] // d.lanes > d.workload.device.registers - 2:
+        return False  # registers spilt among streaming stores made some runs nine times slower
     return all(n * d.itemsize % 64 == 0 for n in (d.frame.size, d.chosen["tile"]))
 
 
@@ -97,10 +99,10 @@ SCHEDULE_KNOBS = (
         "tile_tasks",
         _FLAG,
         False,
-        lambda d: d.has_one_panel and d.format.whole_rows and d.chosen["tile"] < d.span,
+        lambda d: _reads_panels(d) and d.chosen["tile"] < d.span,
     ),
     Knob("panel_kib", range(65537), 0, _can_panel, lambda kib, d: kib if d.panel_for(kib) else 0),
-    Knob("pack", _FLAG, False, _can_pack),
+    Knob("pack", _FLAG, False, _reads_panels, lambda on, d: on and 0 < d.panel_bytes <= _MAX_PACKED_BYTES),
     Knob("index_bits", (16, 32), 32, _walks, _index_bits),
     Knob("order", ("natural", "length", "neighbours"), "natural", _walks, _order),
     Knob("threads", range(1, MAX_THREADS + 1), MAX_THREADS, fit=lambda n, d: min(n, d.workload.threads)),

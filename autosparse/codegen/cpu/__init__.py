@@ -25,7 +25,7 @@ os.register_at_fork(
 )
 
 
-@functools.lru_cache(maxsize=64)
+@functools.lru_cache(maxsize=128)
 def load_code(spec: Spec) -> Code:
     """The kernel, from the cache on disk or newly generated."""
 
@@ -67,6 +67,10 @@ def load_pool() -> Pool:
         from autosparse.codegen import compiler
 
         return Pool(compiler.load_portable_ir(pool_source()))
+
+
+def compiler_is_loaded() -> bool:
+    return load_pool.cache_info().currsize > 0
 
 
 @functools.cache

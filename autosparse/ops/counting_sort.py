@@ -1,0 +1,51 @@
+"""Entries sorted by column and then, stably, by row."""
+
+from typing import Any
+
+import numpy as np
+
+from autosparse.ops.structural import Builder, Launcher
+from autosparse.pattern import Sorted
+
+
+def counting_sort(launch: Launcher, shape: Any, row: np.ndarray, col: np.ndarray) -> Sorted:
+    (rows, cols), count = shape, len(row)
+    indptr, indices, order = (np.empty(size, np.int32) for size in (rows + 1, count, count))
+    work = np.empty(cols + 1 + count, np.int32)
+    moved = launch(_sort, 1, rows, cols, count, row, col, work, indptr, indices, order)
+    return indptr, indices, order if moved else None
+
+
+def _sort(k: Builder, rows: Any, cols: Any, count: Any, row: Any, col: Any, work: Any, *result: Any) -> Any:
+    """Returns 0 if the entries came sorted."""
+    (indptr, indices, order), by_column, moved = result, work + (cols + 1), k.variable(0)
+    _find_ends(k, cols, count, col, work)
+    _find_ends(k, rows, count, row, indptr)
+    for back in k.range(0, count):
+        entry = count - 1 - back
+        by_column[_take_last(k, work, col[entry])] = entry
+    for back in k.range(0, count):
+        entry = k.let(by_column[count - 1 - back])
+        place = _take_last(k, indptr, row[entry])
+        indices[place], order[place] = col[entry], entry
+        moved.set(moved.value | place ^ entry)
+    return moved.value
+
+
+def _find_ends(k: Builder, groups: Any, count: Any, group_of: Any, ends: Any) -> None:
+    for group in k.range(0, groups + 1):
+        ends[group] = 0
+    for entry in k.range(0, count):
+        ends[group_of[entry]] += 1
+    total = k.variable(0)
+    for group in k.range(0, groups + 1):
+        total.set(total.value + ends[group])
+        ends[group] = total.value
+
+
+def _take_last(k: Builder, ends: Any, group: Any) -> Any:
+    """A group's last free place. Once all are taken, its end has become its start."""
+    group = k.let(group)
+    place = k.let(ends[group] - 1)
+    ends[group] = place
+    return place

@@ -17,6 +17,8 @@ from autosparse.tensor import SparseTensor, as_tensor
 
 _SPMV, _SPMM = ops.spmv.spmv.bind(1), ops.spmm.spmm.bind(1)
 _SDDMM, _SOFTMAX = ops.sddmm.sddmm.bind(2), ops.softmax.softmax.bind(0)
+_SUM, _MEAN = ops.segment.segment_sum.bind(1), ops.segment.segment_mean.bind(1)
+_SQRT_N = ops.segment.segment_sqrt_n.bind(1)
 
 
 def spmv(A: Any, x: Any, *, out: Any = None) -> Any:
@@ -101,17 +103,17 @@ def segment_sum(data: Any, indices: Any, segment_ids: Any, num_segments: int | N
     >>> segment_sum([1, 2, 4], [0, 2, 2], [0, 0, 2], 4).tolist()
     [5, 0, 4, 0]
     """
-    return reduce_segments(ops.segment.segment_sum.bind(1), data, indices, segment_ids, num_segments)
+    return reduce_segments(_SUM, data, indices, segment_ids, num_segments)
 
 
 def segment_mean(data: Any, indices: Any, segment_ids: Any, num_segments: int | None = None) -> Any:
     """As `segment_sum`, over each segment's count."""
-    return reduce_segments(ops.segment.segment_mean.bind(1), data, indices, segment_ids, num_segments)
+    return reduce_segments(_MEAN, data, indices, segment_ids, num_segments)
 
 
 def segment_sqrt_n(data: Any, indices: Any, segment_ids: Any, num_segments: int | None = None) -> Any:
     """As `segment_sum`, over the square root of each segment's count."""
-    return reduce_segments(ops.segment.segment_sqrt_n.bind(1), data, indices, segment_ids, num_segments)
+    return reduce_segments(_SQRT_N, data, indices, segment_ids, num_segments)
 
 
 def operator(*operands: Operand, space: registry.Space = None) -> Callable[[Callable[..., Formula]], Any]:

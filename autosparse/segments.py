@@ -1,56 +1,98 @@
-"""Segment reductions. Their indices are new at every call, so they run plain CSR and never ask the log."""
+"""Segment reductions. Their indices are new at every call, so nothing is packed and the log is not asked."""
 
 from __future__ import annotations
 
-from functools import partial
+import functools
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from autosparse.codegen.cpu import load_pass
+from autosparse.codegen.cpu import load_code
 from autosparse.device import device_for
+from autosparse.dtypes import name_of, numpy_dtype
 from autosparse.errors import InputError
 from autosparse.ops import Operator
-from autosparse.ops.segment import segments_as_rows
-from autosparse.pattern import checked_count, integer_vector
-from autosparse.recipe import Filled, Operands, Recipe
-from autosparse.runtime.arrays import as_operand, for_kernel
-from autosparse.runtime.passes import Passes
-from autosparse.runtime.torch_tensors import is_torch
-from autosparse.schedule.defaults import default_config
+from autosparse.ops.formulas import Shape
+from autosparse.pattern import MAX_SIZE, Pattern, checked_count, integer_vector
+from autosparse.runtime.arrays import allocator, as_operand, for_kernel
+from autosparse.runtime.torch_tensors import is_plain, is_torch, numpy_to_torch
+from autosparse.schedule.defaults import default_threads, with_defaults
+from autosparse.schedule.plan import Plan
 from autosparse.signature import Signature, kernel_dtype, result_dtype
 from autosparse.workload import Workload, thread_limit
 
-_INDICES_PER_THREAD = 20_000
+_CPU = device_for("cpu")
+_USUAL_LENGTH, _PREFETCH = 16, 16  # entries
+_WIDE_BYTES = 256  # of a row of data, from which prefetching pays even out of the L2 cache
+_INDEX_DTYPES = np.dtype(np.int32), np.dtype(np.int64)
 
 
 def reduce_segments(op: Operator, data: Any, indices: Any, segment_ids: Any, num_segments: Any) -> Any:
-    array, indices, ids = (
-        as_operand("data", data),
-        _indices("indices", indices),
-        _indices("segment_ids", segment_ids),
-    )
-    if checked_count(len(indices)) != len(ids):
-        raise InputError(
-            f"segment_ids must have an id for each of the {len(indices)} indices, got {len(ids)}"
-        )
-    if not array.ndim:
-        raise InputError("data must have at least one axis, got a single number")
+    in_torch, data = is_torch(data), data if is_plain(data) else as_operand("data", data)
+    indices, ids = _indices("indices", indices), _indices("segment_ids", segment_ids)
+    shape, (count,) = data.shape, ids.shape
+    if checked_count(indices.shape[0]) != count:
+        raise InputError(f"segment_ids must have an id for each of the {len(indices)} indices, got {count}")
+    if not shape or shape[0] > MAX_SIZE:
+        raise InputError(f"data must have a first axis of at most {MAX_SIZE:,}, got shape {tuple(shape)}")
     if num_segments is None:
-        num_segments = max(int(ids[-1]) + 1, 0) if len(ids) else 0
-    if not isinstance(num_segments, Integral) or int(num_segments) < 0:
-        raise InputError(f"num_segments must be an integer of at least 0, got {num_segments!r}")
-    threads = min(thread_limit(None), 1 + len(ids) // _INDICES_PER_THREAD)
-    passes = Passes(partial(load_pass, device_for("cpu")), threads, threads, is_torch(data))
-    pattern = segments_as_rows(passes, indices, ids, (num_segments, len(array)))
-    given = [data if is_torch(data) else array]
-    operands, dtype = Operands.of(op, pattern, given), result_dtype(op, None, [array.dtype])
-    workload = Workload.of(Signature.of(op, operands.features, (), kernel_dtype(dtype)), pattern)
-    call = Filled(Recipe.of(workload, default_config(workload)), None).call(operands, dtype, False)
-    return call.run(call, given, None)
+        num_segments = min(max(int(ids[-1]) + 1, 0), MAX_SIZE) if count else 0
+    if not isinstance(num_segments, int | Integral) or not 0 <= (rows := int(num_segments)) <= MAX_SIZE:
+        raise InputError(f"num_segments must be an integer from 0 to {MAX_SIZE:,}, got {num_segments!r}")
+    kernel = _kernel(op, shape[1:], data.dtype, indices.dtype, ids.dtype, data.nbytes > _CPU.l2 * 1024)
+    result = kernel.run(data, indices, ids, rows, in_torch)
+    return numpy_to_torch(result) if in_torch else result
 
 
-def _indices(name: str, given: Any) -> np.ndarray:
-    array = integer_vector(name, given)
-    return for_kernel(array, np.dtype(np.int32 if array.dtype == np.int32 else np.int64))
+class _Kernel:
+    def __init__(
+        self, op: Operator, features: Shape, data: Any, indices: Any, ids: Any, is_large: bool
+    ) -> None:
+        """For arrays of these dtypes. Data that `is_large` does not stay in the L2 cache."""
+        data, indices, ids = map(numpy_dtype, (data, indices, ids))
+        self._features, self._dtype = tuple(features), result_dtype(op, None, [data])
+        self._signature = Signature.of(op, {"data": self._features}, (), kernel_dtype(self._dtype))
+        self._converts = data != self._signature.dtype or name_of(data) == "bfloat16"
+        if all(features):
+            workload = Workload(self._signature, Pattern.from_coo([], [], (0, 0)), _CPU, 1)
+            is_wide = self._signature.frame.size * self._signature.dtype.itemsize >= _WIDE_BYTES
+            config = with_defaults({"prefetch": _PREFETCH * (is_large or is_wide)}, workload, _USUAL_LENGTH)
+            spec = Plan.of(workload, config).spec
+            self._code = load_code(replace(spec, index_dtype=name_of(indices), id_dtype=name_of(ids)))
+
+    def run(self, data: Any, indices: Any, ids: Any, rows: int, in_torch: bool) -> np.ndarray:
+        dtype, cols = self._signature.dtype, data.shape[0]
+        out = written = allocator((rows, *self._features), dtype)()
+        if self._converts or type(data) is np.ndarray:
+            data, written = for_kernel(as_operand("data", data), dtype), for_kernel(out, dtype)
+        if all(self._features):
+            threads, chunks = default_threads(
+                self._signature, _CPU, (rows, cols), ids.shape[0], thread_limit(None)
+            )
+            sizes, launch = (
+                np.array([rows, cols, cols, threads * chunks]),
+                self._code.pool.launchers[in_torch],
+            )
+            if launch(self._code.task, threads * chunks, threads, sizes, ids, indices, data, written):
+                raise InputError(_fault(as_operand("indices", indices), as_operand("ids", ids), rows, cols))
+        return out.astype(self._dtype, copy=False)
+
+
+_kernel = functools.lru_cache(maxsize=64)(_Kernel)
+
+
+def _indices(name: str, given: Any) -> Any:
+    if is_plain(given) and given.ndim == 1 and str(given.dtype) in ("torch.int32", "torch.int64"):
+        return given
+    array = integer_vector(name, as_operand(name, given) if is_torch(given) else given)
+    return for_kernel(array, _INDEX_DTYPES[array.dtype != _INDEX_DTYPES[0]])
+
+
+def _fault(indices: np.ndarray, ids: np.ndarray, rows: int, cols: int) -> str:
+    if (falls := np.flatnonzero(ids[1:] < ids[:-1])).size:
+        return f"segment_ids must be sorted, but {ids[falls[0] + 1]} follows {ids[falls[0]]}"
+    if ids[0] < 0 or ids[-1] >= rows:
+        return f"segment_ids must be at least 0 and below num_segments, {rows}; got {ids[0]} to {ids[-1]}"
+    return f"indices must be at least 0 and below len(data), {cols}; got {indices.min()} to {indices.max()}"

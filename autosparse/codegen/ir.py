@@ -44,6 +44,12 @@ def loop(count: Expr) -> Iterator[Expr]:
         yield counter
 
 
+@contextmanager
+def as_long_as(condition: Expr) -> Iterator[None]:
+    with T.While(condition):
+        yield
+
+
 def branch(condition: Expr) -> Iterator[bool]:
     """Emit the caller's loop body twice: for when the condition holds, and for when it does not."""
     with T.If(condition):

@@ -2,6 +2,8 @@
 
 import ctypes
 import math
+from collections.abc import Callable
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -14,11 +16,20 @@ from autosparse.runtime.torch_tensors import is_torch, torch_to_numpy
 
 CACHE_LINE = 64
 
+_ALIGN_FROM = 1 << 16  # bytes; a smaller result is written sooner than it is aligned
+
 
 def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     """An array that starts on a cache line, which NumPy's large ones miss by 16 bytes."""
     memory = np.empty(math.prod(shape) * dtype.itemsize + CACHE_LINE, np.uint8)
     return np.ndarray(shape, dtype, memory, -address_of(memory) % CACHE_LINE)
+
+
+def allocator(shape: tuple[int, ...], dtype: np.dtype) -> Callable[[], np.ndarray]:
+    """What makes new results of this shape."""
+    return partial(
+        aligned_empty if math.prod(shape) * dtype.itemsize >= _ALIGN_FROM else np.empty, shape, dtype
+    )
 
 
 def address_of(array: np.ndarray) -> int:

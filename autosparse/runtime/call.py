@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import itertools
-import math
 import sys
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from operator import attrgetter
 from typing import Any
 
@@ -14,11 +13,10 @@ import numpy as np
 
 from autosparse.dtypes import name_of
 from autosparse.errors import InputError, InputTypeError
-from autosparse.runtime.arrays import aligned_empty, as_numpy, as_operand, for_kernel
+from autosparse.runtime.arrays import allocator, as_numpy, as_operand, for_kernel
 from autosparse.runtime.program import Program
 from autosparse.runtime.torch_tensors import is_torch, numpy_to_torch, plain_address
 
-_ALIGN_FROM = 1 << 16  # bytes; a smaller result is written sooner than it is aligned
 _MAX_KEPT = 64
 
 _kind = attrgetter("__class__", "shape", "dtype")
@@ -71,8 +69,7 @@ class Call:
         """
         self._program, self._build_exact, self._names, self._shape = program, exact, list(operands), shape
         self._read, self._written, self._dtype = dtypes
-        large = math.prod(shape) * self._written.itemsize >= _ALIGN_FROM
-        self._new_output = partial(aligned_empty if large else np.empty, shape, self._written)
+        self._new_output = allocator(shape, self._written)
         self._in_torch = any(map(is_torch, operands.values())) if operands else in_torch
         alike = len(set(dtypes)) == 1 and (name := name_of(self._dtype)) != "bfloat16"
         real = self._dtype.kind != "c"  # torch may have left a complex tensor to be conjugated

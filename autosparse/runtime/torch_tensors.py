@@ -24,6 +24,12 @@ def plain_address(torch: Any, tensor: Any) -> int:
         return 0
 
 
+def is_plain(value: Any) -> bool:
+    """Whether it is a torch tensor of real numbers that a kernel can read as it is."""
+    torch = sys.modules.get("torch")
+    return bool(torch and plain_address(torch, value) and value.is_contiguous() and not value.is_complex())
+
+
 def torch_to_numpy(name: str, tensor: Any) -> np.ndarray:
     from tvm_ffi import from_dlpack
 

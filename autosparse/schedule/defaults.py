@@ -4,15 +4,17 @@ import functools
 from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
 
+from autosparse.device import Cpu
 from autosparse.dtypes import arithmetic_dtype
 from autosparse.errors import InputError
 from autosparse.formats import FORMATS
 from autosparse.knobs import Config, Value
-from autosparse.ops.formulas import Scatter
+from autosparse.ops.formulas import Scatter, Shape
 from autosparse.ops.structural import Structural
 from autosparse.schedule.draft import Draft
 from autosparse.schedule.knobs import complete, formats_for
 from autosparse.schedule.pin import Pin
+from autosparse.signature import Signature
 from autosparse.workload import Workload
 
 _WORK_PER_THREAD = 6000  # vector operations: about what it costs to bring in another thread
@@ -62,14 +64,21 @@ def _row_mean(workload: Workload) -> float:
     return workload.pattern.nnz / max(workload.pattern.shape[0], 1)
 
 
-def _default_threads(workload: Workload) -> dict[str, Value]:
-    (rows, cols), signature = workload.pattern.shape, workload.signature
-    lanes = workload.device.vector_bits // 8 // arithmetic_dtype(signature.dtype).itemsize
-    work = (workload.pattern.nnz + 2 * rows) * -(-signature.frame.size // lanes)
+def default_threads(
+    signature: Signature, device: Cpu, shape: Shape, nnz: int, allowed: int
+) -> tuple[int, int]:
+    """The threads that a matrix of this size repays, and the chunks for each."""
+    (rows, cols), lanes = shape, device.vector_bits // 8 // arithmetic_dtype(signature.dtype).itemsize
+    work = (nnz + 2 * rows) * -(-signature.frame.size // lanes)
     if isinstance(signature.op.formula, Scatter):
         work += rows * cols // lanes
     threads = max(1, work // _WORK_PER_THREAD)
-    return {"threads": min(threads, workload.threads), "chunks": 4 if threads > 16 else 1}
+    return min(threads, allowed), 4 if threads > 16 else 1
+
+
+def _default_threads(w: Workload) -> dict[str, Value]:
+    threads, chunks = default_threads(w.signature, w.device, w.pattern.shape, w.pattern.nnz, w.threads)
+    return {"threads": threads, "chunks": chunks}
 
 
 def _spmv_unroll(draft: Draft, row_mean: float) -> int:

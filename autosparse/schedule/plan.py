@@ -51,6 +51,7 @@ class Spec:
     pack: bool
     prefetch: int
     stream: bool
+    id_dtype: str | None = None  # of each entry's row, where the kernel reads those and no layout
 
     @property
     def is_complex(self) -> bool:
@@ -79,6 +80,8 @@ class Spec:
     @cached_property
     def arguments(self) -> dict[str, str]:
         """The dtype of each array that comes after the task and thread, and before the operands."""
+        if self.id_dtype:
+            return {"sizes": "int64", "ids": self.id_dtype, "indices": self.index_dtype}
         terms = self.formula.terms.values()
         arrays = {
             "sizes": ("int64", True),

@@ -6,6 +6,15 @@ define i32 @keep_rolled() {
   ret i32 0
 }
 
+; How many lanes hold true before the first that does not.
+define i32 @leading_true(<16 x i1> %lanes) {
+  %bits = bitcast <16 x i1> %lanes to i16
+  %wide = zext i16 %bits to i32
+  %others = xor i32 %wide, -1
+  %count = call i32 @llvm.cttz.i32(i32 %others, i1 true)
+  ret i32 %count
+}
+
 ; Store 16 bytes past the caches, which the processor allows only at an aligned address.
 define i32 @stream(ptr %at, <4 x i32> %value) {
   %address = ptrtoint ptr %at to i64

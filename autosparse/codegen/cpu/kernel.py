@@ -7,7 +7,7 @@ from importlib.resources import files
 from typing import Any
 
 from autosparse.codegen.compiler import T, function
-from autosparse.codegen.cpu import per_entry, reduction, scatter, softmax
+from autosparse.codegen.cpu import per_entry, reduction, scatter, segments, softmax
 from autosparse.codegen.cpu.task import Task
 from autosparse.codegen.ir import Expr
 from autosparse.ops.formulas import Formula, PerEntry, Reduction, Scatter, Softmax
@@ -26,9 +26,9 @@ def generate(spec: Spec) -> dict[str, Any]:
     [emit] = (emit for kind, emit in _GENERATORS.items() if isinstance(spec.formula, kind))
 
     def body() -> None:
-        task = Task(spec)
+        task = segments.SegmentTask(spec) if spec.id_dtype else Task(spec)
         with T.attr(0, "pragma_import_llvm", files(__package__).joinpath("intrinsics.ll").read_text()):
-            suspect = emit(task)
+            suspect = segments.emit(task) if isinstance(task, segments.SegmentTask) else emit(task)
             T.Return(T.int64(0) if suspect is None else suspect)
 
     functions = {"task": function("task", body)}

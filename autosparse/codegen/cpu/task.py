@@ -34,9 +34,13 @@ class Task:
         self.own = {name: array.line(thread) if name in _PER_THREAD else array for name, array in own.items()}
         if VALUE.name in self.own:
             self.values = self.dense[VALUE.name] = self.own[VALUE.name]
-        sizes, chunks = self.own["sizes"], self.own["chunks"].shape[0] - 1
+        sizes = self.own["sizes"]
         self.rows, self.columns = let(sizes[plan.ROWS]), let(sizes[plan.COLUMNS])
         self.shapes = sizes + plan.SHAPES
+        self._find_share(number)
+
+    def _find_share(self, number: Expr) -> None:
+        spec, chunks = self.spec, self.own["chunks"].shape[0] - 1
         self.chunk = let(number % chunks) if spec.band else number
         self.first_feature = let(number // chunks * spec.band) if spec.band else 0
         self.first_row = let(self.own["bounds"][self.chunk])
@@ -84,6 +88,9 @@ class Task:
     def _runs_along(self, name: str, axis: int) -> bool:
         scalar = any(operand.name == name and operand.scalar for operand in self.spec.operands)
         return not scalar and aligned(self.spec.formula, name, (2,))[axis] == 2
+
+    def row_length(self, row: Expr) -> Expr:
+        return self.own["indptr"][row + 1] - self.own["indptr"][row]
 
     def chunk_rows(self) -> Iterator[Expr]:
         for n in loop(self.row_count):

@@ -39,8 +39,7 @@ def combine(formula: Reduction, dtype: str, lanes: int, left: Expr, right: Expr)
 def finished(task: Task, piece: Views, row: Expr, total: Expr) -> Expr:
     finish, known = cast(Reduction, task.spec.formula).finish, {TOTAL.name: total}
     if COUNT.name in finish.operands:
-        count = task.own["indptr"][row + 1] - task.own["indptr"][row]
-        known[COUNT.name] = splat(T.cast(count, task.spec.arithmetic), piece.lanes)
+        known[COUNT.name] = splat(T.cast(task.row_length(row), task.spec.arithmetic), piece.lanes)
     return task.evaluate(finish, piece, Entry(row, None, None), known)
 
 

@@ -92,17 +92,23 @@ def _rank(
 def _move(k: Builder, bounds: Any, words: Any, default: Any, *arrays: Any) -> None:
     """A value is so many words, or one if `words` is None."""
     indptr, indices, order, values, new_indptr, new_indices, new_order, new_values = arrays
-    words = 1 if words is None else words
-    for row in k.range(bounds[k.task], bounds[k.task + 1]):
-        first, new_first = k.let(indptr[row]), k.let(new_indptr[row])
-        new_indices[new_first] = 0
-        with k.when(indptr[row + 1] == first):
-            for word in k.range(0, words):
-                new_values[new_first * words + word] = default[word]
-        for n in k.range(0, indptr[row + 1] - first):
-            new_indices[new_first + n] = indices[first + n]
-            old, new = (
-                (first + n, new_first + n) if order is None else (order[first + n], new_order[new_first + n])
-            )
+    words, last = 1 if words is None else words, k.let(bounds[k.task + 1])
+    moved = k.variable(indptr[bounds[k.task]])
+
+    def move_up_to(row: Any) -> None:
+        """The entries between two empty rows all move equally far."""
+        shift = k.let(new_indptr[row] - indptr[row])
+        for place in k.range(moved.value, indptr[row]):
+            new_indices[place + shift] = indices[place]
+            old, new = (place, place + shift) if order is None else (order[place], new_order[place + shift])
             for word in k.range(0, words):
                 new_values[new * words + word] = values[old * words + word]
+        moved.set(indptr[row])
+
+    for row in k.range(bounds[k.task], last):
+        with k.when(indptr[row + 1] == indptr[row]):
+            move_up_to(row)
+            new_indices[new_indptr[row]] = 0
+            for word in k.range(0, words):
+                new_values[new_indptr[row] * words + word] = default[word]
+    move_up_to(last)

@@ -1,6 +1,6 @@
 """A softmax over each row, alone or fused with the sum that it weights.
 
-A row's scores go to `weights`, by entry and then by head, and are normalised there in whole vectors.
+A row's scores go to `weights`, by entry and then by head, and are exponentiated there in whole vectors.
 """
 
 from __future__ import annotations
@@ -42,11 +42,11 @@ def emit(task: Task) -> None:
                 for row in _listed_rows(task, unit) if spec.lists_rows else [_own_row(task, unit)]:
                     for heads in views.head_blocks(views.heads_in(spec.lanes)):
                         _score(task, formula.score, row, heads)
-                        _normalise(task, let(row.run.count * len(heads)), len(heads))
+                        scale = _exponentiate(task, let(row.run.count * len(heads)), len(heads))
                         if formula.message is None:
-                            _store_weights(task, row, heads)
+                            _store_weights(task, row, heads, scale)
                         else:
-                            _sum_messages(task, formula.message, row, heads)
+                            _sum_messages(task, formula.message, row, heads, scale)
 
 
 def _own_row(task: Task, unit: Unit) -> _Row:
@@ -83,8 +83,8 @@ def _score(task: Task, term: Term, row: _Row, heads: list[Views]) -> None:
             weights.store(scores.scores(task, term, lanes), (place - row.run.first) * len(heads), len(lanes))
 
 
-def _normalise(task: Task, count: Expr, heads: int) -> None:
-    """The last vector is filled with minus infinity, whose weight is zero."""
+def _exponentiate(task: Task, count: Expr, heads: int) -> Expr:
+    """Returns what makes each head's weights sum to one. Minus infinity fills the last vector."""
     weights, dtype, lanes = task.own["weights"], task.spec.arithmetic, task.spec.lanes
     arithmetic, vectors = Arithmetic(dtype, lanes), let((count + lanes - 1) // lanes)
     weights.store(arithmetic.constant(-math.inf), count, lanes)
@@ -105,12 +105,11 @@ def _normalise(task: Task, count: Expr, heads: int) -> None:
         weight = let(arithmetic.exp(weights.load(n * lanes, lanes) - shift))
         weights.store(weight, n * lanes, lanes)
         total.set(total.value + weight)
-    scale = let(arithmetic.constant(1) / of_each_head(add, total.value))
-    for n in rolled_loop(vectors):
-        weights.store(weights.load(n * lanes, lanes) * scale, n * lanes, lanes)
+    one, sums = arithmetic.constant(1), of_each_head(add, total.value)
+    return let(one / larger(one, sums))  # the top weight is one, so only an empty row has less
 
 
-def _store_weights(task: Task, row: _Row, heads: list[Views]) -> None:
+def _store_weights(task: Task, row: _Row, heads: list[Views], scale: Expr) -> None:
     """The result has a block's heads side by side, and with no others a row's entries too."""
     weights, out = task.own["weights"], heads[0][RESULT]
     side_by_side = (
@@ -119,11 +118,14 @@ def _store_weights(task: Task, row: _Row, heads: list[Views]) -> None:
     for size, places in row.run.phases(task.spec.lanes // len(heads) if side_by_side else 1):
         for place in places:
             vector = weights.load((place - row.run.first) * len(heads), size * len(heads))
-            out.line(row.entry(place).number).store(vector, 0, size * len(heads))
+            scaled = vector * pick(scale, task.spec.lanes, range(size * len(heads)))
+            out.line(row.entry(place).number).store(scaled, 0, size * len(heads))
 
 
-def _sum_messages(task: Task, message: Term, row: _Row, heads: list[Views]) -> None:
+def _sum_messages(task: Task, message: Term, row: _Row, heads: list[Views], scale: Expr) -> None:
     spec = task.spec
+    end = let(row.run.count * len(heads))
+    task.own["weights"].store(scale, end, spec.lanes)  # as the weight of one more entry
     weight = View(task.own["weights"], len(heads), (1, 0, 0))
     block = replace(heads[0].having(_WEIGHT, weight), extents=(len(heads), *heads[0].extents[HEADS + 1 :]))
     for pieces in block.tiles(spec.tile, spec.lanes):
@@ -134,7 +136,7 @@ def _sum_messages(task: Task, message: Term, row: _Row, heads: list[Views]) -> N
                 weighted = piece.load(_WEIGHT, place - row.run.first) * task.evaluate(message, piece, entry)
                 total.set(total.value + weighted)
         for piece, total in zip(pieces, sums, strict=True):
-            piece.store(RESULT, row.number, total.value)
+            piece.store(RESULT, row.number, total.value * piece.load(_WEIGHT, row.run.count))
 
 
 def _zero_rows(task: Task, views: Views) -> None:

@@ -68,15 +68,12 @@ class _Kernel:
         if self._converts or type(data) is np.ndarray:
             data, written = for_kernel(as_operand("data", data), dtype), for_kernel(out, dtype)
         if all(self._features):
-            threads, chunks = default_threads(
-                self._signature, _CPU, (rows, cols), ids.shape[0], thread_limit(None)
-            )
-            sizes, launch = (
-                np.array([rows, cols, cols, threads * chunks]),
-                self._code.pool.launchers[in_torch],
-            )
-            if launch(self._code.task, threads * chunks, threads, sizes, ids, indices, data, written):
-                raise InputError(_fault(as_operand("indices", indices), as_operand("ids", ids), rows, cols))
+            allowed, launch = thread_limit(None), self._code.pool.launchers[in_torch]
+            threads, chunks = default_threads(self._signature, _CPU, (rows, cols), ids.shape[0], allowed)
+            sizes = np.array([rows, cols, cols, threads * chunks])
+            if not launch(self._code.task, threads * chunks, threads, sizes, ids, indices, data, written):
+                return out.astype(self._dtype, copy=False)
+        _require_in_place(as_operand("indices", indices), as_operand("segment_ids", ids), rows, cols)
         return out.astype(self._dtype, copy=False)
 
 
@@ -90,9 +87,14 @@ def _indices(name: str, given: Any) -> Any:
     return for_kernel(array, _INDEX_DTYPES[array.dtype != _INDEX_DTYPES[0]])
 
 
-def _fault(indices: np.ndarray, ids: np.ndarray, rows: int, cols: int) -> str:
+def _require_in_place(indices: np.ndarray, ids: np.ndarray, rows: int, cols: int) -> None:
+    """The kernel's own test, slower but with the cause."""
     if (falls := np.flatnonzero(ids[1:] < ids[:-1])).size:
-        return f"segment_ids must be sorted, but {ids[falls[0] + 1]} follows {ids[falls[0]]}"
-    if ids[0] < 0 or ids[-1] >= rows:
-        return f"segment_ids must be at least 0 and below num_segments, {rows}; got {ids[0]} to {ids[-1]}"
-    return f"indices must be at least 0 and below len(data), {cols}; got {indices.min()} to {indices.max()}"
+        raise InputError(f"segment_ids must be sorted, but {ids[falls[0] + 1]} follows {ids[falls[0]]}")
+    for name, array, size, limit in (
+        ("segment_ids", ids, rows, "num_segments"),
+        ("indices", indices, cols, "len(data)"),
+    ):
+        if array.size and (array.min() < 0 or array.max() >= size):
+            got = f"{array.min()} to {array.max()}"
+            raise InputError(f"{name} must be at least 0 and below {limit}, {size}; got {got}")

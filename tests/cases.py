@@ -5,6 +5,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+import autosparse as asp
+
+TOLERANCE = {"float32": 2e-5, "float64": 1e-13, "float16": 2e-3, "bfloat16": 1.6e-2}
 ARITHMETIC = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide}
 
 
@@ -111,6 +114,22 @@ class Case:
         settings = (getattr(value, "__name__", value) for value in self.params.values())
         shapes = ("x".join(map(str, shape)) for shape in (*self.shapes.values(), self.values))
         return "-".join(map(str, [self.op, *settings, *shapes])).strip("-")
+
+
+def assert_result(result, case, A, operands):
+    result = result.values if isinstance(result, asp.SparseTensor) else result
+    expected, tolerance = case.expected(A, operands), TOLERANCE[A.dtype.name]
+    assert (result.shape, result.dtype) == (expected.shape, A.dtype)
+    np.testing.assert_allclose(result.astype("float64"), expected, tolerance, min(tolerance, 2e-5) * 8)
+
+
+def call(case, A, operands):
+    if case.op in ("linear", "add"):
+        return getattr(asp, case.op)(operands[0], A, *operands[1:], **case.params)
+    if case.op.startswith("segment"):
+        order = np.argsort(A.coords[0], kind="stable")
+        return getattr(asp, case.op)(*operands, A.coords[1][order], A.coords[0][order], A.shape[0])
+    return getattr(asp, case.op)(A, *operands, **case.params)
 
 
 def numbers(rng, shape, dtype):

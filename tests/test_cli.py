@@ -99,3 +99,23 @@ def test_a_stopped_run_loses_nothing_and_goes_on(db, how, status):
     assert after[: len(before)] == before
     assert len({trial["config"] for trial in after}) == len(after) >= len(before) + 2
     assert not is_running(worker)
+
+
+def test_an_operator_with_parameters():
+    args = (
+        "gen:fem:side=3",
+        "--op",
+        "gspmm",
+        "--width",
+        8,
+        "--param",
+        "reduce=max",
+        "--param",
+        "E=1",
+        "--json",
+    )
+    [tuned] = json.loads(cli("tune", *args, "--trials", 2).stdout)
+    assert tuned["params"] == {"message": "mul", "reduce": "max", "E": [1]}
+    assert asp.best("gspmm", asp.load(args[0]), width=8, reduce="max", E=1).config == tuned["config"]
+    assert [record["config"] for record in json.loads(cli("best", *args).stdout)] == [tuned["config"]]
+    assert cli("best", "--param", "reduce=min", "--json").stdout == "[]\n"

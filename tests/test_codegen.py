@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from cases import CASES
 from support import assert_product, random_matrix, workload_of
 
 import autosparse as asp
@@ -14,6 +15,7 @@ from autosparse.codegen.cpu import load_code
 from autosparse.codegen.cpu.kernel import generate
 from autosparse.device import device_for
 from autosparse.formats import FORMATS
+from autosparse.job import Job
 from autosparse.schedule.defaults import with_defaults
 from autosparse.schedule.plan import Plan
 
@@ -39,6 +41,15 @@ def test_kernels_are_vectorised_and_never_allocate(isa, format):
     module = built_for(isa, 64, format=format, slice_height=2, pack=True)
     assert re.search(TARGETS[isa][1], module.inspect_source("asm"))
     assert "AllocWorkspace" not in module.inspect_source("ll")
+
+
+@pytest.mark.parametrize("case", {case.op: case for case in CASES}.values(), ids=str)
+def test_no_operator_allocates(case):
+    params = case.declared() | case.params
+    width = params.pop("width", None)
+    workload = Job.of(case.op, A, width=width, dtype=None, format=None, params=params).workload
+    spec = Plan.of(workload, with_defaults({"format": "bsr"}, workload)).spec
+    assert "AllocWorkspace" not in compiler.build(generate(spec), {"kind": "llvm"}).inspect_source("ll")
 
 
 @pytest.mark.parametrize("isa", TARGETS)

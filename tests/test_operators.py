@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from cases import CASES, REFERENCES, Case
+from cases import CASES, REFERENCES, TOLERANCE, Case, assert_result, call
 from support import generator_for, random_choices, random_matrix
 
 import autosparse as asp
@@ -16,29 +16,12 @@ from autosparse.schedule.defaults import default_config
 
 BUILT_IN = ["csr", "bsr", "sell", "ell", "dia", "grouped"]
 DECLARED = ["test_csc", "test_dcsr", "test_dcsc", "test_coo"]
-TOLERANCE = {"float32": 2e-5, "float64": 1e-13, "float16": 2e-3, "bfloat16": 1.6e-2}
 
 every_case = pytest.mark.parametrize("case", CASES, ids=str)
 
 
-def assert_result(result, case, A, operands):
-    result = result.values if isinstance(result, asp.SparseTensor) else result
-    expected, tolerance = case.expected(A, operands), TOLERANCE[A.dtype.name]
-    assert (result.shape, result.dtype) == (expected.shape, A.dtype)
-    np.testing.assert_allclose(result.astype("float64"), expected, tolerance, min(tolerance, 2e-5) * 8)
-
-
 def compiled(case, A, **options):
     return asp.compile(case.op, A, threads=5, **case.declared() | case.params | options)
-
-
-def call(case, A, operands):
-    if case.op in ("linear", "add"):
-        return getattr(asp, case.op)(operands[0], A, *operands[1:], **case.params)
-    if case.op.startswith("segment"):
-        order = np.argsort(A.coords[0], kind="stable")
-        return getattr(asp, case.op)(*operands, A.coords[1][order], A.coords[0][order], A.shape[0])
-    return getattr(asp, case.op)(A, *operands, **case.params)
 
 
 def test_every_operator_has_a_case():

@@ -132,3 +132,20 @@ A = asp.SparseTensor(np.eye(3, 4, dtype=int))
 def test_bad_input_names_the_cause(call, cause):
     with pytest.raises(asp.AutosparseError, match=cause):
         call()
+
+
+@given(st.integers(0, 2**16), st.sampled_from(["int32", "int64"]), st.sampled_from([0, 1, 32]), st.booleans())
+def test_one_wrong_id_or_index_is_found_wherever_it_is(seed, dtype, width, in_ids):
+    rng = np.random.default_rng(seed)
+    count = rng.choice([2, 40, 60_000])
+    indices, ids = rng.integers(0, 9, count, dtype), np.sort(rng.integers(0, 50, count, dtype))
+    limits = np.iinfo(dtype)
+    (ids if in_ids else indices)[rng.integers(count)] = rng.choice([-1, 50, limits.min, limits.max])
+    with pytest.raises(asp.InputError, match="segment_ids must" if in_ids else "indices must"):
+        asp.segment_sum(np.ones((9, width), np.float32), indices, ids, 50)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "int8", "float64"])
+def test_segments_keep_the_dtype(dtype):
+    total = asp.segment_sum(np.ones((1, 3), dtype), np.zeros(4100, int), np.arange(4100) // 4096)
+    np.testing.assert_array_equal(total, np.array([[4096] * 3, [4] * 3]).astype(dtype), strict=True)

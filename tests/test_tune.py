@@ -7,11 +7,14 @@ from types import SimpleNamespace
 import faults
 import numpy as np
 import pytest
-from support import assert_product, logged, run_python, workload_of
+from cases import CASES, assert_result
+from support import assert_product, logged, random_matrix, run_python, workload_of
 
 import autosparse as asp
+from autosparse.job import Job
 from autosparse.measure.result import Result
 from autosparse.measure.worker import WorkerFailure
+from autosparse.ops import OPERATORS
 from autosparse.records.writer import Writer
 from autosparse.schedule.defaults import with_defaults
 from autosparse.schedule.pin import Pin
@@ -129,3 +132,30 @@ def test_a_matrix_without_entries():
 def test_bad_limits(limits):
     with pytest.raises(asp.InputError, match=next(iter(limits))):
         asp.tune("spmv", np.eye(2), **limits)
+
+
+def test_every_operator_is_tuned_logged_and_served(db):
+    rng = np.random.default_rng(0)
+    cases = {case.op: case for case in CASES}
+    with start_worker() as worker:
+        for op in list(OPERATORS):
+            A, arguments = random_matrix(rng, 60, 50, 900), {}
+            if case := cases.get(op):
+                A, arguments = case.tensor(A, rng, "float32"), case.declared() | case.params
+            params = {name: value for name, value in arguments.items() if name != "width"}
+            job = Job.of(op, A, width=arguments.get("width"), dtype=None, format=None, params=params)
+            outcome = Tuner(job.workload, job.pin).run(worker, Limits(time.monotonic(), None, 3))
+            kernel = asp.compile(op, A, **arguments)
+            assert (outcome.failures, outcome.trials, kernel.origin) == (0, 3, "measured")
+            assert kernel.config == asp.best(op, A, **arguments).config
+            if case:
+                operands = case.operands(A, rng, "float32")
+                assert_result(kernel(*operands), case, A, operands)
+    assert {row["op"] for row in logged(db, "workloads")} == set(OPERATORS)
+
+
+def test_a_kernel_for_any_width_has_a_record_of_its_own():
+    A = asp.load(NAME)
+    kernel, X = asp.tune("spmm", A, trials=3), np.ones((A.shape[1], 5), np.float32)
+    assert_product(kernel(X), A, X)
+    assert (asp.best("spmm", A).width, asp.best("spmm", A, width=64)) == (None, None)

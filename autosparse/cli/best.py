@@ -74,4 +74,7 @@ def best(
 
 
 def _has(params: dict[str, Any], wanted: dict[str, Any]) -> bool:
-    return all(params.get(name) == (list(v) if isinstance(v, tuple) else v) for name, v in wanted.items())
+    """A shape is logged as a list, and may be asked for by its one size."""
+    return all(
+        params.get(name) in (v, list(v) if isinstance(v, tuple) else [v]) for name, v in wanted.items()
+    )

@@ -46,9 +46,8 @@ def _logged_best(workload: Workload, pin: Pin, db: Database) -> Config | None:
     try:
         if not exists(place := locate(db)):  # spares importing SQLAlchemy
             return None
-        if (seen := version(place)) and (*workload.pattern.shape, workload.pattern.nnz) not in _sizes_in(
-            seen
-        ):
+        size = (*workload.pattern.shape, workload.pattern.nnz)
+        if (seen := version(place)) and size not in _sizes_in(seen):
             return None  # so a stream of new graphs runs no query
         from autosparse.records.queries import best_record
 

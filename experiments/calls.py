@@ -62,17 +62,20 @@ def python_overhead():
 
 def new_graphs():
     """From `from_coo` to the first product, less the time of a second one."""
-    rng, times = np.random.default_rng(0), []
-    for nodes in rng.integers(2000, 6000, 1000).tolist():
-        coords, values = rng.integers(0, nodes, (2, 16_000)), rng.random(16_000, np.float32)
-        X = rng.random((nodes, 32), np.float32)
-        start = time.perf_counter()
-        A = asp.SparseTensor.from_coo(coords, values, shape=(nodes, nodes))
-        A @ X
-        ready = time.perf_counter()
-        A @ X
-        times.append(ready - start - (time.perf_counter() - ready))
-    print(f"\nA new graph of 16,000 entries is ready in {statistics.median(times) * 1e3:.2f} ms.")
+    print()
+    for between, megabytes in (("one after another", 0), ("with the L2 cache flushed between them", 4)):
+        rng, times, other = np.random.default_rng(0), [], np.zeros(megabytes << 20, np.uint8)
+        features = rng.random((6000, 32), np.float32)
+        for nodes in rng.integers(2000, 6000, 1000).tolist():
+            coords, values = rng.integers(0, nodes, (2, 16_000)), rng.random(16_000, np.float32)
+            other += 1
+            start = time.perf_counter()
+            A = asp.SparseTensor.from_coo(coords, values, shape=(nodes, nodes))
+            A @ features[:nodes]
+            ready = time.perf_counter()
+            A @ features[:nodes]
+            times.append(ready - start - (time.perf_counter() - ready))
+        print(f"New graphs of 16,000 entries, {between}: {statistics.median(times) * 1e3:.2f} ms.")
 
 
 def neighbours():

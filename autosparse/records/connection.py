@@ -32,10 +32,10 @@ _migrating = threading.Lock()  # Alembic keeps its context in a global
 @contextmanager
 def reading(db: Database) -> Iterator[Connection | None]:
     """A read-only transaction, or None where there is no log yet."""
-    if not exists(db):
+    if not exists(place := locate(db)):
         yield None
         return
-    with _transaction(locate(db), write=False) as connection:
+    with _transaction(place, write=False) as connection:
         yield connection if _revision(connection, db) else None
 
 

@@ -42,9 +42,8 @@ def _parsed(place: str) -> Path | str:
     return Path(os.path.expanduser(place.removeprefix("sqlite:///")))  # noqa: PTH111 (pathlib's can raise)
 
 
-def exists(db: Database) -> bool:
+def exists(place: Path | str) -> bool:
     """False only for a file that is not there. A server is not asked."""
-    place = locate(db)
     return isinstance(place, str) or os.path.exists(place)  # noqa: PTH110 (Path.exists raises without access)
 
 

@@ -7,7 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from autosparse.api import best, compile, load, tune
-    from autosparse.errors import AutosparseError, InputError, InputTypeError, LogError, TuningError
+    from autosparse.errors import (
+        AutosparseError,
+        DeviceError,
+        InputError,
+        InputTypeError,
+        LogError,
+        TuningError,
+    )
     from autosparse.features import Features
     from autosparse.formats import declare_format
     from autosparse.functions import *  # noqa: F403
@@ -21,7 +28,7 @@ if TYPE_CHECKING:
 # Names load at first use, so that the command line starts quickly and the lower layers stand alone.
 _MODULES = {
     "api": "best compile load tune",
-    "errors": "AutosparseError InputError InputTypeError LogError TuningError",
+    "errors": "AutosparseError DeviceError InputError InputTypeError LogError TuningError",
     "features": "Features",
     "formats": "declare_format",
     "functions": "add attention fill_empty_rows gsddmm gspmm linear operator reshape sddmm segment_mean "

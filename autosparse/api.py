@@ -67,7 +67,7 @@ def tune(
         load_pool()  # imports the compiler while the worker starts, and within the budget
         outcome = tuner.run(worker, limits, builds_after=1)
     return job.kernel(
-        outcome.record.config, "measured", keep=(target, threads, format) == ("cpu", None, None)
+        outcome.record.config, "measured", keep=(threads, format) == (None, None) and target != "x86-64-v3"
     )
 
 

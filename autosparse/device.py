@@ -1,12 +1,14 @@
-"""The processor that kernels are built for, described without loading a compiler."""
+"""The processors that kernels are built for, described without loading a compiler."""
 
 import functools
 import math
 import os
 import platform
+import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from autosparse import driver
 from autosparse.errors import InputError
 
 # Instruction set: (bits in a vector, vector registers).
@@ -33,13 +35,32 @@ class Cpu:
         return _VECTOR_UNITS[self.isa][1]
 
 
-def device_for(target: str) -> Cpu:
-    """The host for "cpu"; for "x86-64-v3", the host held to generic AVX2 code."""
-    host = _host()
+@dataclass(frozen=True)
+class Gpu:
+    """Its name keys the log, and ends with its architecture."""
+
+    name: str
+    arch: str
+    ordinal: int = 0
+
+    @classmethod
+    def any_of(cls, arch: str) -> "Gpu":
+        """One on another machine, of which no more is known."""
+        if not re.fullmatch(r"sm_[0-9]{2,3}", arch):
+            raise InputError(f"arch must name a GPU's architecture, such as sm_80 or sm_90; got {arch!r}")
+        return cls(f"any GPU ({arch})", arch)
+
+
+def device_for(target: str) -> Cpu | Gpu:
+    """The host for "cpu"; the host held to generic AVX2 code for "x86-64-v3"; a GPU for "cuda:0"."""
+    host = host_cpu()
     if target == "cpu":
         return host
+    if cuda := isinstance(target, str) and re.fullmatch(r"cuda(?::([0-9]{1,3}))?", target):
+        gpu = driver.context(int(cuda[1] or 0))
+        return Gpu(f"{gpu.name} ({gpu.arch})", gpu.arch, gpu.ordinal)
     if target != "x86-64-v3":
-        raise InputError(f"unknown target {target!r}: this version has 'cpu' and 'x86-64-v3'")
+        raise InputError(f"unknown target {target!r}: choose from cpu, x86-64-v3, cuda and cuda:N")
     if host.isa not in ("avx2", "avx512"):
         raise InputError(f"target 'x86-64-v3' needs AVX2, which {host.name} lacks")
     return replace(host, name=f"{host.name} as {target}", isa="avx2", llvm_name=target)
@@ -60,7 +81,7 @@ def _quota() -> int | None:
 
 
 @functools.cache
-def _host() -> Cpu:
+def host_cpu() -> Cpu:
     first_core = _read("/proc/cpuinfo").partition("\n\n")[0]
     info = {
         key.strip(): value.strip() for key, _, value in (x.partition(":") for x in first_core.split("\n"))

@@ -19,3 +19,7 @@ class LogError(AutosparseError):
 
 class TuningError(AutosparseError):
     """A search ended without a kernel that works."""
+
+
+class DeviceError(AutosparseError):
+    """A GPU or its compiler failed. After a kernel's fault, the process cannot use that GPU again."""

@@ -12,11 +12,13 @@ from numpy.typing import DTypeLike
 from autosparse.dtypes import is_integer, numpy_dtype, promote
 from autosparse.errors import InputError, InputTypeError
 from autosparse.knobs import Config
+from autosparse.operands import Operands
 from autosparse.ops import operator_named
 from autosparse.ops.structural import Structural
 from autosparse.ops.terms import VALUE
-from autosparse.recipe import Filled, Operands, Recipe, passes_for
-from autosparse.runtime.call import Call, Calls
+from autosparse.recipe import passes_for, recipe_for
+from autosparse.runtime.call import Calls
+from autosparse.runtime.cuda.arrays import on_host
 from autosparse.runtime.kernel import Kernel, Origin
 from autosparse.schedule.defaults import with_defaults
 from autosparse.schedule.pin import Pin
@@ -62,8 +64,8 @@ class Job:
         """With `keep`, it also serves the operator's function on this tensor."""
         tensor, workload = self.tensor, self.workload
         structural = isinstance(workload.op.formula, Structural)
-        recipe = None if structural else Recipe.of(workload, config)
-        if keep:
+        recipe = None if structural else recipe_for(workload, config)
+        if keep and not (structural and workload.on_gpu):  # patterns are on the host
             tensor.structure.use(workload, config, recipe)
             tensor.forget_kernels()
         run = self._rearranging(config) if recipe is None else self._computing(config, recipe)
@@ -81,11 +83,11 @@ class Job:
 
         return run
 
-    def _computing(self, config: Config, recipe: Recipe) -> Any:
+    def _computing(self, config: Config, recipe: Any) -> Any:
         tensor, workload, definition = self.tensor, self.workload, operator_named(self.workload.op.name)
-        declared, filled = workload.signature, {workload.signature: Filled(recipe, tensor.stored)}
+        declared, filled = workload.signature, {workload.signature: recipe.filled(tensor.stored)}
 
-        def prepare(given: Sequence[Any]) -> Call:
+        def prepare(given: Sequence[Any]) -> Any:
             op = (
                 declared.op
                 if len(given) == len(declared.op.operands)
@@ -96,7 +98,7 @@ class Job:
             signature = declared.serving(op, operands.features, value_features(tensor.stored))
             if signature not in filled:
                 sibling = replace(workload, signature=signature)
-                filled[signature] = Filled(Recipe.of(sibling, with_defaults(config, sibling)), tensor.stored)
+                filled[signature] = recipe_for(sibling, with_defaults(config, sibling)).filled(tensor.stored)
             return filled[signature].call(operands, declared.dtype, tensor.in_torch)
 
         calls = Calls([operand.name for operand in definition.operands], prepare)
@@ -121,5 +123,5 @@ def _with_heads(tensor: SparseTensor, heads: Any) -> SparseTensor:
     """Each value once for every head."""
     if features := value_features(tensor.stored) or None in heads:
         raise InputError(f"heads must be the shape of the values' features, {features or ()}; got {heads}")
-    values = np.ones(tensor.nnz, np.float32) if tensor.stored is None else tensor.stored
+    values = np.ones(tensor.nnz, np.float32) if tensor.stored is None else on_host(tensor.stored)
     return tensor.with_values(np.broadcast_to(values.reshape(-1, *[1] * len(heads)), (tensor.nnz, *heads)))

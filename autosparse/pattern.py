@@ -86,6 +86,10 @@ class Pattern:
     def row_lengths(self) -> np.ndarray:
         return np.diff(self.indptr)
 
+    @property
+    def row_mean(self) -> float:
+        return self.nnz / max(self.shape[0], 1)
+
     @cached_property
     def longest_row(self) -> int:
         return int(self.row_lengths.max(initial=0))

@@ -11,44 +11,27 @@ from typing import Any
 import numpy as np
 
 from autosparse.codegen.cpu import load_code, load_pass
+from autosparse.codegen.cuda import load_task
 from autosparse.dtypes import arithmetic_dtype, numpy_dtype
-from autosparse.formats.layout import Layout, lay_out
-from autosparse.frame import result_features
+from autosparse.errors import InputTypeError
+from autosparse.formats.layout import Layout, fill, lay_out
+from autosparse.gpu_recipe import GpuRecipe
 from autosparse.knobs import Config
-from autosparse.ops import Operator
+from autosparse.operands import Operands
 from autosparse.ops.formulas import Scatter, Shape
-from autosparse.ops.structural import Structural
-from autosparse.pattern import Pattern
-from autosparse.runtime.arrays import as_operand, for_kernel
+from autosparse.ops.structural import Launcher, Structural
+from autosparse.runtime.arrays import for_kernel
 from autosparse.runtime.call import Call, keep
+from autosparse.runtime.cuda.arrays import on_host
+from autosparse.runtime.cuda.passes import GpuPasses
 from autosparse.runtime.passes import Passes
 from autosparse.runtime.program import Binding, Code, Program
-from autosparse.schedule.defaults import default_config, every_default, require_memory
-from autosparse.schedule.plan import Plan
+from autosparse.schedule.cpu.plan import Plan
+from autosparse.schedule.defaults import default_config, every_default
+from autosparse.schedule.memory import require_memory
 from autosparse.workload import Workload
 
 _SMALL_GRAPH = 1 << 18  # entries
-
-
-@dataclass(frozen=True)
-class Operands:
-    """What a call passes, by name, checked against the matrix."""
-
-    given: dict[str, Any]
-    shapes: dict[str, Shape]
-    features: dict[str, Shape]
-    dtypes: dict[str, np.dtype]
-
-    @classmethod
-    def of(cls, op: Operator, pattern: Pattern, given: Sequence[Any]) -> Operands:
-        pattern.require_matrix(op.name)
-        named = {operand.name: value for operand, value in zip(op.operands, given, strict=True)}
-        arrays = {name: as_operand(name, value) for name, value in named.items()}
-        features = {o.name: op.formula.features(o, arrays[o.name].shape, pattern) for o in op.operands}
-        shapes, dtypes = (
-            {name: getattr(a, part) for name, a in arrays.items()} for part in ("shape", "dtype")
-        )
-        return cls(named, shapes, features, dtypes)
 
 
 @dataclass(frozen=True)
@@ -70,6 +53,13 @@ class Recipe:
             require_memory(config, workload)
             plan, code = _compiled(workload, config if pattern.nnz else default)
         return cls(workload, plan, code, lay_out(pattern, plan.arrangement))
+
+    def filled(self, values: Any) -> Filled:
+        return Filled(self, on_host(values) if self.workload.op.reads_values else None)
+
+
+def recipe_for(workload: Workload, config: Config) -> Recipe | GpuRecipe:
+    return GpuRecipe(workload, config) if workload.on_gpu else Recipe.of(workload, config)
 
 
 _plain: dict[Hashable, tuple[Plan, Code | None]] = {}  # default plans, which hold for any size of matrix
@@ -99,7 +89,7 @@ class Filled:
                 dtype = arithmetic_dtype(dtype)
             values = np.ones(self.workload.pattern.nnz, dtype) if values is None else values
             self._values = for_kernel(
-                recipe.layout.fill(values, dtype) if signature.packs_values else values, dtype
+                fill(recipe.layout.entries, values, dtype) if signature.packs_values else values, dtype
             )
 
     @cached_property
@@ -114,11 +104,12 @@ class Filled:
 
     def call(self, operands: Operands, dtype: np.dtype, in_torch: bool) -> Call:
         """`dtype` is the one that the caller gets."""
-        workload, values, formula = self.workload, self._given, self.workload.op.formula
-        signature, features = workload.signature, workload.signature.result_features
-        if signature.symbolic:
-            features = result_features(formula, signature.nominal | operands.features)
-        shape = formula.result_shape(features, operands.shapes, workload.pattern)
+        if operands.home:
+            raise InputTypeError(
+                "this kernel is for the CPU, got arrays on a GPU: compile it with target='cuda'"
+            )
+        workload, values = self.workload, self._given
+        shape = operands.result_shape(workload)
 
         def exact() -> Program:
             return Filled(Recipe.of(workload, default_config(workload)), values).program(operands_shapes)
@@ -130,9 +121,11 @@ class Filled:
         )
 
 
-def passes_for(workload: Workload, config: Config, in_torch: bool = False) -> Passes:
+def passes_for(workload: Workload, config: Config) -> Launcher:
+    if workload.on_gpu:
+        return GpuPasses(load_task, workload.gpu)
     threads = config["threads"]
-    return Passes(partial(load_pass, workload.device), threads, threads * config["chunks"], in_torch)
+    return Passes(partial(load_pass, workload.cpu), threads, threads * config["chunks"])
 
 
 def build_candidate(workload: Workload, config: Config, values: np.ndarray) -> Callable[..., Any]:

@@ -9,38 +9,48 @@ from typing import Any
 
 import numpy as np
 
+from autosparse import gpu_segments
 from autosparse.codegen.cpu import load_code
-from autosparse.device import device_for
+from autosparse.device import host_cpu
 from autosparse.dtypes import name_of, numpy_dtype
 from autosparse.errors import InputError
 from autosparse.ops import Operator
 from autosparse.ops.formulas import Shape
 from autosparse.pattern import MAX_SIZE, Pattern, checked_count, integer_vector
 from autosparse.runtime.arrays import allocator, as_operand, for_kernel
+from autosparse.runtime.cuda.arrays import GpuArray, as_array, common_home, on_gpu, on_host
 from autosparse.runtime.torch_tensors import is_plain, is_torch, numpy_to_torch
-from autosparse.schedule.defaults import default_threads, with_defaults
-from autosparse.schedule.plan import Plan
+from autosparse.schedule.cpu.defaults import default_threads
+from autosparse.schedule.cpu.plan import Plan
+from autosparse.schedule.defaults import with_defaults
 from autosparse.signature import Signature, kernel_dtype, result_dtype
 from autosparse.workload import Workload, thread_limit
 
-_CPU = device_for("cpu")
+_CPU = host_cpu()
 _USUAL_LENGTH, _PREFETCH = 16, 16  # entries
 _WIDE_BYTES = 256  # of a row of data, from which prefetching pays even out of the L2 cache
 _INDEX_DTYPES = np.dtype(np.int32), np.dtype(np.int64)
 
 
 def reduce_segments(op: Operator, data: Any, indices: Any, segment_ids: Any, num_segments: Any) -> Any:
-    in_torch, data = is_torch(data), data if is_plain(data) else as_operand("data", data)
+    in_torch, data = is_torch(data), data if is_plain(data) else as_array("data", data)
     indices, ids = _indices("indices", indices), _indices("segment_ids", segment_ids)
     shape, (count,) = data.shape, ids.shape
     if checked_count(indices.shape[0]) != count:
-        raise InputError(f"segment_ids must have an id for each of the {len(indices)} indices, got {count}")
+        raise InputError(
+            f"segment_ids must have an id for each of the {indices.shape[0]} indices, got {count}"
+        )
     if not shape or shape[0] > MAX_SIZE:
         raise InputError(f"data must have a first axis of at most {MAX_SIZE:,}, got shape {tuple(shape)}")
     if num_segments is None:
-        num_segments = min(max(int(ids[-1]) + 1, 0), MAX_SIZE) if count else 0
+        num_segments = min(max(int(getattr(ids, "owner", ids)[-1]) + 1, 0), MAX_SIZE) if count else 0
     if not isinstance(num_segments, int | Integral) or not 0 <= (rows := int(num_segments)) <= MAX_SIZE:
         raise InputError(f"num_segments must be an integer from 0 to {MAX_SIZE:,}, got {num_segments!r}")
+    if home := common_home({"data": data, "indices": indices, "segment_ids": ids}):
+        arrays = (_beside(home, array) for array in (data, indices, ids))
+        if (total := gpu_segments.reduce(op, rows, *arrays)) is None:
+            _require_in_place(indices, ids, rows, shape[0])
+        return total
     kernel = _kernel(op, shape[1:], data.dtype, indices.dtype, ids.dtype, data.nbytes > _CPU.l2 * 1024)
     result = kernel.run(data, indices, ids, rows, in_torch)
     return numpy_to_torch(result) if in_torch else result
@@ -73,22 +83,31 @@ class _Kernel:
             sizes = np.array([rows, cols, cols, threads * chunks])
             if not launch(self._code.task, threads * chunks, threads, sizes, ids, indices, data, written):
                 return out.astype(self._dtype, copy=False)
-        _require_in_place(as_operand("indices", indices), as_operand("segment_ids", ids), rows, cols)
+        _require_in_place(indices, ids, rows, cols)
         return out.astype(self._dtype, copy=False)
 
 
 _kernel = functools.lru_cache(maxsize=64)(_Kernel)
 
 
+def _beside(home: GpuArray, array: Any) -> GpuArray:
+    return array if isinstance(array, GpuArray) else home.upload(as_operand("an array", array))
+
+
 def _indices(name: str, given: Any) -> Any:
     if is_plain(given) and given.ndim == 1 and str(given.dtype) in ("torch.int32", "torch.int64"):
         return given
+    if on_gpu(given):
+        there: Any = as_array(name, given)
+        integer_vector(name, np.empty((1,) * there.ndim, there.dtype))
+        return there.converted(_INDEX_DTYPES[there.dtype != _INDEX_DTYPES[0]])
     array = integer_vector(name, as_operand(name, given) if is_torch(given) else given)
     return for_kernel(array, _INDEX_DTYPES[array.dtype != _INDEX_DTYPES[0]])
 
 
-def _require_in_place(indices: np.ndarray, ids: np.ndarray, rows: int, cols: int) -> None:
+def _require_in_place(indices: Any, ids: Any, rows: int, cols: int) -> None:
     """The kernel's own test, slower but with the cause."""
+    indices, ids = (as_operand("an array", on_host(array)) for array in (indices, ids))
     if (falls := np.flatnonzero(ids[1:] < ids[:-1])).size:
         raise InputError(f"segment_ids must be sorted, but {ids[falls[0] + 1]} follows {ids[falls[0]]}")
     for name, array, size, limit in (

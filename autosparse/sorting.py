@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from autosparse.codegen.cpu import compiler_is_loaded, load_pass
-from autosparse.device import device_for
+from autosparse.device import host_cpu
 from autosparse.ops.counting_sort import counting_sort
 from autosparse.pattern import Sorted, sort_with_scipy
 from autosparse.runtime.passes import Passes
@@ -16,4 +16,4 @@ def sort_entries(shape: Any, row: np.ndarray, col: np.ndarray) -> Sorted:
     """SciPy sorts where loading the compiler, or a counter for every column, would not pay."""
     if not compiler_is_loaded() or shape[1] > 16 * (len(row) + shape[0]):
         return sort_with_scipy(shape, row, col)
-    return counting_sort(Passes(partial(load_pass, device_for("cpu")), 1, 1), shape, row, col)
+    return counting_sort(Passes(partial(load_pass, host_cpu()), 1, 1), shape, row, col)

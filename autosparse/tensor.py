@@ -16,17 +16,19 @@ from autosparse.dtypes import HALVES, numpy_dtype
 from autosparse.errors import InputError, InputTypeError
 from autosparse.features import Features
 from autosparse.io.entries import from_dense, from_scipy, from_sparse_torch
-from autosparse.ops.structural import Structural
+from autosparse.ops.structural import Launcher, Structural
 from autosparse.pattern import Pattern
-from autosparse.runtime.arrays import as_numpy, as_operand
+from autosparse.runtime.arrays import as_numpy
 from autosparse.runtime.call import Calls, keep
-from autosparse.runtime.passes import Passes
+from autosparse.runtime.cuda.arrays import GpuArray, as_array, on_host
 from autosparse.runtime.torch_tensors import is_torch, numpy_to_torch
 from autosparse.schedule.pin import Pin
 from autosparse.sorting import sort_entries
 from autosparse.structure import Structure
 
 _SPMV, _SPMM = ops.spmv.spmv.bind(1), ops.spmm.spmm.bind(1)
+Stored = np.ndarray | GpuArray | None  # a tensor's values, where None is all ones
+
 _LINEAR, _ADD = ops.linear.linear.bind(1), ops.add.add.bind(1)
 
 
@@ -50,7 +52,8 @@ class SparseTensor:
         elif is_torch(matrix) and "sparse" in str(matrix.layout):
             pattern, values = from_sparse_torch(matrix)
         else:
-            pattern, values = from_dense(as_operand("matrix", matrix))
+            pattern, values = from_dense(on_host(dense := as_array("matrix", matrix)))
+            values = dense.upload(values) if isinstance(dense, GpuArray) else values
         self._adopt(Structure(pattern), _own_values(pattern, values), is_torch(matrix))
 
     @classmethod
@@ -61,13 +64,14 @@ class SparseTensor:
         """
         if not hasattr(coords, "__len__") or getattr(coords, "ndim", 2) != 2:
             raise InputError("coords must be a pair (row, col), or an array of shape [axes, entries]")
+        coords = [on_host(axis) for axis in coords] if isinstance(coords, tuple | list) else on_host(coords)
         return cls.from_pattern(Pattern.from_coords(coords, shape, sort_entries), values)
 
     @classmethod
     def from_pattern(cls, pattern: Pattern, values: ArrayLike | None, name: str = "") -> SparseTensor:
         return _tensor(Structure(pattern, name=name), _own_values(pattern, values), is_torch(values))
 
-    def _adopt(self, structure: Structure, stored: np.ndarray | None, in_torch: bool) -> SparseTensor:
+    def _adopt(self, structure: Structure, stored: Stored, in_torch: bool) -> SparseTensor:
         self.structure, self.stored, self.in_torch = structure, stored, in_torch
         self._calls: dict[tuple[str, str], Calls] = {}
         self._transpose: Any = lambda: None  # weak from a transpose back, so that the two make no cycle
@@ -109,12 +113,14 @@ class SparseTensor:
 
     @property
     def values(self) -> Any:
-        """A read-only array or, since torch has none, a copy of values that came from torch."""
+        """A read-only array or, since torch has none, a copy of values that came from torch or a GPU."""
+        if isinstance(self.stored, GpuArray):
+            return self.stored.converted(self.dtype, copy=True).owner
         return numpy_to_torch(self._numbers.copy()) if self.in_torch else _read_only(self._numbers.view())
 
     @property
     def _numbers(self) -> np.ndarray:
-        return np.ones(self.nnz, np.float32) if self.stored is None else self.stored
+        return np.ones(self.nnz, np.float32) if self.stored is None else on_host(self.stored)
 
     @property
     def T(self) -> SparseTensor:
@@ -140,6 +146,8 @@ class SparseTensor:
         return _tensor(self.structure, _own_values(self.pattern, values), is_torch(values))
 
     def astype(self, dtype: DTypeLike) -> SparseTensor:
+        if isinstance(self.stored, GpuArray):
+            return _tensor(self.structure, self.stored.converted(numpy_dtype(dtype)), self.in_torch)
         return _tensor(self.structure, self._numbers.astype(numpy_dtype(dtype)), self.in_torch)
 
     def asformat(self, format: str | None, **options: Any) -> SparseTensor:
@@ -158,12 +166,17 @@ class SparseTensor:
 
     def holding(self, result: Any) -> SparseTensor:
         """The same pattern around a kernel's new array, which is not copied."""
-        return _tensor(self.structure, as_numpy("values", result), is_torch(result))
+        return _tensor(self.structure, as_array("values", result), is_torch(result))
 
-    def rearranged(self, formula: Structural, passes: Passes | None = None) -> Any:
+    def rearranged(self, formula: Structural, passes: Launcher | None = None) -> Any:
         """A structural operator's tensor, with its further arrays if it has any."""
         passes = passes or self.structure.passes(formula.name)
-        pattern, stored, *arrays = formula.run(passes.beside(self.in_torch), self.pattern, self.stored)
+        home = self.stored if isinstance(self.stored, GpuArray) and formula.moves_values else None
+        values: Any = on_host(self.stored) if home else self.stored
+        pattern, stored, *arrays = formula.run(passes.beside(self.in_torch), self.pattern, values)
+        if home:
+            tensor = _tensor(Structure(pattern), home.upload(stored), self.in_torch)
+            return tensor, *(home.upload(array).owner for array in arrays)
         tensor = _tensor(Structure(pattern), stored, self.in_torch)
         return (tensor, *(map(numpy_to_torch, arrays) if self.in_torch else arrays)) if arrays else tensor
 
@@ -200,20 +213,22 @@ def as_tensor(A: Any) -> SparseTensor:
     return A if isinstance(A, SparseTensor) else SparseTensor(A)
 
 
-def _tensor(structure: Structure, stored: np.ndarray | None, in_torch: bool) -> SparseTensor:
+def _tensor(structure: Structure, stored: Stored, in_torch: bool) -> SparseTensor:
     if in_torch:
         import torch  # noqa: F401 (a process that unpickles the tensor may not have it yet)
     return SparseTensor.__new__(SparseTensor)._adopt(structure, stored, in_torch)
 
 
-def _own_values(pattern: Pattern, values: ArrayLike | None) -> np.ndarray | None:
+def _own_values(pattern: Pattern, values: ArrayLike | None) -> Stored:
     if values is None:
         return None
-    array = as_operand("values", values)
+    array = as_array("values", values)
     if array.shape[:1] != (pattern.nnz,):
         raise InputError(
             f"values must have shape ({pattern.nnz}, ...), one for each entry; got {array.shape}"
         )
+    if isinstance(array, GpuArray):
+        return array.converted(array.dtype, copy=True)
     return array.astype(array.dtype.type, order="C")
 
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral
+from typing import cast
 
 import numpy as np
 
-from autosparse.device import Cpu, allowed_threads, device_for
-from autosparse.errors import InputError
+from autosparse.device import Cpu, Gpu, allowed_threads, device_for
+from autosparse.errors import InputError, InputTypeError
 from autosparse.features import Features
 from autosparse.ops import Operator
 from autosparse.ops.formulas import Shape
@@ -23,17 +24,35 @@ MAX_THREADS = 256  # the mailboxes in runtime/pool.ll
 class Workload:
     signature: Signature
     pattern: Pattern
-    device: Cpu
+    device: Cpu | Gpu
     threads: int  # allowed; a config may use fewer
 
     @classmethod
     def of(
-        cls, signature: Signature, pattern: Pattern, target: str = "cpu", threads: int | None = None
+        cls, signature: Signature, pattern: Pattern, target: str | Gpu = "cpu", threads: int | None = None
     ) -> Workload:
         """Check a user's arguments and fill in the machine's."""
         if signature.op.name != "reshape":
             pattern.require_matrix(signature.op.name)
-        return cls(signature, pattern, device_for(target), thread_limit(threads))
+        if isinstance(device := target if isinstance(target, Gpu) else device_for(target), Cpu):
+            return cls(signature, pattern, device, thread_limit(threads))
+        if threads is not None:
+            raise InputError(f"threads is for the CPU, and means nothing on a GPU; got {threads!r}")
+        if signature.dtype.kind == "c":
+            raise InputTypeError(f"dtype must be real on a GPU, got {signature.dtype}")
+        return cls(signature, pattern, device, 1)
+
+    @property
+    def on_gpu(self) -> bool:
+        return isinstance(self.device, Gpu)
+
+    @property
+    def cpu(self) -> Cpu:
+        return cast(Cpu, self.device)
+
+    @property
+    def gpu(self) -> Gpu:
+        return cast(Gpu, self.device)
 
     @property
     def op(self) -> Operator:

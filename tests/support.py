@@ -15,6 +15,12 @@ import autosparse as asp
 from autosparse.formats import FORMATS
 from autosparse.job import Job
 
+COMMAND = [sys.executable, "-m", "autosparse"]
+
+
+def cli(*args):
+    return subprocess.run([*COMMAND, *map(str, args)], capture_output=True, text=True, timeout=200)
+
 
 def random_matrix(rng, rows, cols, nnz, dtype="float32"):
     """Unsorted, with duplicates, empty rows, one long row and a diagonal."""
@@ -102,3 +108,21 @@ def run_python(code, *args):
     )
     assert done.returncode == 0, done.stderr
     return done
+
+
+def random_gpu_choices(rng, format):
+    options = {
+        "load_bits": [32, 64, 128, 128],
+        "feature_lanes": [1, 2, 8, 32],
+        "entry_lanes": [1, 2, 4, 32],
+        "vectors": [1, 2, 3],
+        "unroll": [1, 2, 4],
+        "stage": [False, True],
+        "partitions": [1, 1, 3],
+        "longest": [0, 0, 5, 40],
+        "order": ["natural", "length", "neighbours"],
+        "split": ["rows", "entries"],
+        "warps": [1, 4],
+    }
+    options |= {knob.name: [1, 2, 3, 4, 8] for knob in FORMATS[format].knobs}
+    return {"format": format} | {name: values[rng.integers(len(values))] for name, values in options.items()}

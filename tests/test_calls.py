@@ -208,7 +208,7 @@ def test_a_format_that_would_blow_up_is_refused_before_packing(monkeypatch):
         (lambda k: asp.compile("spmm", A, width=-1), "width must be a size"),
         (lambda k: asp.compile("spmv", A, width=4), "no width"),
         (lambda k: asp.compile("gemm", A), "unknown operator"),
-        (lambda k: asp.compile("spmv", A, target="cuda"), "unknown target"),
+        (lambda k: asp.compile("spmv", A, target="tpu"), "unknown target"),
         (lambda k: asp.compile("spmv", A, threads=0), "threads"),
         (lambda k: asp.compile("spmv", A, reduce="max"), "no parameter 'reduce'"),
         (lambda k: asp.compile("spmv", A.astype(complex), dtype="float64"), "complex"),

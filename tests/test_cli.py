@@ -2,22 +2,15 @@ import json
 import os
 import signal
 import subprocess
-import sys
 import time
 from functools import partial
 from pathlib import Path
 
 import pytest
 import scipy.io
-from support import logged, run_python
+from support import COMMAND, cli, logged, run_python
 
 import autosparse as asp
-
-COMMAND = [sys.executable, "-m", "autosparse"]
-
-
-def cli(*args):
-    return subprocess.run([*COMMAND, *map(str, args)], capture_output=True, text=True, timeout=200)
 
 
 def test_inspect():
@@ -53,7 +46,9 @@ def test_tune_then_best(tmp_path):
         ("tune gen:fem missing.mtx --op spmv --json", "No such file"),
         ("tune gen:fem --width many", "--width"),
         ("tune gen:fem --op spmv --param reduce=max", "no parameter"),
-        ("tune gen:fem --op spmv --target cuda", "unknown target"),
+        ("tune gen:fem --op spmv --target tpu", "unknown target"),
+        ("tune gen:fem --op spmv --arch sm_90", "--bundle"),
+        ("db import missing.jsonl", "No such file"),
         ("best --format coo", "unknown format"),
         ("polish", "polish"),
     ],

@@ -16,8 +16,8 @@ from autosparse.codegen.cpu.kernel import generate
 from autosparse.device import device_for
 from autosparse.formats import FORMATS
 from autosparse.job import Job
+from autosparse.schedule.cpu.plan import Plan
 from autosparse.schedule.defaults import with_defaults
-from autosparse.schedule.plan import Plan
 
 A = random_matrix(np.random.default_rng(0), 50, 500, 2000)
 
@@ -102,21 +102,21 @@ def test_the_cache_is_private_and_spares_the_build(cache, monkeypatch):
 
 @pytest.mark.parametrize("damage", [lambda b: b[: len(b) // 2], lambda b: b"", lambda b: b"\xff" + b])
 def test_a_damaged_kernel_is_rebuilt(cache, damage):
-    cached("key", lambda: "first" * 99)
+    cached("key", lambda: b"first" * 99)
     [file] = cache.iterdir()
     file.write_bytes(damage(file.read_bytes()))
-    assert cached("key", lambda: "second") == "second" == cached("key", lambda: "third")
+    assert cached("key", lambda: b"second") == b"second" == cached("key", lambda: b"third")
 
 
 def test_a_cache_that_others_can_write_is_not_used(cache):
-    cached("key", lambda: "planted")
+    cached("key", lambda: b"planted")
     cache.chmod(0o777)
     with pytest.warns(UserWarning, match="other users"):
-        assert cached("key", lambda: "fresh") == "fresh"
+        assert cached("key", lambda: b"fresh") == b"fresh"
 
 
 def test_the_cache_is_bounded(cache, monkeypatch):
     monkeypatch.setattr("autosparse.codegen.cache._MAX_FILES", 8)
     for n in range(30):
-        cached(str(n), lambda: "text")
+        cached(str(n), lambda: b"text")
     assert 0 < len(list(cache.iterdir())) <= 8

@@ -10,8 +10,8 @@ from support import matrices, random_choices, workload_of
 
 from autosparse.formats import FORMATS, layout
 from autosparse.formats.chunks import Segments, cut_long_rows
+from autosparse.schedule.cpu.plan import Plan
 from autosparse.schedule.knobs import complete
-from autosparse.schedule.plan import Plan
 
 
 def unpack(packed, values, how, shape):
@@ -46,7 +46,7 @@ def test_round_trip(format, A, seed):
     ).arrangement
     with mock.patch.object(layout, "_SORT_WINDOW", 5):
         packed = layout.lay_out(A.pattern, how)
-    values = packed.fill(A.values, np.dtype("float64"))
+    values = layout.fill(packed.entries, A.values, np.dtype("float64"))
     np.testing.assert_allclose(unpack(packed, values, how, A.shape), A.astype("float64").to_scipy().toarray())
     assert how.format.pads or len(values) <= A.nnz
 

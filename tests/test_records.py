@@ -16,7 +16,7 @@ import autosparse as asp
 from autosparse.measure.result import Result
 from autosparse.records import queries, schema
 from autosparse.records.connection import writing
-from autosparse.records.writer import Writer
+from autosparse.records.writer import journal_in
 from autosparse.schedule.defaults import with_defaults
 
 A = random_matrix(np.random.default_rng(0), 30, 20, 200)
@@ -25,7 +25,7 @@ CSR, BSR, SELL = (with_defaults({"format": name}, WORKLOAD) for name in ("csr", 
 
 
 def log_trials(db, workload=WORKLOAD):
-    writer = Writer(db, workload, 1)
+    writer = journal_in(db, workload, 1)
     writer.add_workload("name'); drop table trials; --")
     for config, seconds in ((CSR, 3.0), (BSR, 1.0), (SELL, 2.0)):
         writer.add_trial(config, Result("ok", seconds, seconds / 3))
@@ -172,11 +172,11 @@ def test_four_processes_open_one_new_log(db):
     code = """
         import glob, os, time, alembic.command, autosparse as asp
         from autosparse.measure.result import Result
-        from autosparse.records.writer import Writer
+        from autosparse.records.writer import journal_in
         from autosparse.signature import Signature
         from autosparse.workload import Workload
         pattern = asp.load("gen:stencil:side=4").pattern
-        writer = Writer(None, Workload.of(Signature.structural("transpose"), pattern), 1)
+        writer = journal_in(None, Workload.of(Signature.structural("transpose"), pattern), 1)
         ready = os.environ["AUTOSPARSE_DB"] + ".ready"
         open(ready + str(os.getpid()), "w").close()
         while len(glob.glob(ready + "*")) < 4:

@@ -93,7 +93,7 @@ def test_the_space_is_conditional_under_any_optuna_sampler():
 
 
 def test_every_knob_is_in_a_shipped_space():
-    text = "".join(file.read_text() for file in (files("autosparse") / "search_spaces").iterdir())
+    text = "".join(file.read_text() for file in (files("autosparse") / "search_spaces").rglob("*.toml"))
     assert [name for name in KNOBS if f"\n{name} = " not in text] == []
 
 

@@ -13,9 +13,9 @@ from support import assert_product, logged, random_matrix, run_python, workload_
 import autosparse as asp
 from autosparse.job import Job
 from autosparse.measure.result import Result
-from autosparse.measure.worker import WorkerFailure
+from autosparse.measure.worker import Worker, WorkerFailure
 from autosparse.ops import OPERATORS
-from autosparse.records.writer import Writer
+from autosparse.records.writer import journal_in
 from autosparse.schedule.defaults import with_defaults
 from autosparse.schedule.pin import Pin
 from autosparse.search.launch import start_worker
@@ -79,7 +79,7 @@ def test_a_standing_winner_that_now_fails_is_dropped(db, chunks):
     A = asp.load(NAME)
     workload = workload_of(A)
     broken = with_defaults({"chunks": chunks}, workload)
-    writer = Writer(db, workload, 0)
+    writer = journal_in(db, workload, 0)
     writer.add_workload("")
     writer.add_runoff({broken: 1e-9}, {})
     assert asp.best("spmv", A).config == broken
@@ -97,6 +97,8 @@ class FakeWorker:
 
     def host(self, make, workload, default, *rest):
         self.now, self.default = self.now + 2, default
+
+    attempt = Worker.attempt
 
     def call(self, method, *args, timeout=None):
         self.now += 0 if self.is_alive else 4.5

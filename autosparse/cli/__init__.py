@@ -5,6 +5,7 @@ import sys
 
 import typer
 
+from autosparse.cli import db
 from autosparse.cli.best import best
 from autosparse.cli.inspect import inspect
 from autosparse.cli.tune import tune
@@ -18,6 +19,7 @@ app = typer.Typer(
 )
 for command in (inspect, tune, best):
     app.command()(command)
+app.add_typer(db.app, name="db")
 
 
 def main() -> None:

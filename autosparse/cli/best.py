@@ -44,7 +44,7 @@ def best(
         key |= {
             "fingerprint": fingerprint,
             "device": device_for(target).name,
-            "threads": thread_limit(threads),
+            "threads": 1 if target.startswith("cuda") else thread_limit(threads),
         }
     wanted = options.parameters(param)
     records = [record for record in best_records(db, Pin.of(format), **key) if _has(record.params, wanted)]
@@ -64,12 +64,12 @@ def best(
                 call_name(record.op, record.params, record.width, record.dtype),
                 output.duration(record.seconds),
                 output.times(record.speedup("default")),
-                output.times(record.speedup("scipy")),
+                output.times(record.speedup("scipy") or record.speedup("cusparse")),
                 describe(record.config),
             )
             for record in group
         ]
-        header = ("matrix", "call", "time", "default", "SciPy", "winner")
+        header = ("matrix", "call", "time", "default", "cuSPARSE" if "(sm_" in device else "SciPy", "winner")
         output.print_table(rows, header, title=f"{device}, threads allowed: {allowed}")
 
 

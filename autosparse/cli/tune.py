@@ -6,11 +6,15 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
 from autosparse.cli import options, output
+from autosparse.cli.bundle import write_bundle
+from autosparse.errors import InputError
 
 if TYPE_CHECKING:
     from autosparse.knobs import Config
@@ -36,16 +40,37 @@ def tune(
     param: options.Param = None,
     space: Annotated[str | None, Option(metavar="FILE", help="Your own search space, in TOML.")] = None,
     seed: Annotated[int, Option(help="Seeds the search and the test values.")] = 0,
+    bundle: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="Measure nothing: write candidates for a GPU on another machine."),
+    ] = None,
+    arch: Annotated[str | None, Option(help="That GPU's architecture, such as sm_90.")] = None,
     db: options.Db = None,
     json: options.Json = False,
 ) -> None:
     """Measure candidates for each matrix, log them, and show the winner."""
+    from autosparse.device import Gpu
     from autosparse.search.launch import start_worker
     from autosparse.search.limits import Limits
 
     limits = Limits(time.monotonic(), budget, trials)
     params = options.parameters(param)
-    where = {"width": width, "target": target, "threads": threads, "dtype": dtype, "format": format}
+    where: dict[str, Any] = {
+        "width": width,
+        "target": target,
+        "threads": threads,
+        "dtype": dtype,
+        "format": format,
+    }
+    if bundle or arch:
+        if not (bundle and arch) or target != "cuda" or budget:
+            raise InputError(
+                "a bundle takes --bundle, --arch and --target cuda together, and --trials but no --budget"
+            )
+        where["target"] = Gpu.any_of(arch)
+        jobs = partial(_job, op=op, params=params, **where)
+        write_bundle(bundle, arch, matrices, jobs, trials, json=json, db=db, space=space, seed=seed)
+        return
     results = []
     try:
         with start_worker() as worker:
@@ -118,7 +143,7 @@ def _show(name: str, outcome: Outcome) -> None:
     from autosparse.schedule.words import call_name, describe
 
     record, calls = outcome.record, outcome.calls_to_repay
-    peers = {"default": "the default", "scipy": "SciPy"}
+    peers = {"default": "the default", "scipy": "SciPy", "cusparse": "cuSPARSE"}
     gains = ", ".join(
         f"{output.times(record.speedup(peer))} {peers[peer]}" for peer in peers if peer in record.baselines
     )

@@ -1,9 +1,11 @@
 """Generated kernels on disk, in a folder that only the user can reach."""
 
 import contextlib
+import functools
 import hashlib
 import os
 import tempfile
+import threading
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -12,25 +14,41 @@ from platformdirs import user_cache_path
 
 _MAX_FILES = 2000
 
+# A fork waits for the compiler, so that the child does not inherit it half way through a job.
+compiling = threading.RLock()
+os.register_at_fork(
+    before=compiling.acquire, after_in_parent=compiling.release, after_in_child=compiling.release
+)
 
-def cached(key: str, generate: Callable[[], str]) -> str:
-    """The text stored under this key. If it is missing or damaged, it is generated and stored."""
+
+def cached(key: str, generate: Callable[[], bytes]) -> bytes:
+    """The code stored under this key. If it is missing or damaged, it is generated and stored."""
     try:
-        path = _private_folder() / f"{_digest(key)}.kernel"
+        path = _private_folder() / f"{_digest(key.encode())}.kernel"
     except OSError as error:
         warnings.warn(f"autosparse is not caching kernels: {error}", stacklevel=1)
         return generate()
-    with contextlib.suppress(OSError, UnicodeDecodeError):
-        checksum, _, text = path.read_text().partition("\n")
-        if checksum == _digest(key + text):
+    with contextlib.suppress(OSError):
+        checksum, _, code = path.read_bytes().partition(b"\n")
+        if checksum == _digest(key.encode() + code).encode():
             path.touch()
-            return text
-    text = generate()
+            return code
+    code = generate()
     try:
-        _store(path, f"{_digest(key + text)}\n{text}")
+        _store(path, _digest(key.encode() + code).encode() + b"\n" + code)
     except OSError as error:
         warnings.warn(f"autosparse is not caching kernels in {path.parent}: {error.strerror}", stacklevel=1)
-    return text
+    return code
+
+
+@functools.cache
+def source_digest() -> str:
+    """Changes with any file that a kernel's code comes from."""
+    package = Path(__file__).parents[1]
+    folders = ("codegen", "formats", "ops", "schedule")
+    files = sorted(f for name in folders for f in (package / name).rglob("*") if f.suffix in (".py", ".ll"))
+    files.append(package / "frame.py")
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
 
 
 def _private_folder() -> Path:
@@ -42,9 +60,9 @@ def _private_folder() -> Path:
     return folder
 
 
-def _store(path: Path, text: str) -> None:
-    with tempfile.NamedTemporaryFile("w", dir=path.parent, suffix=".kernel", delete=False) as file:
-        file.write(text)
+def _store(path: Path, content: bytes) -> None:
+    with tempfile.NamedTemporaryFile("wb", dir=path.parent, suffix=".kernel", delete=False) as file:
+        file.write(content)
     Path(file.name).replace(path)
     files = list(path.parent.glob("*.kernel"))
     if len(files) > _MAX_FILES:
@@ -53,5 +71,5 @@ def _store(path: Path, text: str) -> None:
                 old.unlink()
 
 
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()

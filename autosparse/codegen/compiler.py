@@ -16,7 +16,17 @@ from tvm.script.ir_builder import tirx as T  # noqa: E402
 
 sys.excepthook = _hook  # TVM installs one that ends all of the program's child processes
 
-__all__ = ["IRBuilder", "T", "build", "function", "llvm_target", "load_ir", "load_portable_ir", "tvm"]
+__all__ = [
+    "IRBuilder",
+    "T",
+    "build",
+    "cuda_source",
+    "function",
+    "llvm_target",
+    "load_ir",
+    "load_portable_ir",
+    "tvm",
+]
 
 # A virtual machine may hide instructions that its model of processor has.
 _LACKS = {"avx2": ["-avx512f"], "sse": ["-avx"]}
@@ -41,6 +51,13 @@ def build(functions: dict[str, Any], target: dict[str, Any]) -> Any:
     with tvm.transform.PassContext(config={"tirx.disable_assert": True}):
         # The default pipeline miscompiles nested loops (see tests/test_codegen.py).
         return tvm.tirx.build(tvm.IRModule(functions), tvm.target.Target(target), pipeline="tirx")
+
+
+def cuda_source(functions: dict[str, Any], arch: str) -> str:
+    """One .cu file, with the kernels and the host code that launches them. Nothing here runs nvcc."""
+    from tvm.backend.cuda import export_cuda_host
+
+    return export_cuda_host(build(functions, {"kind": "cuda", "arch": arch, "host": "cuda_host"}))
 
 
 def load_ir(text: str) -> Any:

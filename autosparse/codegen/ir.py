@@ -14,6 +14,8 @@ from autosparse.dtypes import HALVES
 
 Expr = Any  # a TVM expression, or a Python number
 
+_NO_HEAP = {"disable_lower_builtin": True}  # or else a local buffer on the CPU is a heap call
+
 
 def i64(value: Expr) -> Expr:
     return T.int64(value) if isinstance(value, int) else T.cast(value, "int64")
@@ -68,6 +70,11 @@ def when(condition: Expr) -> Iterator[None]:
         yield
 
 
+def both(a: Expr, b: Expr) -> Expr:
+    """Two conditions, either of which may be known to hold."""
+    return b if a is True else a if b is True else T.And(a, b)
+
+
 def vector_type(dtype: str, lanes: int) -> str:
     return dtype if lanes == 1 else f"{dtype}x{lanes}"
 
@@ -108,11 +115,11 @@ def tree(combine: Callable[[Expr, Expr], Expr], values: Sequence[Expr]) -> Expr:
 
 
 class Register:
-    """A variable, which LLVM keeps in a register."""
+    """A variable, which the compiler keeps in a register."""
 
     def __init__(self, dtype: str, lanes: int = 1, start: Expr = None) -> None:
         self.lanes = lanes
-        self._cell = T.alloc_buffer((1,), vector_type(dtype, lanes))  # scope="local" would call the heap
+        self._cell = T.alloc_buffer((1,), vector_type(dtype, lanes), scope="local", annotations=_NO_HEAP)
         if start is not None:
             self.set(start)
 
@@ -137,7 +144,7 @@ class Array:
     def argument(cls, name: str, dtype: str, axes: int = 1) -> Array:
         """Nothing checks the array that comes, so it may have other axes if `shape` is not read."""
         shape = [T.int64() for _ in range(axes)]
-        held = _HELD_AS.get(dtype, dtype)
+        held = HELD_AS.get(dtype, dtype)
         align = np.dtype(held).itemsize  # TVM would assume 64 bytes, and not check
         return cls(T.arg(name, T.buffer(shape, held, align=align)), dtype, tuple(shape))
 
@@ -159,10 +166,10 @@ class Array:
 
     def load(self, at: Expr = 0, lanes: int = 1) -> Expr:
         value = self.buffer[self._index(at, lanes)]
-        return _widened(value, self.dtype, lanes) if self.dtype in HALVES else value
+        return widened(value, self.dtype, lanes) if self.dtype in HALVES else value
 
     def store(self, value: Expr, at: Expr = 0, lanes: int = 1) -> None:
-        held = _rounded(let(value), self.dtype, lanes) if self.dtype in HALVES else value
+        held = rounded(let(value), self.dtype, lanes) if self.dtype in HALVES else value
         T.buffer_store(self.buffer, held, [self._index(at, lanes)])
 
     def address(self, at: Expr = 0) -> Expr:
@@ -173,17 +180,17 @@ class Array:
         return first if lanes == 1 else T.Ramp(first, i64(1), lanes)
 
 
-_HELD_AS = {"float16": "uint16", "bfloat16": "uint16", "complex64": "float32", "complex128": "float64"}
+HELD_AS = {"float16": "uint16", "bfloat16": "uint16", "complex64": "float32", "complex128": "float64"}
 
 
-def _widened(bits: Expr, half: str, lanes: int) -> Expr:
+def widened(bits: Expr, half: str, lanes: int) -> Expr:
     single = vector_type("float32", lanes)
     if half == "float16":
         return T.cast(T.reinterpret(vector_type(half, lanes), bits), single)
     return T.reinterpret(single, T.cast(bits, vector_type("uint32", lanes)) << constant(16, "uint32", lanes))
 
 
-def _rounded(single: Expr, half: str, lanes: int) -> Expr:
+def rounded(single: Expr, half: str, lanes: int) -> Expr:
     """To the nearest, and to the even one of two."""
     short = vector_type("uint16", lanes)
     if half == "float16":

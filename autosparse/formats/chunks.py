@@ -84,7 +84,7 @@ def cut_long_rows(segments: Segments, longest: int) -> tuple[Segments, np.ndarra
     return cut, pieces.row[spare]
 
 
-def cut_at_panels(segments: Segments, pattern: Pattern, width: int) -> tuple[Segments, np.ndarray]:
+def cut_at_panels(segments: Segments, indices: np.ndarray, width: int) -> tuple[Segments, np.ndarray]:
     """Cut rows where they pass from one panel of `width` columns to the next.
 
     Also returns each piece's panel, by which the pieces are sorted. Every row has a piece in the
@@ -92,7 +92,7 @@ def cut_at_panels(segments: Segments, pattern: Pattern, width: int) -> tuple[Seg
     """
     places = segments.places()
     owner = np.repeat(np.arange(len(segments)), segments.length)
-    panel = pattern.indices[places] // width
+    panel = indices[places] // width
     opens = np.flatnonzero(np.diff(panel, prepend=-1) | np.diff(owner, prepend=-1))
     owner, panel, length = owner[opens], panel[opens], np.diff(opens, append=len(places))
     first = panel == (panel.min() if len(panel) else 0)

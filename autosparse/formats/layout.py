@@ -60,18 +60,19 @@ class Layout:
     spare_rows: np.ndarray  # the real row of each spare one (see `cut_long_rows`)
     entries: np.ndarray | None  # the caller's entry in each slot, or -1 for padding; None if they agree
 
-    def fill(self, values: np.ndarray, dtype: np.dtype) -> np.ndarray:
-        """The caller's values, each in its slot."""
-        if self.entries is None:
-            return values.astype(dtype, copy=False)
-        if len(self.entries) == len(values) <= _CHUNK_ENTRIES:  # no padding
-            return values.take(self.entries).astype(dtype, copy=False)
-        packed = np.empty(len(self.entries), dtype)
-        for at in range(0, len(packed), _CHUNK_ENTRIES):
-            entries, part = self.entries[at : at + _CHUNK_ENTRIES], packed[at : at + _CHUNK_ENTRIES]
-            part[:] = values.take(entries)
-            part[entries < 0] = 0
-        return packed
+
+def fill(entries: np.ndarray | None, values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """The caller's values, each in the slot that a layout's `entries` give it."""
+    if entries is None:
+        return values.astype(dtype, copy=False)
+    if len(entries) == len(values) <= _CHUNK_ENTRIES:  # no padding
+        return values.take(entries).astype(dtype, copy=False)
+    packed = np.empty(len(entries), dtype)
+    for at in range(0, len(packed), _CHUNK_ENTRIES):
+        numbers, part = entries[at : at + _CHUNK_ENTRIES], packed[at : at + _CHUNK_ENTRIES]
+        part[:] = values.take(numbers)
+        part[numbers < 0] = 0
+    return packed
 
 
 def lay_out(pattern: Pattern, how: Arrangement) -> Layout:
@@ -160,7 +161,7 @@ class _Packer:
     def _in_walking_order(self, segments: Segments) -> tuple[Segments, np.ndarray]:
         panel = np.zeros(len(segments), np.int64)
         if self._how.panel:
-            segments, panel = chunks.cut_at_panels(segments, self._pattern, self._width)
+            segments, panel = chunks.cut_at_panels(segments, self._pattern.indices, self._width)
         if self._how.order == "length":
             window = np.cumsum(np.diff(panel, prepend=0) != 0) + np.arange(len(segments)) // _SORT_WINDOW
             segments = segments[np.argsort((window << 32) - segments.length, kind="stable")]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autosparse.errors import InputError, InputTypeError
+from autosparse.errors import InputError
 from autosparse.pattern import Pattern, checked_indptr
 
 
@@ -39,18 +39,12 @@ def from_sparse_torch(tensor: Any) -> Entries:
     if tensor.dim() != 2 or tensor.dense_dim():
         raise InputError(f"a matrix must have two sparse axes, got shape {tuple(tensor.shape)}")
     layout = str(tensor.layout).removeprefix("torch.sparse_")
-    if tensor.device.type != "cpu":
-        raise InputTypeError(f"a matrix must be on the CPU, got one on {tensor.device}")
-    if layout == "csr":
-        return from_compressed(
-            layout, tensor.crow_indices(), tensor.col_indices(), tensor.values(), tensor.shape
-        )
-    if layout == "csc":
-        return from_compressed(
-            layout, tensor.ccol_indices(), tensor.row_indices(), tensor.values(), tensor.shape
-        )
+    if layout in ("csr", "csc"):
+        parts = ("crow", "col") if layout == "csr" else ("ccol", "row")
+        indptr, indices = (getattr(tensor, f"{part}_indices")().cpu() for part in parts)
+        return from_compressed(layout, indptr, indices, tensor.values(), tensor.shape)
     coo = tensor.to_sparse_coo()
-    row, col = coo._indices()  # unlike indices(), these keep duplicates and the order
+    row, col = coo._indices().cpu()  # unlike indices(), these keep duplicates and the order
     return Entries(Pattern.from_coo(row, col, coo.shape), coo._values().requires_grad_(tensor.requires_grad))
 
 

@@ -4,17 +4,15 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from autosparse.formats import declare_format
 from autosparse.knobs import Config
 from autosparse.measure.checks import Check, WrongAnswer
 from autosparse.measure.reference import scipy_product
 from autosparse.measure.result import Result
-from autosparse.measure.timing import time_in_turns
+from autosparse.measure.timing import sample, time_in_turns
 from autosparse.workload import Workload
 
-Build = Callable[[Workload, Config, np.ndarray], Callable[..., Any]]
+Build = Callable[..., Any]  # on a CPU: from a workload, a config and the values to `candidate(operands, out)`
 
 _TRIAL_SECONDS = 0.06
 _CLEAR_WINNER, _CLEAR_LOSER = 0.9, 1.25  # times the pacer
@@ -44,9 +42,10 @@ class Bench:
         self._pacer = (1.0, self._default_call)
 
     def baselines(self) -> dict[str, float]:
-        scipy = scipy_product(self._workload, self._check.arrays)
-        calls = {"default": self._default_call} | ({"scipy": scipy} if scipy else {})
-        return dict(zip(calls, time_in_turns(list(calls.values()), _TRIAL_SECONDS), strict=True))
+        """Of the default, and of each peer's fastest way."""
+        names, calls = zip(("default", self._default_call), *self._peers(), strict=True)
+        times = time_in_turns(calls, _TRIAL_SECONDS, sample=self._sample)
+        return {name: seconds for seconds, name in sorted(zip(times, names, strict=True), reverse=True)}
 
     def trial(self, config: Config) -> Result:
         try:
@@ -55,7 +54,10 @@ class Bench:
             return Result("wrong", detail=str(error))
         pacer_ratio, pacer = self._pacer
         seconds, pace = time_in_turns(
-            [call, pacer], _TRIAL_SECONDS, give_up=lambda times: times[0] > _CLEAR_LOSER * times[1]
+            [call, pacer],
+            _TRIAL_SECONDS,
+            sample=self._sample,
+            give_up=lambda times: times[0] > _CLEAR_LOSER * times[1],
         )
         ratio = seconds / pace * pacer_ratio
         self._leaders[config] = (ratio, call)
@@ -68,18 +70,31 @@ class Bench:
 
     def prepare(self, config: Config) -> Result:
         """Have a config ready for `runoff`, built and checked again if it was not kept."""
-        try:
-            if config not in self._leaders:
-                self._leaders[config] = (1.0, self._verified(config))
-        except WrongAnswer as error:
-            return Result("wrong", detail=str(error))
-        return Result("ok")
+        if config in self._leaders:
+            return Result("ok")
+        return self._attempt(lambda: self._leaders.update({config: (1.0, self._verified(config))}))
 
     def runoff(self, configs: list[Config], seconds: float) -> dict[Config, float]:
         """The times of these configs, and of the default."""
         calls = {c: self._leaders[c][1] if c in self._leaders else self._verified(c) for c in configs}
         calls[self._default] = self._default_call
-        return dict(zip(calls, time_in_turns(list(calls.values()), seconds), strict=True))
+        return dict(
+            zip(calls, time_in_turns(list(calls.values()), seconds, sample=self._sample), strict=True)
+        )
+
+    def _attempt(self, verify: Callable[[], None]) -> Result:
+        try:
+            verify()
+        except WrongAnswer as error:
+            return Result("wrong", detail=str(error))
+        return Result("ok")
+
+    def _peers(self) -> list[tuple[str, Callable[[], object]]]:
+        scipy = scipy_product(self._workload, self._check.arrays)
+        return [("scipy", scipy)] if scipy else []
+
+    def _sample(self, call: Callable[[], object]) -> float:
+        return sample(call)
 
     def _verified(self, config: Config) -> Callable[[], object]:
         check = self._check

@@ -27,6 +27,7 @@ def time_in_turns(
     seconds: float,
     *,
     give_up: Callable[[list[float]], bool] | None = None,
+    sample: Callable[[Callable[[], object]], float] = sample,
 ) -> list[float]:
     """The time of each call, from as many rounds as fit in `seconds`, and at least one."""
     start = perf_counter()

@@ -19,7 +19,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from autosparse.measure.result import Status
+from autosparse.errors import DeviceError
+from autosparse.measure.result import Result, Status
 
 # tvm_ffi would spend seconds importing torch, which the worker never uses.
 _BOOT = """
@@ -68,6 +69,13 @@ class Worker:
         self.revive()
         return self._exchange((method, args), timeout)
 
+    def attempt(self, method: str, *args: Any, timeout: float) -> Result:
+        """A call that gives a result, as does its failure."""
+        try:
+            return self.call(method, *args, timeout=timeout)
+        except WorkerFailure as failure:
+            return Result(failure.status, detail=failure.detail)
+
     def close(self) -> None:
         self._process.kill()
         with contextlib.suppress(BrokenPipeError):
@@ -104,11 +112,14 @@ class Worker:
                 process.kill()
                 process.wait()
                 raise WorkerFailure("timeout", f"no answer in {timeout:.1f} s")
-            succeeded, value = pickle.load(process.stdout)
+            status, value = pickle.load(process.stdout)
         except (BrokenPipeError, EOFError, pickle.UnpicklingError):
             raise WorkerFailure("crash", self._cause_of_death()) from None
-        if not succeeded:
-            raise WorkerFailure("error", value)
+        if status == "crash":  # a kernel's fault spoils the GPU for the rest of the process
+            process.kill()
+            process.wait()
+        if status != "ok":
+            raise WorkerFailure(status, value)
         return value
 
     def _cause_of_death(self) -> str:
@@ -131,11 +142,14 @@ def serve(preload: str) -> None:
         try:
             if callable(action):
                 guest = None  # frees the last one's memory first
-                guest, answer = action(*args), (True, None)
+                guest, answer = action(*args), ("ok", None)
             else:
-                answer = (True, getattr(guest, action)(*args))
+                answer = ("ok", getattr(guest, action)(*args))
         except Exception as error:
-            answer = (False, f"{type(error).__name__}: {error}")  # type: ignore[assignment]
+            answer = (
+                "crash" if isinstance(error, DeviceError) else "error",
+                f"{type(error).__name__}: {error}",
+            )  # type: ignore[assignment]
         pickle.dump(answer, answers)
         answers.flush()
 

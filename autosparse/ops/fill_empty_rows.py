@@ -19,6 +19,7 @@ def fill_empty_rows(default: Any = 0) -> Structural:
 
 class FillEmptyRows(Structural):
     name = "fill_empty_rows"
+    moves_values = True
 
     def __init__(self, default: Any) -> None:
         self._default = default

@@ -46,12 +46,17 @@ class Launcher(Protocol):
     def tasks(self) -> int:
         """How many the schedule asks for."""
 
+    def beside(self, torch: bool) -> Launcher:
+        """The same for a caller who works in torch, or does not."""
+
     def __call__(self, function: Callable[..., Any], tasks: int, *args: Any) -> int:
         """Run a pass. The result is the bitwise or of the integers that its tasks return."""
 
 
 class Structural(Formula, ABC):
     name: ClassVar[str]  # its operator's
+    space = "add"
+    moves_values = False
 
     def sample(self, pattern: Pattern) -> Structural:
         """The call that is timed in tuning, which serves all others."""

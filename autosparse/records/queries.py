@@ -12,10 +12,11 @@ from autosparse.errors import InputError
 from autosparse.features import Features
 from autosparse.formats import FORMATS
 from autosparse.knobs import Config
+from autosparse.measure.journal import workload_id
 from autosparse.records.connection import reading
 from autosparse.records.location import Database
 from autosparse.records.record import Record
-from autosparse.records.schema import finalists, trials, workload_id, workloads
+from autosparse.records.schema import finalists, trials, workloads
 from autosparse.schedule.knobs import checked
 from autosparse.schedule.pin import Pin
 from autosparse.signature import NOMINAL_WIDTH
@@ -54,6 +55,15 @@ def matrix_sizes(db: Database) -> frozenset[tuple[int, ...]]:
     query = select(*(workloads.c.features[name].as_integer() for name in ("rows", "cols", "nnz")))
     with reading(db) as connection:
         return frozenset(map(tuple, connection.execute(query)) if connection else ())
+
+
+def latest_device(db: Database, ending: str) -> str | None:
+    """Of the devices whose names end so, the one with the newest trial."""
+    query = (
+        select(workloads.c.device).join(trials).where(workloads.c.device.endswith(ending, autoescape=True))
+    )
+    with reading(db) as connection:
+        return connection.scalar(query.order_by(trials.c.created.desc()).limit(1)) if connection else None
 
 
 def own_trials(db: Database, workload: Workload, generator: int) -> dict[Config, float | None]:

@@ -24,7 +24,9 @@ class Record:
     format: str
     config: Config
     seconds: float
-    baselines: dict[str, float]  # seconds for "default", and for "scipy" where that has the operator
+    baselines: dict[
+        str, float
+    ]  # seconds for "default", and for "scipy" or "cusparse" where they have the call
 
     def speedup(self, baseline: str) -> float | None:
         return self.baselines[baseline] / self.seconds if baseline in self.baselines else None

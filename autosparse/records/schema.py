@@ -1,11 +1,6 @@
 """The tables, as of the newest migration. docs/log.md describes them."""
 
-import hashlib
-import json
-
 from sqlalchemy import JSON, Column, DateTime, Double, ForeignKey, Integer, MetaData, String, Table, Text
-
-from autosparse.workload import Workload
 
 REVISION = "0001"
 VERSION_TABLE = "autosparse_version"
@@ -57,20 +52,3 @@ finalists = Table(
     Column("config", JSON, nullable=False),
     Column("seconds", Double, nullable=False),
 )
-
-
-def workload_key(workload: Workload) -> dict[str, object]:
-    return {
-        "op": workload.op.name,
-        "params": workload.signature.params,
-        "fingerprint": workload.pattern.fingerprint,
-        "dtype": workload.dtype.name,
-        "width": workload.signature.width,
-        "device": workload.device.name,
-        "threads": workload.threads,
-    }
-
-
-def workload_id(workload: Workload) -> str:
-    """A digest of the key, so that separate logs agree on it."""
-    return hashlib.sha256(json.dumps(workload_key(workload), sort_keys=True).encode()).hexdigest()[:32]

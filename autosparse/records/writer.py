@@ -1,74 +1,61 @@
-"""Writing to the log. Each call is one transaction, so a kill loses nothing that has finished."""
+"""Writing to the log. An event that it already holds changes nothing."""
 
-import uuid
-from dataclasses import asdict, dataclass
-from datetime import UTC, datetime
+from datetime import datetime
+from functools import partial
 
-from sqlalchemy import insert, select, update
+from sqlalchemy import Column, Connection, insert, select, update
 
-from autosparse.features import row_histogram, thumbnail
-from autosparse.knobs import Config
-from autosparse.measure.result import Result
+from autosparse.measure.journal import Event, Journal
 from autosparse.records.connection import writing
 from autosparse.records.location import Database
-from autosparse.records.schema import finalists, trials, workload_id, workload_key, workloads
+from autosparse.records.schema import finalists, trials, workloads
 from autosparse.workload import Workload
 
 
-@dataclass(frozen=True)
-class Writer:
-    """Logs the measurements of one workload."""
-
-    db: Database
-    workload: Workload
-    generator: int
-
-    def add_workload(self, name: str) -> None:
-        pattern, key = self.workload.pattern, workload_id(self.workload)
-        facts = {
-            "name": name.encode(errors="replace").decode(),  # a file's name need not be valid text
-            "features": asdict(self.workload.features),
-            "thumbnail": thumbnail(pattern),
-            "row_histogram": row_histogram(pattern),
-        }
-        with writing(self.db) as connection:
-            if connection.scalar(select(workloads.c.id).filter_by(id=key)) is None:
-                connection.execute(
-                    insert(workloads).values(id=key, baselines={}, **workload_key(self.workload), **facts)
-                )
-
-    def add_baselines(self, baselines: dict[str, float]) -> None:
-        """Keep these, unless the workload has some already: those go with its latest run-off."""
-        key = workload_id(self.workload)
-        with writing(self.db) as connection:
-            if not connection.scalar(select(workloads.c.baselines).filter_by(id=key)):
-                connection.execute(update(workloads).filter_by(id=key).values(baselines=baselines))
-
-    def add_trial(self, config: Config, result: Result) -> None:
-        with writing(self.db) as connection:
-            row = {"id": uuid.uuid4().hex, **self._stamp(), **_columns(config), **asdict(result)}
-            connection.execute(insert(trials), row)
-
-    def add_runoff(self, seconds: dict[Config, float], baselines: dict[str, float]) -> None:
-        shared = {"runoff_id": uuid.uuid4().hex, **self._stamp()}
-        ranked = enumerate(sorted(seconds, key=seconds.__getitem__), start=1)
-        rows = [
-            {"place": place, "seconds": seconds[config], **shared, **_columns(config)}
-            for place, config in ranked
-        ]
-        with writing(self.db) as connection:
-            connection.execute(insert(finalists), rows)
-            connection.execute(
-                update(workloads).filter_by(id=shared["workload_id"]).values(baselines=baselines)
-            )
-
-    def _stamp(self) -> dict[str, object]:
-        return {
-            "workload_id": workload_id(self.workload),
-            "created": datetime.now(UTC),
-            "generator": self.generator,
-        }
+def journal_in(db: Database, workload: Workload, generator: int) -> Journal:
+    """Each event is one transaction, so a kill loses nothing that has finished."""
+    return Journal(partial(_commit, db), workload, generator)
 
 
-def _columns(config: Config) -> dict[str, object]:
-    return {"format": config.format, "config": dict(config)}
+def _commit(db: Database, event: Event) -> None:
+    with writing(db) as connection:
+        store(connection, event)
+
+
+def store(connection: Connection, event: Event) -> bool:
+    """Returns whether it was new."""
+    kind, row = event["event"], {name: value for name, value in event.items() if name != "event"}
+    if kind == "baselines":  # those that a workload has already go with its latest run-off
+        if not connection.scalar(select(workloads.c.baselines).filter_by(id=row["workload_id"])):
+            _set_baselines(connection, row)
+        return False
+    ids: Column[str] = {"workload": workloads.c.id, "trial": trials.c.id, "runoff": finalists.c.runoff_id}[
+        kind
+    ]
+    if connection.scalar(select(ids).where(ids == row["id"]).limit(1)):
+        return False
+    if kind == "workload":
+        connection.execute(insert(workloads), row | {"baselines": {}})
+        return True
+    row["created"] = datetime.fromisoformat(row["created"])
+    if kind == "trial":
+        connection.execute(insert(trials), row | {"format": row["config"]["format"]})
+        return True
+    shared = {"runoff_id": row["id"], **{name: row[name] for name in ("workload_id", "created", "generator")}}
+    places = enumerate(row["finalists"], start=1)
+    rows = [
+        {**shared, **finalist, "place": n, "format": finalist["config"]["format"]} for n, finalist in places
+    ]
+    connection.execute(insert(finalists), rows)
+    later = (
+        select(finalists)
+        .filter_by(workload_id=row["workload_id"])
+        .where(finalists.c.created > row["created"])
+    )
+    if connection.execute(later.limit(1)).first() is None:
+        _set_baselines(connection, row)
+    return True
+
+
+def _set_baselines(connection: Connection, row: Event) -> None:
+    connection.execute(update(workloads).filter_by(id=row["workload_id"]).values(baselines=row["baselines"]))

@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+import sys
 from collections.abc import Callable
 from functools import partial
 from types import SimpleNamespace
@@ -57,6 +58,25 @@ def as_numpy(name: str, value: Any) -> np.ndarray:
 def as_operand(name: str, value: Any) -> np.ndarray:
     """As `as_numpy`, for an array that is only read: it may be one that torch has yet to conjugate."""
     return as_numpy(name, value.resolve_conj().resolve_neg() if is_torch(value) else value)
+
+
+def as_target(out: Any, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """A caller's `out`, which is about to be written."""
+    if not isinstance(out, np.ndarray) and not is_torch(out):
+        raise InputTypeError(f"out must be a NumPy array or a torch tensor, got {type(out).__name__}")
+    require_fit(target := as_numpy("out", out), shape, dtype)
+    if not target.flags.writeable:
+        raise InputError("out is read-only")
+    if is_torch(out):
+        sys.modules["torch"].autograd.graph.increment_version(out)
+    return target
+
+
+def require_fit(out: Any, shape: tuple[int, ...], dtype: np.dtype) -> None:
+    if out.shape != shape:
+        raise InputError(f"out must have shape {shape}, got {out.shape}")
+    if out.dtype != dtype:
+        raise InputTypeError(f"out must be {dtype}, got {out.dtype}")
 
 
 def for_kernel(array: np.ndarray, dtype: np.dtype) -> np.ndarray:

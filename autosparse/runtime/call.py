@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 
 from autosparse.dtypes import name_of
-from autosparse.errors import InputError, InputTypeError
-from autosparse.runtime.arrays import allocator, as_numpy, as_operand, for_kernel
+from autosparse.runtime.arrays import allocator, as_operand, as_target, for_kernel
+from autosparse.runtime.cuda.arrays import as_array
 from autosparse.runtime.program import Program
 from autosparse.runtime.torch_tensors import is_torch, numpy_to_torch, plain_address
 
 _MAX_KEPT = 64
 
-_kind = attrgetter("__class__", "shape", "dtype")
+_kind = attrgetter("__class__", "shape", "dtype", "device")
 
 
 def keep(kept: dict[Any, Any], key: object, value: Any) -> Any:
@@ -31,11 +31,11 @@ def keep(kept: dict[Any, Any], key: object, value: Any) -> Any:
 
 
 class Calls:
-    """An operator's calls on one matrix. `prepare` makes one for each new kind, shape and dtype."""
+    """An operator's calls on one matrix. `prepare` makes one for each new kind, shape, dtype and device."""
 
-    def __init__(self, names: Sequence[str], prepare: Callable[[Sequence[Any]], Call]) -> None:
+    def __init__(self, names: Sequence[str], prepare: Callable[[Sequence[Any]], Any]) -> None:
         self._names, self._prepare = names, prepare
-        self._kept: dict[tuple[Any, ...], Call] = {}
+        self._kept: dict[tuple[Any, ...], Any] = {}
 
     def run(self, operands: Sequence[Any], out: Any) -> Any:
         try:
@@ -44,7 +44,7 @@ class Calls:
             call = None
         if call is None:
             named = itertools.zip_longest(self._names[: len(operands)], operands, fillvalue="an operand")
-            operands = [x if is_torch(x) else as_numpy(name, x) for name, x in named]
+            operands = [x if is_torch(x) else as_array(name, x) for name, x in named]
             kinds = (*map(_kind, operands),)
             call = self._kept.get(kinds) or keep(self._kept, kinds, self._prepare(operands))
         return call.run(call, operands, out)
@@ -117,7 +117,7 @@ class Call:
         arrays = [
             for_kernel(as_operand(*pair), self._read) for pair in zip(self._names, operands, strict=True)
         ]
-        target = None if out is None else self._as_target(out)
+        target = None if out is None else as_target(out, self._shape, self._dtype)
         direct = self._written == self._dtype and self._can_write_to(target, arrays)
         result = target if direct and target is not None else self._new_output()
         if self._program(arrays, raw := for_kernel(result, self._written), self._in_torch):
@@ -141,17 +141,3 @@ class Call:
     @cached_property
     def _exact(self) -> Program:
         return self._build_exact()
-
-    def _as_target(self, out: Any) -> np.ndarray:
-        if not isinstance(out, np.ndarray) and not is_torch(out):
-            raise InputTypeError(f"out must be a NumPy array or a torch tensor, got {type(out).__name__}")
-        target = as_numpy("out", out)
-        if target.shape != self._shape:
-            raise InputError(f"out must have shape {self._shape}, got {target.shape}")
-        if target.dtype != self._dtype:
-            raise InputTypeError(f"out must be {self._dtype}, got {target.dtype}")
-        if not target.flags.writeable:
-            raise InputError("out is read-only")
-        if is_torch(out):
-            sys.modules["torch"].autograd.graph.increment_version(out)
-        return target

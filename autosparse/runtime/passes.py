@@ -1,15 +1,17 @@
 """Running the passes of a structural operator."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
-
-import numpy as np
 
 from autosparse.dtypes import name_of
 from autosparse.runtime.program import Code
 
 Kinds = tuple[str | None, ...]  # for each argument: an array's dtype, "size" for an integer, or None
+
+
+def kinds_of(args: Sequence[Any]) -> Kinds:
+    return tuple([None if a is None else name_of(a.dtype) if getattr(a, "ndim", 0) else "size" for a in args])
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,6 @@ class Passes:
         return replace(self, beside_torch=True) if torch else self
 
     def __call__(self, function: Callable[..., Any], tasks: int, *args: Any) -> int:
-        kinds = [name_of(a.dtype) if type(a) is np.ndarray else None if a is None else "size" for a in args]
-        code = self.load(function, tuple(kinds))
+        code = self.load(function, kinds_of(args))
         run = code.pool.launchers[self.beside_torch]
         return run(code.task, tasks, min(self.threads, tasks), *[a for a in args if a is not None])

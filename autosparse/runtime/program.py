@@ -16,7 +16,7 @@ from autosparse.ops.formulas import Scatter, Shape
 from autosparse.ops.terms import VALUE
 from autosparse.runtime.arrays import CACHE_LINE, address_of, aligned_empty
 from autosparse.runtime.pool import Pool
-from autosparse.schedule.plan import Plan
+from autosparse.schedule.cpu.plan import Plan
 from autosparse.workload import Workload
 
 _REALIGN_FROM_READS, _REALIGN_UP_TO_BYTES = 20, 16 << 20

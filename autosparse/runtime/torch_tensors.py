@@ -30,9 +30,7 @@ def is_plain(value: Any) -> bool:
     return bool(torch and plain_address(torch, value) and value.is_contiguous() and not value.is_complex())
 
 
-def torch_to_numpy(name: str, tensor: Any) -> np.ndarray:
-    from tvm_ffi import from_dlpack
-
+def refuse_gradient(name: str, tensor: Any) -> None:
     torch = sys.modules["torch"]
     needs_gradient = tensor.requires_grad and torch.is_grad_enabled()
     if needs_gradient or torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
@@ -40,6 +38,13 @@ def torch_to_numpy(name: str, tensor: Any) -> np.ndarray:
             f"{name} requires a gradient, which this version cannot give: "
             f"pass {name}.detach(), or call under torch.no_grad()"
         )
+
+
+def torch_to_numpy(name: str, tensor: Any) -> np.ndarray:
+    from tvm_ffi import from_dlpack
+
+    torch = sys.modules["torch"]
+    refuse_gradient(name, tensor)
     try:
         if tensor.dtype is torch.bfloat16:
             return torch_to_numpy(name, tensor.view(torch.float16)).view(numpy_dtype("bfloat16"))

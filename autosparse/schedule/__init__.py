@@ -1,1 +1,1 @@
-"""From knob values to a plan: the CPU schedule, its defaults and the user's pins."""
+"""From knob values to a plan: each target's schedules, their defaults and the user's pins."""

@@ -1,122 +1,26 @@
-"""The CPU schedule's knobs, and how any choice of values becomes a config that can run."""
+"""How any choice of knob values becomes a config that can run."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from types import ModuleType
 from typing import Any
 
 from autosparse.errors import InputError
 from autosparse.formats import FORMATS, format_named
-from autosparse.frame import INNER, SUMMED
 from autosparse.knobs import Config, Knob, Value
-from autosparse.ops import Operator
-from autosparse.ops.formulas import PerEntry, Reduction, Scatter, Softmax
-from autosparse.ops.structural import Structural
-from autosparse.schedule.draft import Draft
-from autosparse.workload import MAX_THREADS, Workload
-
-_MAX_PACKED_BYTES = 4 << 20  # of each thread's copy of the dense operand
-
-
-def _vector_bits(bits: int, d: Draft) -> int:
-    bits = min(bits, d.workload.device.vector_bits)
-    if d.vector_operand:
-        return bits
-    row_bits = 1 << (8 * d.itemsize * d.frame.extents[INNER] - 1).bit_length()
-    return max(128, min(bits, row_bits) if d.is_a(Reduction) else bits)
-
-
-def _tile(tile: int, d: Draft) -> int:
-    height = d.format.height if d.is_a(Reduction) else 1
-    return min(min(-(-tile // d.lanes), max(1, d.workload.device.registers // height)) * d.lanes, d.span)
-
-
-def _unroll(unroll: int, d: Draft) -> int:
-    """Unrolled code is kept to about 32 vector instructions, past which it only compiles slowly."""
-    values = 1 if d.is_a(Softmax) else sum(step.values for step in d.format.steps)
-    vectors = -(-d.chosen.get("tile", 1) // d.lanes)
-    most = (d.lanes if d.formula.summed else 32 // vectors) // values  # each entry's sum takes a lane
-    return min(unroll, 1 << max(most, 1).bit_length() - 1)
-
-
-def _index_bits(bits: int, d: Draft) -> int:
-    return bits if d.panel_columns <= 1 << 16 and not d.format.by_columns else 32
-
-
-def _order(order: str, d: Draft) -> str:
-    # These go over a chunk's rows a second time, so the rows must be neighbours in the result.
-    revisits = d.signature.transposed or d.is_a(Scatter) or (d.accumulates and d.finishes)
-    return (
-        order if order in d.format.orders and not (order == "neighbours" and revisits) else d.format.orders[0]
-    )
-
-
-def _split(split: str, d: Draft) -> str:
-    # The pieces of a cut row would not line up with the rows of a block, or resume in a panel.
-    lines_up = not d.panel and "length" in d.format.orders
-    plain_sum = (d.has_one_panel or d.vector_operand) and not d.finishes and not d.is_half
-    return "work" if split == "entries" and not (lines_up and plain_sum) else split
-
-
-def _walks(d: Draft) -> bool:
-    return not d.is_a(Structural)
-
-
-def _can_unroll(d: Draft) -> bool:
-    return bool(d.formula.summed) or (d.is_a(Reduction) and not d.format.by_columns)
-
-
-def _can_panel(d: Draft) -> bool:
-    return d.format.paneled and (d.is_a(PerEntry) or (d.is_a(Reduction) and not d.is_half))
-
-
-def _reads_panels(d: Draft) -> bool:
-    return d.has_one_panel and d.format.whole_rows
-
-
-def _can_prefetch(d: Draft) -> bool:
-    if d.signature.symbolic or d.format.by_columns:
-        return False
-    return d.frame.extents[SUMMED] > 1 or (d.has_tiles and d.is_a(Reduction))
-
-
-def _can_stream(d: Draft) -> bool:
-    if not d.has_one_panel or d.accumulates or d.is_half:
-        return False
-    if d.format.height * d.chosen["tile"] // d.lanes > d.workload.device.registers - 2:
-        return False  # registers spilt among streaming stores made some runs nine times slower
-    return all(n * d.itemsize % 64 == 0 for n in (d.frame.size, d.chosen["tile"]))
-
-
-_FLAG = (False, True)
-
-# Each knob may depend on those before it. docs/tuning.md says what they do.
-SCHEDULE_KNOBS = (
-    Knob("vector_bits", (0, 128, 256, 512), 512, _walks, _vector_bits),
-    Knob("tile", range(1, 1025), 64, lambda d: d.has_tiles, _tile),
-    Knob("unroll", (1, 2, 4, 8, 16, 32), 1, _can_unroll, _unroll),
-    Knob(
-        "tile_tasks",
-        _FLAG,
-        False,
-        lambda d: _reads_panels(d) and d.chosen["tile"] < d.span,
-    ),
-    Knob("panel_kib", range(65537), 0, _can_panel, lambda kib, d: kib if d.panel_for(kib) else 0),
-    Knob("pack", _FLAG, False, _reads_panels, lambda on, d: on and 0 < d.panel_bytes <= _MAX_PACKED_BYTES),
-    Knob("index_bits", (16, 32), 32, _walks, _index_bits),
-    Knob("order", ("natural", "length", "neighbours"), "natural", _walks, _order),
-    Knob("threads", range(1, MAX_THREADS + 1), MAX_THREADS, fit=lambda n, d: min(n, d.workload.threads)),
-    Knob("chunks", range(1, 65), 4),
-    Knob(
-        "split", ("rows", "work", "entries"), "work", lambda d: _walks(d) and d.chosen["threads"] > 1, _split
-    ),
-    Knob("prefetch", range(65), 0, _can_prefetch),
-    Knob("stream", _FLAG, False, _can_stream),
-)
+from autosparse.schedule import cpu, cuda
+from autosparse.workload import Workload
 
 KNOBS = {
-    knob.name: knob for knobs in (*(f.knobs for f in FORMATS.values()), SCHEDULE_KNOBS) for knob in knobs
+    knob.name: knob
+    for knobs in (*(f.knobs for f in FORMATS.values()), cpu.KNOBS, cuda.KNOBS)
+    for knob in knobs
 }
+
+
+def schedules_for(workload: Workload) -> ModuleType:
+    return cuda if workload.on_gpu else cpu
 
 
 def knob_named(name: str) -> Knob:
@@ -131,21 +35,15 @@ def checked(choices: Mapping[str, Any]) -> Config:
     return Config(values, format=format_named(choices.get("format", "csr")).name)
 
 
-def formats_for(op: Operator) -> list[str]:
-    if isinstance(op.formula, Structural):
-        return ["csr"]  # in which every tensor is held
-    if isinstance(op.formula, Softmax):  # it needs a row's entries together
-        return [name for name, f in FORMATS.items() if f.axes[0] == 0 and f.levels[1] != "singleton"]
-    return list(FORMATS)
-
-
 def configure(workload: Workload, format: str, choose: Callable[[Knob], Value]) -> Config:
     """Ask for a value of each knob that applies, in turn, and fit it."""
-    if format not in (usable := formats_for(workload.op)):
-        raise InputError(f"format must be one of {', '.join(usable)} for {workload.op.name}, got {format!r}")
+    schedules = schedules_for(workload)
+    if format not in (usable := schedules.formats_for(workload.op)):
+        where = f"{workload.op.name}{' on a GPU' * workload.on_gpu}"
+        raise InputError(f"format must be one of {', '.join(usable)} for {where}, got {format!r}")
     chosen: dict[str, Value] = {"format": format}
-    draft = Draft(workload, chosen)
-    for knob in (*format_named(format).knobs, *SCHEDULE_KNOBS):
+    draft = schedules.Draft(workload, chosen)
+    for knob in (*format_named(format).knobs, *schedules.KNOBS):
         if knob.applies(draft):
             chosen[knob.name] = knob.fit(choose(knob), draft)
     return Config(chosen)

@@ -35,7 +35,13 @@ def describe(config: Config) -> str:
         "16-bit indices": get("index_bits") == 16,
         "prefetching": get("prefetch"),
         "streaming stores": get("stream"),
-        "long rows shared": get("split") == "entries",
-        "1 thread" if get("threads") == 1 else f"{get('threads')} threads": True,
+        "long rows shared": get("split") == "entries" and get("threads"),
+        "1 thread" if get("threads") == 1 else f"{get('threads')} threads": get("threads"),
+        f"groups of {get('feature_lanes')} feature by {get('entry_lanes')} entry lanes": get("warps"),
+        f"{get('load_bits')}-bit loads": get("load_bits", 0) > 32,
+        "indices in shared memory": get("stage"),
+        f"{get('partitions')} column partitions": get("partitions", 1) > 1,
+        f"rows cut at {get('longest')}": get("longest"),
+        "equal entries for each warp": get("split") == "entries" and get("warps"),
     }
     return ", ".join(phrase for phrase, applies in phrases.items() if applies)

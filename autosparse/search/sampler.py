@@ -53,6 +53,7 @@ class ModelSampler(BaseSampler):
         self._space, self._model, self._variations = space, model, variations
         self._rng = random.Random(seed)
         self._ratios: dict[Config, float | None] = {}
+        self._starts, self._asked = starts, set[Config]()
         self._openings = self._opening_moves(starts)
         self._point: Point = {}
 
@@ -60,6 +61,7 @@ class ModelSampler(BaseSampler):
         self._ratios = measured(study)
         opening = next(self._untried(self._openings), None)
         self._point = opening[1] if opening else self._most_promising()
+        self._asked.add(self._space.config_at(self._point))
 
     def infer_relative_search_space(self, study: Study, trial: FrozenTrial) -> dict[str, Any]:
         return {}
@@ -76,13 +78,19 @@ class ModelSampler(BaseSampler):
 
     def _opening_moves(self, starts: Sequence[Config]) -> Iterator[Point]:
         yield from map(self._space.point_near, starts)
-        best = [config for config in leaders(self._ratios) if config.format in self._space.values["format"]]
+        best = [
+            config
+            for config in leaders(self._ratios) or starts
+            if config.format in self._space.values["format"]
+        ]
         plain = [config for config in best if config.format == "csr"]
         for config in plain[:1] + best[:1]:
             yield from map(self._space.point_near, self._variations(config))
 
     def _most_promising(self) -> Point:
-        parents = [self._space.point_near(config) for config in leaders(self._ratios)[:_PARENTS]]
+        parents = [
+            self._space.point_near(config) for config in (leaders(self._ratios) or self._starts)[:_PARENTS]
+        ]
         offspring = (self._offspring(parents) for _ in range(_CANDIDATES if parents else 0))
         strangers = (self._space.random_point(self._rng) for _ in range(2000))
         candidates = dict(self._untried(offspring)) | dict(itertools.islice(self._untried(strangers), 4))
@@ -90,7 +98,7 @@ class ModelSampler(BaseSampler):
             raise SpaceExhausted
         configs = list(candidates)
         self._model.learn(self._ratios)
-        tried = Counter(item for config in self._ratios for item in config.items())
+        tried = Counter(item for config in self._asked | self._ratios.keys() for item in config.items())
         novelty = np.array([max(1 / (1 + tried[item]) for item in config.items()) for config in configs])
         jitter = np.array([self._rng.gauss(0, _JITTER) for _ in configs])
         return candidates[configs[np.argmin(self._model.predict(configs) - _CURIOSITY * novelty + jitter)]]
@@ -112,5 +120,5 @@ class ModelSampler(BaseSampler):
     def _untried(self, points: Iterable[Point]) -> Iterator[tuple[Config, Point]]:
         for point in points:
             config = self._space.config_at(point)
-            if config not in self._ratios and self._space.is_promising(config):
+            if config not in self._ratios and config not in self._asked and self._space.is_promising(config):
                 yield config, point

@@ -16,8 +16,9 @@ from autosparse.errors import InputError, InputTypeError
 from autosparse.formats import format_named
 from autosparse.knobs import Config, Knob, Value
 from autosparse.ops import registry
-from autosparse.schedule.defaults import default_config, fill_of, fits_in_memory
+from autosparse.schedule.defaults import default_config
 from autosparse.schedule.knobs import configure, knob_named
+from autosparse.schedule.memory import fill_of, fits_in_memory
 from autosparse.schedule.pin import Pin
 from autosparse.workload import Workload
 
@@ -25,6 +26,7 @@ Point = dict[str, Value]  # one of the listed values for every knob in the file,
 
 # Padding in SpMV rides in lanes that would be idle. In SpMM it is work, and from memory it is traffic.
 _MAX_FILL_SPMV, _MAX_FILL_SPMM, _MAX_FILL_FROM_MEMORY = 8, 4, 1.5
+_GPU_CACHE = 32 << 20
 
 
 class Space:
@@ -58,7 +60,10 @@ class Space:
         """Whether it fits in memory and, unless the user asked for the format, is not mostly padding."""
         if not fits_in_memory(config, self._workload):
             return False
-        workload, l3_bytes = self._workload, self._workload.device.l3 * 1024
+        workload, l3_bytes = (
+            self._workload,
+            _GPU_CACHE if self._workload.on_gpu else self._workload.cpu.l3 * 1024,
+        )
         output_bytes = math.prod(workload.result_shape) * workload.dtype.itemsize
         if config.get("stream") and output_bytes < l3_bytes // 4:
             return False  # timing would not show what it costs whoever reads the result next
@@ -91,8 +96,11 @@ def _nearest(wanted: Any, values: list[Any]) -> Value:
 
 def _own_space(workload: Workload) -> Any:
     op, shipped = workload.op, Path(__file__).parents[1] / "search_spaces"
+    shipped /= "cuda" * workload.on_gpu
     own = shipped / f"{'spmv' if workload.signature.vector_operand else op.name}.toml"
-    return op.space or (own if own.exists() else shipped / f"{op.formula.space}.toml")
+    if op.space and not workload.on_gpu:
+        return op.space
+    return own if own.exists() else shipped / f"{op.formula.space}.toml"
 
 
 def _read(space: Any) -> tuple[list[Any], dict[str, list[Value]]]:

@@ -1,17 +1,33 @@
 """The Optuna study of one workload. It lives in memory, and starts from what the log holds."""
 
 from functools import partial
+from itertools import islice
+from numbers import Integral
 
 import optuna
 from optuna.trial import TrialState, create_trial
 
+from autosparse.codegen import GENERATOR_VERSION
+from autosparse.errors import InputError
 from autosparse.knobs import Config
+from autosparse.ops import registry
+from autosparse.records import queries
+from autosparse.records.location import Database
 from autosparse.records.queries import History
-from autosparse.schedule.defaults import variations
+from autosparse.schedule.defaults import sensible_configs, variations, with_defaults
+from autosparse.schedule.pin import Pin
 from autosparse.search.model import CostModel
 from autosparse.search.sampler import ModelSampler, SpaceExhausted, measured
 from autosparse.search.space import Space
 from autosparse.workload import Workload
+
+_RELATED_WORKLOADS = 40
+
+
+def standing_winners(db: Database, workload: Workload, pin: Pin) -> list[Config]:
+    """They join the run-off, so that a narrower search cannot unseat a better config."""
+    records = (queries.best_record(db, workload, each) for each in (Pin(), pin))
+    return list(dict.fromkeys(with_defaults(record.config, workload) for record in records if record))
 
 
 class Study:
@@ -34,6 +50,17 @@ class Study:
         self._space = space
         self._open: dict[Config, optuna.Trial] = {}
 
+    @classmethod
+    def resumed(cls, workload: Workload, pin: Pin, db: Database, space: registry.Space, seed: int) -> "Study":
+        if not isinstance(seed, Integral) or seed < 0:
+            raise InputError(f"seed must be an integer of at least 0, got {seed!r}")
+        choices, starts = Space(workload, pin, space), sensible_configs(workload, pin)
+        others = queries.related_histories(db, workload, GENERATOR_VERSION, _RELATED_WORKLOADS)
+        study = cls(workload, choices, starts, others, int(seed))
+        for config, ratio in queries.own_trials(db, workload, GENERATOR_VERSION).items():
+            study.tell(with_defaults(config, workload), ratio)
+        return study
+
     @property
     def ratios(self) -> dict[Config, float | None]:
         return measured(self._study)
@@ -48,6 +75,10 @@ class Study:
         trial.set_user_attr("config", config)
         self._open[config] = trial
         return config
+
+    def ask_for(self, count: int) -> list[Config]:
+        """Up to so many configs, none of which waits for another's result."""
+        return list(islice(iter(self.ask, None), count))
 
     def tell(self, config: Config, ratio: float | None) -> None:
         """Take a config's time over the default's, or None for a failure, whether it was asked for or not."""

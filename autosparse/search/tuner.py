@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import numpy as np
-
-from autosparse.codegen.cpu import GENERATOR_VERSION
-from autosparse.errors import InputError, TuningError
+from autosparse.codegen import GENERATOR_VERSION
+from autosparse.codegen.cuda import load_task
+from autosparse.device import allowed_threads
+from autosparse.errors import TuningError
 from autosparse.formats import declarations
 from autosparse.knobs import Config
 from autosparse.measure.bench import Bench, Build, room_for_leaders
 from autosparse.measure.checks import require_room
+from autosparse.measure.gpu_bench import GpuBench
 from autosparse.measure.result import Result
 from autosparse.measure.worker import Worker, WorkerFailure
 from autosparse.ops import registry
@@ -20,16 +21,14 @@ from autosparse.recipe import build_candidate
 from autosparse.records import queries
 from autosparse.records.location import Database
 from autosparse.records.record import Record
-from autosparse.records.writer import Writer
-from autosparse.schedule.defaults import default_config, sensible_configs, with_defaults
+from autosparse.records.writer import journal_in
+from autosparse.runtime.cuda import nvcc
+from autosparse.schedule.defaults import default_config
 from autosparse.schedule.pin import Pin
 from autosparse.search.limits import Limits, Pace
 from autosparse.search.sampler import leaders
-from autosparse.search.space import Space
-from autosparse.search.study import Study
+from autosparse.search.study import Study, standing_winners
 from autosparse.workload import Workload
-
-_RELATED_WORKLOADS = 40
 
 Listener = Callable[[Config, Result], None]
 
@@ -62,24 +61,20 @@ class Tuner:
         db: Database = None,
         space: registry.Space = None,
         seed: int = 0,
-        build: Build = build_candidate,
+        build: Build | None = None,
     ) -> None:
-        if not isinstance(seed, int | np.integer) or seed < 0:
-            raise InputError(f"seed must be an integer of at least 0, got {seed!r}")
-        self._workload, self._pin, self._db, self._build = workload, pin, db, build
-        self._seed = seed = int(seed)
+        self._workload, self._pin, self._db = workload, pin, db
+        self._bench = GpuBench if workload.on_gpu else Bench
+        self._build: Build = build or (load_task if workload.on_gpu else build_candidate)
+        if workload.on_gpu:
+            nvcc.find()
         require_room(workload)
         self._default = default_config(workload)
-        choices, starts = Space(workload, pin, space), sensible_configs(workload, pin)
-        self._log = Writer(db, workload, GENERATOR_VERSION)
+        self._study, self._seed = Study.resumed(workload, pin, db, space, seed), int(seed)
+        self._standing = standing_winners(db, workload, pin)
+        self._log = journal_in(db, workload, GENERATOR_VERSION)
         self._log.add_workload(name)
-        others = queries.related_histories(db, workload, GENERATOR_VERSION, _RELATED_WORKLOADS)
-        self._study = Study(workload, choices, starts, others, seed)
-        for config, ratio in queries.own_trials(db, workload, GENERATOR_VERSION).items():
-            self._study.tell(with_defaults(config, workload), ratio)
-        # The standing winners join the run-off, so that a narrower search cannot unseat a better config.
-        records = (queries.best_record(db, workload, each) for each in (Pin(), pin))
-        self._standing = [with_defaults(record.config, workload) for record in records if record]
+        self._asked: list[Config] = []
         self._results: list[Result] = []
 
     def run(
@@ -100,7 +95,9 @@ class Tuner:
 
     def _measure_baselines(self) -> dict[str, float]:
         try:
-            self._worker.host(Bench, self._workload, self._default, self._build, self._seed, declarations())
+            self._worker.host(
+                self._bench, self._workload, self._default, self._build, self._seed, declarations()
+            )
             baselines = self._worker.call("baselines")
         except WorkerFailure as failure:
             raise TuningError(f"the default kernel could not be measured: {failure}") from None
@@ -110,16 +107,16 @@ class Tuner:
         return baselines
 
     def _search(self, pace: Pace) -> None:
-        rebuilds = len(set(self._standing)) + (room_for_leaders(self._workload) == 0)  # for the run-off
+        rebuilds = len(self._standing) + (room_for_leaders(self._workload) == 0)  # for the run-off
         while len(self._results) < pace.limits.trials:
             empty_handed = not self._results and not self._finalists()
             if not empty_handed and not pace.allows(builds=1 + rebuilds, restart=not self._worker.is_alive):
                 return
             started = pace.limits.elapsed
-            if (config := self._study.ask()) is None:
+            if (config := self._next(pace)) is None:
                 return
             timeout = pace.patience if empty_handed else pace.trial_timeout
-            result = self._attempt("trial", config, timeout)
+            result = self._worker.attempt("trial", config, timeout=timeout)
             if result.status == "timeout" and timeout < pace.least_timeout:
                 return  # the budget ran out, which says nothing about the config
             if result.status == "ok":
@@ -135,7 +132,7 @@ class Tuner:
             if not self._worker.is_alive and not pace.allows(builds=len(needed), restart=True):
                 return
             if config != self._default and (config in needed or pace.seconds_left > pace.typical_trial):
-                if (result := self._attempt("prepare", config, pace.patience)).status == "ok":
+                if (result := self._worker.attempt("prepare", config, timeout=pace.patience)).status == "ok":
                     ready.append(config)
                 else:
                     self._finish(config, result)
@@ -146,11 +143,16 @@ class Tuner:
             raise TuningError(f"kernels that had passed failed in the run-off: {failure}") from None
         self._log.add_runoff(times, baselines | {"default": times[self._default]})
 
-    def _attempt(self, method: str, config: Config, timeout: float) -> Result:
-        try:
-            return self._worker.call(method, config, timeout=timeout)
-        except WorkerFailure as failure:
-            return Result(failure.status, detail=failure.detail)
+    def _next(self, pace: Pace) -> Config | None:
+        """nvcc takes seconds, so a GPU's candidates are chosen a few at a time and built side by side."""
+        if not self._asked:
+            count = min(
+                allowed_threads() if self._workload.on_gpu else 1, pace.limits.trials - len(self._results)
+            )
+            self._asked = self._study.ask_for(int(count))
+            if len(self._asked) > 1:
+                self._worker.attempt("prebuild", self._asked, timeout=pace.patience)
+        return self._asked.pop(0) if self._asked else None
 
     def _finish(self, config: Config, result: Result) -> None:
         self._log.add_trial(config, result)

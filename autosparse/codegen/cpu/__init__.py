@@ -1,28 +1,15 @@
 """The CPU code generator. It imports TVM when a kernel is first wanted."""
 
 import functools
-import hashlib
-import os
-import threading
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
-from autosparse.codegen.cache import cached
+from autosparse.codegen.cache import cached, compiling, source_digest
 from autosparse.device import Cpu
 from autosparse.runtime.passes import Kinds
 from autosparse.runtime.pool import Pool, pool_source
 from autosparse.runtime.program import Code
-from autosparse.schedule.plan import Spec
-
-# Logged with each trial. Raise it when a config's speed changes enough to make old timings mislead.
-GENERATOR_VERSION = 1
-
-# A fork waits for the compiler, so that the child does not inherit it half way through a job.
-_compiling = threading.RLock()
-os.register_at_fork(
-    before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_compiling.release
-)
+from autosparse.schedule.cpu.plan import Spec
 
 
 @functools.lru_cache(maxsize=128)
@@ -52,18 +39,19 @@ def load_pass(device: Cpu, function: Callable[..., Any], kinds: Kinds) -> Code:
 
 
 def _load(name: str, device: Cpu, generate: Callable[[], dict[str, Any]]) -> Any:
-    with _compiling:
+    with compiling:
         load_pool()
         from autosparse.codegen import compiler
 
         target = compiler.llvm_target(device)
-        key = f"{name} {target} {compiler.tvm.__version__} {_source_digest()}"
-        return compiler.load_ir(cached(key, lambda: compiler.build(generate(), target).inspect_source("ll")))
+        key = f"{name} {target} {compiler.tvm.__version__} {source_digest()}"
+        ir = cached(key, lambda: compiler.build(generate(), target).inspect_source("ll").encode())
+        return compiler.load_ir(ir.decode())
 
 
 @functools.cache
 def load_pool() -> Pool:
-    with _compiling:
+    with compiling:
         from autosparse.codegen import compiler
 
         return Pool(compiler.load_portable_ir(pool_source()))
@@ -71,13 +59,3 @@ def load_pool() -> Pool:
 
 def compiler_is_loaded() -> bool:
     return load_pool.cache_info().currsize > 0
-
-
-@functools.cache
-def _source_digest() -> str:
-    """Changes with any file that a kernel's code comes from."""
-    package = Path(__file__).parents[2]
-    folders = ("codegen", "formats", "ops", "schedule")
-    files = sorted(f for name in folders for f in (package / name).rglob("*") if f.suffix in (".py", ".ll"))
-    files.append(package / "frame.py")
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()

@@ -1,18 +1,15 @@
-"""An operator's terms as vector instructions."""
+"""The arithmetic that a CPU's vectors need code of their own for."""
 
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Callable
-from functools import partial
-from typing import Any
 
 import numpy as np
 
+from autosparse.codegen import arithmetic
 from autosparse.codegen.compiler import T
 from autosparse.codegen.ir import Expr, constant, let, pick, vector_type
-from autosparse.ops.terms import Constant, Term
 
 _TAYLOR_DEGREE = {"float32": 7, "float64": 13}  # below rounding, for arguments up to log(2) / 2
 _LOG_2 = (
@@ -21,41 +18,10 @@ _LOG_2 = (
 )  # in two parts, the first with few enough bits to be exact
 
 
-class Arithmetic:
-    """On vectors of one dtype and length. Its methods have the names of NumPy's."""
-
-    def __init__(self, dtype: str, lanes: int) -> None:
-        self.dtype, self.lanes = dtype, lanes
-        self._integer = f"int{8 * np.dtype(dtype).itemsize}"
-
-    def evaluate(self, term: Term, leaf: Callable[[Any], Expr]) -> Expr:
-        """`leaf` gives the operands and sums."""
-        functions: dict[str, Callable[..., Expr]] = {
-            "add": operator.add,
-            "subtract": operator.sub,
-            "multiply": operator.mul,
-            "divide": operator.truediv,
-            "negative": lambda a: a * self.constant(-1),
-            "absolute": T.abs,
-            "log": T.log,
-            "sqrt": T.sqrt,
-            "tanh": T.tanh,
-            "power": T.pow,
-            "less": partial(self._compare, operator.lt),
-            "less_equal": partial(self._compare, operator.le),
-            "equal": partial(self._compare, T.EQ),
-            "where": lambda test, a, b: T.Select(T.EQ(test, self.constant(0)), b, a),
-            "maximum": partial(self._extreme, operator.gt),
-            "minimum": partial(self._extreme, operator.lt),
-            "exp": self.exp,
-        }
-        return term.evaluate(
-            lambda t: self.constant(t.value) if isinstance(t, Constant) else leaf(t), functions
-        )
-
-    def constant(self, value: float) -> Expr:
-        largest = float(np.finfo(self.dtype).max) if "float" in self.dtype else math.inf
-        return constant(value * math.inf if abs(value) > largest else value, self.dtype, self.lanes)
+class Arithmetic(arithmetic.Arithmetic):
+    @property
+    def _integer(self) -> str:
+        return f"int{8 * np.dtype(self.dtype).itemsize}"
 
     def exp(self, x: Expr) -> Expr:
         """2**n * exp(rest), where TVM's would call the C library for each lane. It gives no subnormals."""
@@ -81,9 +47,6 @@ class Arithmetic:
             [constant(sign, self.dtype) for sign in (-1, 1)] * (self.lanes // 2), list(range(self.lanes))
         )
         return real * vector + imaginary * signs * swapped
-
-    def _compare(self, test: Callable[[Expr, Expr], Expr], a: Expr, b: Expr) -> Expr:
-        return T.Select(test(a, b), self.constant(1), self.constant(0))
 
     def _extreme(self, beats: Callable[[Expr, Expr], Expr], a: Expr, b: Expr) -> Expr:
         """The processor's own gives its second operand if either is NaN. All bits set is a NaN too."""

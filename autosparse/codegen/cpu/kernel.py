@@ -11,7 +11,7 @@ from autosparse.codegen.cpu import per_entry, reduction, scatter, segments, soft
 from autosparse.codegen.cpu.task import Task
 from autosparse.codegen.ir import Expr
 from autosparse.ops.formulas import Formula, PerEntry, Reduction, Scatter, Softmax
-from autosparse.schedule.plan import Spec
+from autosparse.schedule.cpu.plan import Spec
 
 _GENERATORS: dict[type[Formula], Callable[[Task], Expr | None]] = {
     Reduction: reduction.emit,

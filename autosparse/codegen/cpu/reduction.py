@@ -13,7 +13,7 @@ from autosparse.codegen.cpu.views import Views, covering_pieces, rolled_loop
 from autosparse.codegen.ir import Array, Expr, branch, let, loop
 from autosparse.frame import INNER, RESULT
 from autosparse.ops.formulas import Reduction
-from autosparse.schedule.plan import PANEL_COLUMNS, Spec
+from autosparse.schedule.cpu.plan import PANEL_COLUMNS, Spec
 
 
 def emit(task: Task) -> Expr:

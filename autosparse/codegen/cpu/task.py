@@ -18,7 +18,7 @@ from autosparse.formats import layout
 from autosparse.frame import INNER, RESULT, SUMMED, aligned
 from autosparse.ops.formulas import Reduction
 from autosparse.ops.terms import VALUE, Term
-from autosparse.schedule import plan
+from autosparse.schedule.cpu import plan
 
 _PER_THREAD = ("packed", "staged", "weights", "listed")
 _LINE_BYTES = 64

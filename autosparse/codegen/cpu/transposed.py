@@ -14,7 +14,7 @@ from autosparse.codegen.cpu.totals import finished
 from autosparse.codegen.cpu.views import View, Views, rolled_loop
 from autosparse.codegen.ir import Array, Expr, exchange, i64, let
 from autosparse.frame import INNER, RESULT
-from autosparse.schedule.plan import PANEL_COLUMNS
+from autosparse.schedule.cpu.plan import PANEL_COLUMNS
 
 _SIDE = 8  # of a square that is turned in registers; more rows than that collide in the L1 cache
 

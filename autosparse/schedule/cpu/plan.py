@@ -13,7 +13,7 @@ from autosparse.frame import Frame
 from autosparse.knobs import Config
 from autosparse.ops.formulas import Formula, Scatter, Softmax
 from autosparse.ops.terms import VALUE, Operand
-from autosparse.schedule.draft import Draft
+from autosparse.schedule.cpu.draft import Draft
 from autosparse.workload import Workload
 
 # A kernel's `sizes` argument holds these, and then what its kind needs to know of the operands' shapes.
@@ -138,7 +138,7 @@ class Plan:
             formula=formula,
             operands=workload.op.operands,
             format=draft.format,
-            device=workload.device,
+            device=workload.cpu,
             dtype=dtype,
             result_dtype=arithmetic if draft.is_half and draft.accumulates else dtype,
             arithmetic=arithmetic,

@@ -1,0 +1,95 @@
+"""A bundle's folder: its jobs as JSON, its matrices, and its kernels as .cu files."""
+
+from __future__ import annotations
+
+import functools
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from autosparse import io
+from autosparse.device import Gpu
+from autosparse.dtypes import numpy_dtype
+from autosparse.errors import DeviceError
+from autosparse.io.generators import PREFIX
+from autosparse.knobs import Config
+from autosparse.ops import operator_named
+from autosparse.ops.terms import VALUE
+from autosparse.pattern import Pattern
+from autosparse.runtime.cuda import nvcc
+from autosparse.schedule.cuda.plan import Source
+from autosparse.signature import Signature
+from autosparse.workload import Workload
+
+MANIFEST, JOBS, MATRICES, KERNELS = "bundle.json", "jobs", "matrices", "kernels"
+
+
+@dataclass(frozen=True)
+class BundledJob:
+    name: str
+    matrix: str  # a file in MATRICES, or a generator, whose matrix is made again at the other end
+    call: dict[str, Any]
+    default: Config
+    candidates: list[Config]
+    standing: list[Config]  # earlier winners, which only join the run-off
+    sources: list[str]  # the digests of all its kernels
+    seed: int
+    timed: bool  # or else only checked
+
+    @staticmethod
+    def call_of(signature: Signature) -> dict[str, Any]:
+        op = signature.op
+        what = {"op": op.name, "operands": len(op.operands), "params": dict(op.params)}
+        return what | {"shapes": dict(signature.shapes), "dtype": signature.dtype.name}
+
+    def workload(self, folder: Path, gpu: Gpu) -> Workload:
+        call = self.call
+        op = operator_named(call["op"]).bind(call["operands"], **call["params"])
+        shapes = {name: tuple(shape) for name, shape in call["shapes"].items()}
+        values = shapes.pop(VALUE.name, ())
+        signature = Signature.of(op, shapes, values, numpy_dtype(call["dtype"]))
+        return Workload.of(signature, _pattern(folder, self.matrix), gpu)
+
+    def to_json(self) -> str:
+        return json.dumps(vars(self), default=dict)
+
+
+def jobs_in(folder: Path) -> Iterator[BundledJob]:
+    """The checks first, and then matrix by matrix."""
+    jobs = [json.loads(path.read_text()) for path in sorted((folder / JOBS).glob("*.json"))]
+    for job in sorted(jobs, key=lambda job: (job["timed"], job["matrix"].startswith(PREFIX), job["matrix"])):
+        lists = {name: list(map(Config, job[name])) for name in ("candidates", "standing")}
+        yield BundledJob(**job | lists | {"default": Config(job["default"])})
+
+
+def save_pattern(file: Path, pattern: Pattern) -> None:
+    """Steps from each column to the next compress better than columns do."""
+    arrays = {"lengths": pattern.row_lengths, "steps": np.diff(pattern.indices, prepend=np.int32(0))}
+    arrays |= {} if pattern.order is None else {"order": np.diff(pattern.order, prepend=np.int32(0))}
+    np.savez_compressed(file, shape=pattern.shape, **arrays)  # type: ignore[arg-type]
+
+
+@functools.lru_cache(maxsize=1)
+def _pattern(folder: Path, matrix: str) -> Pattern:
+    if matrix.startswith(PREFIX):
+        return io.read(matrix)[0].pattern
+    with np.load(folder / MATRICES / matrix) as arrays:
+        indptr = np.concatenate([[0], np.cumsum(arrays["lengths"])])
+        pattern = Pattern.from_csr(indptr, np.cumsum(arrays["steps"]), arrays["shape"])
+        pattern.order = np.cumsum(arrays["order"], dtype=np.int32) if "order" in arrays else None
+    return pattern
+
+
+@functools.lru_cache(maxsize=128)
+def load_built(built: Path, spec: Source) -> Any:
+    """A kernel that the runner has compiled into this folder, or else what nvcc said of it."""
+    if (library := built / f"{spec.digest}.so").exists():
+        return nvcc.load(library.read_bytes())
+    complaint = library.with_suffix(".error")
+    raise DeviceError(
+        complaint.read_text() if complaint.exists() else "the bundle lacks this kernel's source"
+    )

@@ -1,0 +1,164 @@
+"""Compile this bundle's kernels, check them, and time them on this machine's GPU.
+
+Bring the results home with `autosparse db import FILE`. The exit status is 1 if any kernel failed.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import sys
+import tempfile
+import time
+from collections import Counter, defaultdict
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from statistics import geometric_mean
+from typing import TextIO, cast
+
+from autosparse.bundle.contents import KERNELS, MANIFEST, BundledJob, jobs_in, load_built
+from autosparse.device import Gpu, allowed_threads, device_for
+from autosparse.errors import AutosparseError, DeviceError, InputError
+from autosparse.knobs import Config
+from autosparse.measure.bench import room_for_leaders
+from autosparse.measure.gpu_bench import GpuBench
+from autosparse.measure.journal import RESULTS_HEADER, Event, Journal
+from autosparse.measure.result import Result
+from autosparse.measure.worker import Worker, WorkerFailure
+from autosparse.runtime.cuda import nvcc
+from autosparse.schedule.words import call_name, describe
+from autosparse.workload import Workload
+
+_RUNOFF_SECONDS = 0.4
+_PATIENCE = 60.0  # seconds, after which a kernel counts as hung
+
+
+def main(folder: Path) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--out", type=Path, default=folder / "results.jsonl", help="the file to add results to"
+    )
+    parser.add_argument("--minutes", type=float, default=7.5, help="the time limit (default: 7.5)")
+    parser.add_argument("--target", default="cuda", help="the GPU, such as cuda:1")
+    parser.add_argument("--checks", action="store_true", help="check every kernel, and time none")
+    args = parser.parse_args()
+    try:
+        with ExitStack() as stack:
+            runner = Runner(folder, args.target, time.monotonic() + 60 * args.minutes, stack)
+            failed = runner.run(stack.enter_context(args.out.open("a")), only_checks=args.checks)
+    except (AutosparseError, OSError) as error:
+        print(f"autosparse: {error}", file=sys.stderr)
+        sys.exit(2)
+    except KeyboardInterrupt:
+        sys.exit(130)
+    print(f"The results are in {args.out}.")
+    sys.exit(failed)
+
+
+class Runner:
+    def __init__(self, folder: Path, target: str, deadline: float, stack: ExitStack) -> None:
+        self._folder, self._deadline = folder, deadline
+        self._manifest = json.loads((folder / MANIFEST).read_text())
+        self._gpu, arch = cast(Gpu, device_for(target)), self._manifest["arch"]
+        if (found := getattr(self._gpu, "arch", "the CPU")) != arch:
+            raise InputError(
+                f"this bundle is for {arch}, and {target} is {found}: make one with --arch {found}"
+            )
+        nvcc.find()
+        self._built = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        self._compilers = ThreadPoolExecutor(allowed_threads())
+        stack.callback(self._compilers.shutdown, cancel_futures=True)
+        self._worker = stack.enter_context(Worker(preload="autosparse.measure.gpu_bench"))
+        self._statuses: Counter[str] = Counter()
+        self._gains: dict[str, list[float]] = defaultdict(list)
+
+    def run(self, out: TextIO, *, only_checks: bool) -> bool:
+        """Returns whether anything failed. Later jobs' kernels compile while earlier ones are measured."""
+        self._out, jobs = out, list(jobs_in(self._folder))
+        self._write(RESULTS_HEADER)
+        digests = dict.fromkeys(digest for job in jobs for digest in job.sources)
+        builds: dict[str, Future[None]] = {d: self._compilers.submit(self._compile, d) for d in digests}
+        print(f"{len(jobs)} jobs and {len(builds)} kernels on {self._gpu.name}", flush=True)
+        for done, job in enumerate(jobs):
+            pending = wait([builds[digest] for digest in job.sources], max(self._seconds_left, 0)).not_done
+            if pending or self._seconds_left <= 0:
+                print(f"The time is up, with {len(jobs) - done} jobs left: give more --minutes.")
+                break
+            timed = sum(later.timed for later in jobs[done:])
+            self._run(job, self._seconds_left / timed if job.timed and not only_checks else None)
+        for call, gains in self._gains.items():
+            print(f"{call}: {geometric_mean(gains):.2f}x cuSPARSE, over {len(gains)} matrices")
+        print(
+            "Kernels:", ", ".join(f"{count} {status}" for status, count in self._statuses.items()) or "none"
+        )
+        return bool(self._statuses.keys() - {"ok"})
+
+    @property
+    def _seconds_left(self) -> float:
+        return self._deadline - time.monotonic()
+
+    def _write(self, event: Event) -> None:
+        print(json.dumps(event), file=self._out, flush=True)
+
+    def _compile(self, digest: str) -> None:
+        try:
+            source = (self._folder / KERNELS / f"{digest}.cu").read_text()
+            (self._built / f"{digest}.so").write_bytes(nvcc.build(source, self._gpu.arch))
+        except (DeviceError, OSError) as error:
+            (self._built / f"{digest}.error").write_text(str(error))
+
+    def _run(self, job: BundledJob, seconds: float | None) -> None:
+        """With no `seconds` to time it in, it is only checked."""
+        end, title = time.monotonic() + (seconds or 0), f"{job.name}: {job.call['op']}"
+        try:
+            workload = job.workload(self._folder, self._gpu)
+            title = f"{job.name}: {_call_of(workload)}"
+            self._worker.host(GpuBench, workload, job.default, partial(load_built, self._built), job.seed, [])
+            if seconds is not None:
+                self._time(job, workload, title, end)
+                return
+            for config in job.candidates:
+                self._attempt(title, "check", config)
+        except (WorkerFailure, AutosparseError, ImportError) as failure:
+            self._statuses[getattr(failure, "status", "error")] += 1
+            print(f"{title}: FAILED: {failure}", flush=True)
+
+    def _time(self, job: BundledJob, workload: Workload, title: str, end: float) -> None:
+        journal = Journal(self._write, workload, self._manifest["generator"])
+        journal.add_workload(job.name)
+        journal.add_baselines(baselines := self._worker.call("baselines", timeout=2 * _PATIENCE))
+        results = {job.default: Result("ok", baselines["default"], 1.0)}
+        journal.add_trial(job.default, results[job.default])
+        for config in job.candidates:
+            if config not in results and time.monotonic() < end - _RUNOFF_SECONDS:
+                results[config] = self._attempt(title, "trial", config)
+                journal.add_trial(config, results[config])
+        leaders = sorted((c for c in results if results[c].ratio), key=lambda c: results[c].ratio or 0)
+        ready = []
+        for config in dict.fromkeys([*leaders[: max(1, room_for_leaders(workload))], *job.standing]):
+            if (result := self._worker.attempt("prepare", config, timeout=_PATIENCE)).status == "ok":
+                ready.append(config)
+            else:
+                journal.add_trial(config, result)
+        times = self._worker.call("runoff", ready, _RUNOFF_SECONDS, timeout=_PATIENCE)
+        journal.add_runoff(times, baselines := baselines | {"default": times[job.default]})
+        winner = min(times, key=times.__getitem__)
+        gains = {name: seconds / times[winner] for name, seconds in baselines.items()}
+        if "cusparse" in gains:
+            self._gains[_call_of(workload)].append(gains["cusparse"])
+        speed = ", ".join(f"{gain:.2f}x {name}" for name, gain in gains.items())
+        print(f"{title}: {times[winner] * 1e6:.1f} us, {speed}: {describe(winner)}", flush=True)
+
+    def _attempt(self, title: str, method: str, config: Config) -> Result:
+        result = self._worker.attempt(method, config, timeout=_PATIENCE)
+        self._statuses[result.status] += 1
+        if result.status != "ok":
+            print(f"{title}: FAILED ({result.status}): {config}: {result.detail}", flush=True)
+        return result
+
+
+def _call_of(workload: Workload) -> str:
+    signature = workload.signature
+    return call_name(signature.op.name, signature.params, signature.width, signature.dtype.name)

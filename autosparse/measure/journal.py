@@ -1,0 +1,77 @@
+"""What tuning finds, as plain events: the log stores them, and a bundle writes them to a file."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import uuid
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from autosparse.features import row_histogram, thumbnail
+from autosparse.knobs import Config
+from autosparse.measure.result import Result
+from autosparse.workload import Workload
+
+Event = dict[str, Any]  # as JSON holds it. docs/log.md has the fields, which are the tables' columns
+
+KEY = ("op", "params", "fingerprint", "dtype", "width", "device", "threads")
+RESULTS_HEADER = {"autosparse_results": 1}  # the first line of a file of events, with its format's version
+
+
+def workload_key(workload: Workload) -> dict[str, object]:
+    signature = workload.signature
+    what = signature.op.name, signature.params, workload.pattern.fingerprint, signature.dtype.name
+    return dict(zip(KEY, (*what, signature.width, workload.device.name, workload.threads), strict=True))
+
+
+def key_digest(key: Mapping[str, object]) -> str:
+    """A workload's id, on which separate logs agree."""
+    return hashlib.sha256(json.dumps({n: key[n] for n in KEY}, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def workload_id(workload: Workload) -> str:
+    return key_digest(workload_key(workload))
+
+
+@dataclass(frozen=True)
+class Journal:
+    """Hands each event of one workload to `write`."""
+
+    write: Callable[[Event], None]
+    workload: Workload
+    generator: int
+
+    def add_workload(self, name: str) -> None:
+        pattern = self.workload.pattern
+        facts = {
+            "name": name.encode(errors="replace").decode(),  # a file's name need not be valid text
+            "features": asdict(self.workload.features),
+            "thumbnail": thumbnail(pattern),
+            "row_histogram": row_histogram(pattern),
+        }
+        self.write(
+            {"event": "workload", "id": workload_id(self.workload), **workload_key(self.workload), **facts}
+        )
+
+    def add_baselines(self, baselines: dict[str, float]) -> None:
+        self.write({"event": "baselines", "workload_id": workload_id(self.workload), "baselines": baselines})
+
+    def add_trial(self, config: Config, result: Result) -> None:
+        self.write({"event": "trial", **self._stamp(), "config": dict(config), **asdict(result)})
+
+    def add_runoff(self, seconds: dict[Config, float], baselines: dict[str, float]) -> None:
+        ranked = [
+            {"config": dict(c), "seconds": seconds[c]} for c in sorted(seconds, key=seconds.__getitem__)
+        ]
+        self.write({"event": "runoff", **self._stamp(), "finalists": ranked, "baselines": baselines})
+
+    def _stamp(self) -> Event:
+        return {
+            "id": uuid.uuid4().hex,
+            "workload_id": workload_id(self.workload),
+            "created": datetime.now(UTC).isoformat(),
+            "generator": self.generator,
+        }

@@ -1,0 +1,29 @@
+"""Sorted segment ids as the pointers of a CSR matrix, by a task for each entry and one more."""
+
+from typing import Any
+
+from autosparse.ops.structural import Builder
+
+
+def find_offsets(k: Builder, rows: Any, cols: Any, count: Any, ids: Any, indices: Any, *result: Any) -> Any:
+    """Returns 1 if an id or index is out of place. The result's indices have 32 bits."""
+    (indptr, short_indices), faults = result, k.variable(0)
+    before, here = k.variable(-1), k.variable(rows)
+    with k.when(k.task > 0):
+        before.set(ids[k.task - 1])
+    with k.when(k.task < count):
+        here.set(ids[k.task])
+        short_indices[k.task] = index = k.let(indices[k.task])
+        for fault in (
+            here.value < before.value,
+            here.value < 0,
+            here.value >= rows,
+            index < 0,
+            index >= cols,
+        ):
+            with k.when(fault):
+                faults.set(1)
+    first, last = (k.maximum(k.minimum(end.value, rows), -1) + 1 for end in (before, here))
+    for row in k.range(first, last):
+        indptr[row] = k.task
+    return faults.value

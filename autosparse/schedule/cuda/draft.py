@@ -1,0 +1,60 @@
+"""A GPU config in the making, and what follows from the knobs that it has so far."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from autosparse.formats import FORMATS, Format
+from autosparse.formats.pieces import unit_height
+from autosparse.frame import INNER, SUMMED
+from autosparse.ops.formulas import Formula, Scatter
+from autosparse.workload import Workload
+
+WARP = 32  # lanes
+
+
+@dataclass
+class Draft:
+    workload: Workload
+    chosen: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.signature = signature = self.workload.signature
+        self.formula, self.frame = signature.op.formula, signature.frame
+
+    def is_a(self, *kinds: type[Formula]) -> bool:
+        return isinstance(self.formula, kinds)
+
+    @cached_property
+    def format(self) -> Format:
+        return FORMATS[self.chosen["format"]].of(self.chosen).within(self.workload.pattern.shape[1])
+
+    @property
+    def is_tiled(self) -> bool:
+        """Whether a step holds several values, which one lane works on together."""
+        return self.format.steps[0].values > self.format.steps[0].indices
+
+    @property
+    def height(self) -> int:
+        return unit_height(self.format)
+
+    @property
+    def is_open(self) -> bool:
+        """Whether the kernel is told its extents and strides as it is called."""
+        return self.signature.symbolic or self.signature.transposed or self.is_a(Scatter)
+
+    def width(self, axis: int) -> int:
+        """The elements in one load along an axis. They divide it, so every line starts aligned."""
+        extent = self.frame.extents[axis]
+        most = self.chosen.get("load_bits", 0) // 8 // self.signature.dtype.itemsize
+        return 1 if self.is_open else max(1, min(most, extent & -extent))
+
+    def loads(self, axis: int) -> int:
+        return self.frame.extents[axis] // self.width(axis)
+
+    @property
+    def most_loads(self) -> int:
+        return max(self.loads(SUMMED), self.loads(INNER))

@@ -1,0 +1,67 @@
+"""The GPU schedule's knobs."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from autosparse.frame import INNER, SUMMED
+from autosparse.knobs import Knob
+from autosparse.ops import Operator
+from autosparse.ops.formulas import PerEntry, Reduction, Scatter, Softmax
+from autosparse.ops.structural import Structural
+from autosparse.schedule.common import FLAG, ORDER, SPLIT, UNROLL, power_above, power_below
+from autosparse.schedule.cuda.draft import WARP, Draft
+
+_LANES = (1, 2, 4, 8, 16, WARP)
+_REGISTERS = 64  # for a lane's totals, and as many for the loads that it has in flight
+
+
+def _is_tuned(d: Draft) -> bool:
+    return d.is_a(Reduction, PerEntry, Softmax)
+
+
+def _load_bits(bits: int, d: Draft) -> int:
+    widest = Draft(d.workload, {"load_bits": bits})
+    return max(32, 8 * d.signature.dtype.itemsize * max(widest.width(SUMMED), widest.width(INNER)))
+
+
+def _vectors(vectors: int, d: Draft) -> int:
+    needed = -(-d.loads(INNER) // d.chosen["feature_lanes"])
+    return max(1, min(vectors, needed, _REGISTERS // (d.height * d.width(INNER))))
+
+
+def _unroll(unroll: int, d: Draft) -> int:
+    summed = min(-(-d.loads(SUMMED) // d.chosen["feature_lanes"]), 8) * d.width(SUMMED)
+    per_value = max(d.chosen["vectors"] * d.width(INNER), summed)
+    values = d.format.steps[0].values if d.is_tiled else 1
+    return min(unroll, 8, power_below(_REGISTERS / (values * per_value)))
+
+
+def _longest(entries: int, d: Draft) -> int:
+    return entries if entries < d.workload.pattern.longest_row else 0
+
+
+def _order(order: str, d: Draft) -> str:
+    return "natural" if order == "neighbours" and d.format.name != "csr" else order
+
+
+# Each knob may depend on those before it. docs/cuda.md says what they do.
+KNOBS = (
+    Knob("load_bits", (32, 64, 128), 128, _is_tuned, _load_bits),
+    Knob("feature_lanes", _LANES, WARP, _is_tuned, lambda n, d: min(n, power_above(d.most_loads))),
+    Knob("entry_lanes", _LANES, 1, _is_tuned, lambda n, d: min(n, WARP // d.chosen["feature_lanes"])),
+    Knob("vectors", range(1, 9), 1, _is_tuned, _vectors),
+    replace(UNROLL, applies=_is_tuned, fit=_unroll),
+    Knob("stage", FLAG, False, lambda d: _is_tuned(d) and d.chosen["feature_lanes"] > 1 and not d.is_tiled),
+    Knob("partitions", range(1, 65), 1, _is_tuned, lambda n, d: max(1, min(n, d.workload.pattern.shape[1]))),
+    Knob("longest", range(1 << 20), 0, _is_tuned, _longest),
+    replace(ORDER, applies=_is_tuned, fit=_order),
+    replace(SPLIT, applies=_is_tuned, fit=lambda split, d: "rows" if split == "work" else split),
+    Knob("warps", (1, 2, 4, 8), 4, _is_tuned),
+)
+
+
+def formats_for(op: Operator) -> list[str]:
+    if isinstance(op.formula, Structural | Scatter):
+        return ["csr"]
+    return ["csr", "sell", "ell", *["bsr"] * (not isinstance(op.formula, Softmax))]

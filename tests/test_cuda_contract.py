@@ -1,0 +1,136 @@
+"""The contract on a GPU: the generated source, unchanged, runs against the stand-in."""
+
+import numpy as np
+import pytest
+from cases import CASES, TOLERANCE, Case, assert_result
+from support import generator_for, random_gpu_choices, random_matrix
+
+import autosparse as asp
+from autosparse.codegen import cuda
+from autosparse.dtypes import numpy_dtype
+from autosparse.ops import operator_named
+from autosparse.schedule.cuda import formats_for
+
+pytestmark = pytest.mark.usefixtures("stand_in")
+
+WIDE = [Case("spmm", {"X": ("n", width)}) for width in (32, 200)] + [
+    Case("sddmm", {"U": ("m", 328), "V": ("n", 328)})
+]
+
+
+def formats(case):
+    return formats_for(operator_named(case.op).bind(len(case.shapes), **case.params))
+
+
+def compiled(case, A, **options):
+    return asp.compile(case.op, A, target="cuda", **case.declared() | case.params | options)
+
+
+@pytest.mark.parametrize(
+    ("case", "format"), [(case, f) for case in CASES + WIDE for f in formats(case) if f != "ell"], ids=str
+)
+def test_random_configs(case, format):
+    rng = generator_for(str(case), format, "cuda")
+    dtype = numpy_dtype(str(rng.choice([*TOLERANCE, "float32", "float32"])))
+    choices = random_gpu_choices(rng, "ell" if format == "sell" and rng.random() < 0.3 else format)
+    for shape in ((43, 101, 500), (70, 230, 170)):
+        A = case.tensor(random_matrix(rng, *shape), rng, dtype)
+        kernel, operands = compiled(case, A, config=choices), case.operands(A, rng, dtype)
+        assert_result(kernel(*operands), case, A, operands)
+    for operand in operands[-1:]:  # padding and idle lanes read these, and must not spread them
+        operand.flat[0], operand.flat[-1] = np.inf, np.nan
+    assert_result(kernel(*operands), case, A, operands)
+
+
+@pytest.mark.parametrize("case", {case.op: case for case in CASES}.values(), ids=str)
+def test_the_default_on_degenerate_and_sorted_matrices(case):
+    rng = generator_for(str(case))
+    for shape in ((0, 0, 0), (0, 5, 0), (5, 0, 0), (4, 3, 0), (1, 1, 1), (40, 1, 30), (20, 50, 700)):
+        A = case.tensor(asp.SparseTensor(random_matrix(rng, *shape).to_scipy()), rng, "float32")
+        operands = case.operands(A, rng, "float32")
+        assert_result(compiled(case, A)(*operands), case, A, operands)
+
+
+@pytest.mark.parametrize("format", ["csr", "sell", "ell", "bsr"])
+def test_every_cut_of_a_matrix_without_entries(format):
+    config = {"format": format, "partitions": 2, "order": "length", "split": "entries", "stage": True}
+    for shape in ((0, 4), (5, 4)):
+        kernel = asp.compile("spmm", np.zeros(shape, "f4"), width=8, target="cuda", config=config)
+        np.testing.assert_array_equal(kernel(np.ones((4, 8), "f4")), np.zeros((shape[0], 8)))
+
+
+@pytest.mark.parametrize(
+    ("op", "shapes", "params"),
+    [
+        ("gspmm", {"X": ("n", "w"), "E": ("e", "w")}, {"message": "sub", "reduce": "max"}),
+        ("sddmm", {"U": ("m", "w"), "V": ("n", "w")}, {}),
+        ("attention", {"Q": ("m", "w"), "K": ("n", "w"), "V": ("n", "w")}, {}),
+        ("linear", {"X": ("w", "n")}, {"relu": True}),
+    ],
+)
+def test_one_kernel_for_any_width(op, shapes, params, monkeypatch):
+    rng = generator_for(op)
+    A = random_matrix(rng, 12, 40, 60)
+    kernel = asp.compile(
+        op, A, target="cuda", config={"longest": 8}, **params, **{"E": True} if "E" in shapes else {}
+    )
+    for features in ((2,), (1,), (7,), (130,), (3, 5)):
+        for narrow in (None, list(shapes)[-1]):  # this operand's last axis is 1
+            widths = {name: (*features[:-1], 1) if name == narrow else features for name in shapes}
+            filled = {
+                n: tuple(x for s in shapes[n] for x in (widths[n] if s == "w" else [s])) for n in shapes
+            }
+            case = Case(op, filled, params)
+            operands = case.operands(A, rng, "float32")
+            assert_result(kernel(*operands), case, A, operands)
+            monkeypatch.setattr(cuda, "source_of", None)
+
+
+@pytest.mark.parametrize("longest", [0, 1])
+def test_softmax_is_stable(longest):
+    scores = np.float32([[1000, 1000], [-1e30, -1e30], [-np.inf, 3], [np.nan, 3], [-np.inf, -np.inf]])
+    A = asp.SparseTensor.from_coo((np.repeat(range(5), 2), [0] * 10), scores.ravel(), shape=(5, 1))
+    weights = asp.compile("softmax", A, target="cuda", config={"longest": longest})().values
+    np.testing.assert_array_equal(weights, [0.5] * 4 + [0, 1] + [np.nan] * 4)
+
+
+def test_integers_and_exact_constants():
+    A = asp.SparseTensor(np.array([[2**40, 3], [0, 0]]))
+    assert asp.compile("spmv", A, dtype="int64", target="cuda")(np.array([2**20, 1])).tolist() == [
+        2**60 + 3,
+        0,
+    ]
+    thirds = asp.compile("gspmm", np.eye(1), width=1, message=lambda x, e: x * (1 / 3), target="cuda")
+    assert thirds(np.ones((1, 1))).item() == 1 / 3
+
+
+@pytest.mark.parametrize(
+    ("op", "args"), [("transpose", ()), ("reshape", ((50, -1),)), ("fill_empty_rows", (9,))]
+)
+def test_structural_operators(op, args, stand_in):
+    given = random_matrix(np.random.default_rng(0), 70, 30, 500)
+    for A in (given, asp.SparseTensor(given.to_scipy())):
+        results = asp.compile(op, A, target="cuda")(*args), getattr(asp, op)(A, *args)
+        ours, theirs = (r if isinstance(r, tuple) else (r,) for r in results)
+        np.testing.assert_equal(
+            *([*r[0].coords, r[0].values, r[0].pattern.indptr, *r[1:]] for r in (ours, theirs))
+        )
+
+
+@pytest.mark.parametrize("barrier", [0, 1])
+def test_the_stand_in_catches_a_missing_barrier(barrier, monkeypatch, tmp_path):
+    rng, case = np.random.default_rng(0), Case("spmm", {"X": ("n", 32)})
+    A = random_matrix(rng, 8, 50, 600)
+    operands, config, whole = case.operands(A, rng, "float32"), {"stage": True, "longest": 0}, cuda.source_of
+
+    def without_barrier(spec):
+        lines = whole(spec).splitlines()
+        del lines[[n for n, line in enumerate(lines) if "__syncwarp" in line][barrier]]
+        return "\n".join(lines)
+
+    assert_result(compiled(case, A, config=config)(*operands), case, A, operands)
+    monkeypatch.setenv("AUTOSPARSE_CACHE", str(tmp_path))
+    monkeypatch.setattr(cuda, "source_of", without_barrier)
+    monkeypatch.setattr("autosparse.gpu_recipe.load_task", cuda.load_task.__wrapped__)
+    with pytest.raises(AssertionError, match="Not equal"):
+        assert_result(compiled(case, A, config=config)(*operands), case, A, operands)

@@ -65,10 +65,12 @@ class Frame:
 
 def aligned(formula: Formula, name: str, features: Shape) -> Shape:
     """An operand's features, with its last axis put where the formula uses it."""
-    if name in formula.summed or (formula.summed and name not in formula.operands):
+    if name in formula.summed:
         return (*(features or (1,)), 1)
-    if name in formula.spread or name not in formula.operands:
+    if name in formula.spread:
         return (*features[:-1], 1, *(features[-1:] or (1,)))
+    if name not in formula.operands:  # it is passed, but never read
+        return (1, 1)
     return (*features, 1, 1)
 
 

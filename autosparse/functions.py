@@ -12,6 +12,7 @@ from autosparse.ops import registry
 from autosparse.ops.formulas import Formula
 from autosparse.ops.gspmm import Function
 from autosparse.ops.terms import Operand
+from autosparse.runtime.cuda.arrays import as_array, on_host
 from autosparse.segments import reduce_segments
 from autosparse.tensor import SparseTensor, as_tensor
 
@@ -94,7 +95,7 @@ def reshape(A: Any, shape: Any) -> SparseTensor:
 
 def fill_empty_rows(A: Any, default: Any) -> tuple[SparseTensor, Any]:
     """A with `default` in column 0 of each empty row, and which rows those were."""
-    return as_tensor(A).rearranged(ops.fill_empty_rows.FillEmptyRows(default))
+    return as_tensor(A).rearranged(ops.fill_empty_rows.FillEmptyRows(on_host(as_array("default", default))))
 
 
 def segment_sum(data: Any, indices: Any, segment_ids: Any, num_segments: int | None = None) -> Any:

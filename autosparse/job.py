@@ -22,7 +22,7 @@ from autosparse.runtime.cuda.arrays import on_host
 from autosparse.runtime.kernel import Kernel, Origin
 from autosparse.schedule.defaults import with_defaults
 from autosparse.schedule.pin import Pin
-from autosparse.signature import Signature, requested
+from autosparse.signature import Signature, kernel_dtype, requested, result_dtype
 from autosparse.structure import value_features
 from autosparse.tensor import SparseTensor, as_tensor
 from autosparse.workload import Workload
@@ -34,6 +34,7 @@ class Job:
     workload: Workload
     pin: Pin
     params: Mapping[str, Any]  # the operator's own
+    open_dtype: bool = False  # whether neither the caller nor floating values have settled it
 
     @classmethod
     def of(
@@ -58,7 +59,10 @@ class Job:
         signature = Signature.of(
             op, features, value_features(tensor.stored), _dtype(tensor, op.reads_values, dtype)
         )
-        return cls(tensor, Workload.of(signature, tensor.pattern, **where), pin, own)
+        open_dtype = dtype is None and (
+            not op.reads_values or tensor.stored is None or is_integer(tensor.dtype)
+        )
+        return cls(tensor, Workload.of(signature, tensor.pattern, **where), pin, own, open_dtype)
 
     def kernel(self, config: Config, origin: Origin, *, keep: bool = False) -> Kernel:
         """With `keep`, it also serves the operator's function on this tensor."""
@@ -94,12 +98,16 @@ class Job:
                 else definition.bind(len(given), **self.params)
             )
             operands = Operands.of(op, tensor.pattern, given)
-            declared.require(operands.features, operands.dtypes)
-            signature = declared.serving(op, operands.features, value_features(tensor.stored))
+            dtype, wanted = declared.dtype, declared
+            if self.open_dtype:
+                dtype = result_dtype(op, getattr(tensor.stored, "dtype", None), operands.dtypes.values())
+                wanted = declared.of_dtype(kernel_dtype(dtype))
+            wanted.require(operands.features, operands.dtypes)
+            signature = wanted.serving(op, operands.features, value_features(tensor.stored))
             if signature not in filled:
                 sibling = replace(workload, signature=signature)
                 filled[signature] = recipe_for(sibling, with_defaults(config, sibling)).filled(tensor.stored)
-            return filled[signature].call(operands, declared.dtype, tensor.in_torch)
+            return filled[signature].call(operands, dtype, tensor.in_torch)
 
         calls = Calls([operand.name for operand in definition.operands], prepare)
         if declared.op.formula.sparse:
@@ -110,6 +118,8 @@ class Job:
 
 
 def _dtype(tensor: SparseTensor, reads_values: bool, dtype: DTypeLike | None) -> np.dtype:
+    if dtype is None and not reads_values:
+        return np.dtype(np.float32)
     if dtype is None:
         return promote([tensor.dtype, np.dtype(np.float32)]) if is_integer(tensor.dtype) else tensor.dtype
     wanted = numpy_dtype(dtype)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -20,6 +20,7 @@ from autosparse.knobs import Config
 from autosparse.operands import Operands
 from autosparse.ops.formulas import Scatter, Shape
 from autosparse.ops.structural import Launcher, Structural
+from autosparse.pattern import Pattern
 from autosparse.runtime.arrays import for_kernel
 from autosparse.runtime.call import Call, keep
 from autosparse.runtime.cuda.arrays import on_host
@@ -67,8 +68,11 @@ _plain: dict[Hashable, tuple[Plan, Code | None]] = {}  # default plans, which ho
 
 def _compiled_with_kin(workload: Workload, default: Config) -> tuple[Plan, Code | None]:
     """A small graph may be the first of many, and none of the others should have to wait for a build."""
-    for config in every_default(workload) if workload.pattern.nnz < _SMALL_GRAPH else ():
-        _compiled(workload, config)
+    pattern = workload.pattern
+    for order in (None, pattern.indices) if pattern.nnz < _SMALL_GRAPH else ():  # sorted, and not
+        kin = replace(workload, pattern=Pattern(pattern.shape, pattern.indptr, pattern.indices, order))
+        for config in every_default(kin):
+            _compiled(kin, config)
     return _compiled(workload, default)
 
 

@@ -44,6 +44,8 @@ def reduce_segments(op: Operator, data: Any, indices: Any, segment_ids: Any, num
         raise InputError(f"data must have a first axis of at most {MAX_SIZE:,}, got shape {tuple(shape)}")
     if num_segments is None:
         num_segments = min(max(int(getattr(ids, "owner", ids)[-1]) + 1, 0), MAX_SIZE) if count else 0
+    elif getattr(num_segments, "ndim", None) == 0:
+        num_segments = num_segments.item()
     if not isinstance(num_segments, int | Integral) or not 0 <= (rows := int(num_segments)) <= MAX_SIZE:
         raise InputError(f"num_segments must be an integer from 0 to {MAX_SIZE:,}, got {num_segments!r}")
     if home := common_home({"data": data, "indices": indices, "segment_ids": ids}):

@@ -28,9 +28,7 @@ NOMINAL_WIDTH, _NOMINAL_HEADS = 64, 4  # at which a kernel for any width is tune
 @dataclass(frozen=True)
 class Signature:
     op: Operator
-    shapes: tuple[
-        tuple[str, Sizes], ...
-    ]  # of each operand's features, and the values' unless they are packed
+    shapes: tuple[tuple[str, Sizes], ...]  # the features of each operand, and of values that are not packed
     dtype: np.dtype
 
     @staticmethod
@@ -107,6 +105,9 @@ class Signature:
     def transposed(self) -> bool:
         return isinstance(self.op.formula, TransposedReduction) and not self.vector_operand
 
+    def of_dtype(self, dtype: np.dtype) -> Signature:
+        return _checked(self.op, self.shapes, dtype)
+
     def require(self, features: Mapping[str, Shape], given: Mapping[str, np.dtype]) -> None:
         """Refuse operands that this signature's kernel was not made for."""
         for name, got in features.items():
@@ -140,7 +141,9 @@ def _checked(op: Operator, shapes: tuple[tuple[str, Sizes], ...], dtype: np.dtyp
     if signature.is_product and type(op.formula) is Reduction and not op.formula.finishes:
         allowed += dtypes.COMPLEX
     if dtype.name not in allowed and not isinstance(op.formula, Structural):
-        raise InputTypeError(f"dtype must be one of {', '.join(allowed)} for {op.name}, got {dtype}")
+        raise InputTypeError(
+            f"the operands' dtype must be one of {', '.join(allowed)} for {op.name}, got {dtype}"
+        )
     signature.frame  # noqa: B018 (refuses shapes that do not broadcast)
     return signature
 

@@ -189,11 +189,18 @@ class SparseTensor:
         return self.apply(_SPMV if axes == 1 else _SPMM, (X,))
 
     def __rmatmul__(self, X: Any) -> Any:
-        return self.T.apply(_LINEAR, (X,))
+        return (self._pinned_transpose if self.structure.pin.name else self.T).apply(_LINEAR, (X,))
+
+    @cached_property
+    def _pinned_transpose(self) -> SparseTensor:
+        return _tensor(Structure(self.T.pattern, self.structure.pin), self.stored, self.in_torch)
 
     def plus(self, D: Any, out: Any = None) -> Any:
         if type(D) in (bool, int, float):  # as in NumPy, these take the matrix's dtype where they can
-            D = np.asarray(D, np.result_type(self.dtype, D) if self.dtype.kind != "V" else self.dtype)
+            try:
+                D = np.asarray(D, np.result_type(self.dtype, D) if self.dtype.kind != "V" else self.dtype)
+            except OverflowError:
+                raise InputError(f"D must fit the matrix's {self.dtype}, got {D}") from None
         return self.apply(_ADD, (D,), out)
 
     __add__ = __radd__ = plus

@@ -226,3 +226,16 @@ def test_bad_input_names_the_cause(call, cause):
     with pytest.raises(asp.AutosparseError, match=cause) as caught:
         call(asp.compile("spmm", A, width=16))
     assert isinstance(caught.value, ValueError | TypeError)
+
+
+def test_a_kernel_follows_its_operands_unless_floating_values_or_the_caller_chose():
+    integers = asp.SparseTensor(np.eye(2, dtype="int64"))
+    assert asp.compile("spmv", integers)(np.full(2, 2**53 + 1)).tolist() == [2**53 + 1] * 2
+    kernel = asp.compile("attention", A.astype("float64"), width=16)
+    assert [kernel(*[X.astype(t)] * 3).dtype for t in ("f4", "f8")] == ["float32", "float64"]
+
+
+def test_a_pin_holds_from_either_side():
+    with pytest.raises(asp.InputError, match="MiB of memory"):
+        n = 100_000
+        np.ones(n) @ asp.SparseTensor.from_coo((range(n), [0] * n), shape=(n, n)).asformat("ell")

@@ -6,11 +6,15 @@ import time
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pytest
 import scipy.io
 from support import COMMAND, cli, logged, run_python
 
 import autosparse as asp
+from autosparse.job import Job
+from autosparse.measure.result import Result
+from autosparse.records.writer import journal_in
 
 
 def test_inspect():
@@ -114,3 +118,16 @@ def test_an_operator_with_parameters():
     assert asp.best("gspmm", asp.load(args[0]), width=8, reduce="max", E=1).config == tuned["config"]
     assert [record["config"] for record in json.loads(cli("best", *args).stdout)] == [tuned["config"]]
     assert cli("best", "--param", "reduce=min", "--json").stdout == "[]\n"
+
+
+@pytest.mark.parametrize(
+    ("op", "params"), [("attention", {"heads": 4}), ("linear", {"bias": True}), ("softmax", {"heads": 2})]
+)
+def test_best_takes_the_flags_of_tune(db, op, params):
+    workload = Job.of(op, np.eye(3), width=8, dtype=None, format=None, params=params).workload
+    journal = journal_in(db, workload, 1)
+    journal.add_workload("m")
+    journal.add_trial(asp.Config(), Result("ok", 1.0, 1.0))
+    [setting] = (f"{name}={value}" for name, value in params.items())
+    for width in (["--width", 8], []):
+        assert len(json.loads(cli("best", "--op", op, *width, "--param", setting, "--json").stdout)) == 1

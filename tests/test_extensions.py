@@ -69,6 +69,9 @@ def test_the_log_keys_a_function_by_what_it_computes(db):
         ({"message": lambda x, e: x * X}, "real numbers, got ndarray"),
         ({"message": lambda x, e: x.sum()}, "cannot hold a sum"),
         ({"reduce": lambda a, b: a - b}, "in any order"),
+        ({"reduce": lambda a, b: np.clip(a + b, -10, 10)}, "in any order"),
+        ({"message": lambda x, e: np.where(x)}, "just its 3 values"),
+        ({"reduce": "max", "identity": 0}, "identity goes with a function"),
         ({"reduce": lambda a, b: a + b + 1}, "identity="),
     ],
 )
@@ -117,3 +120,47 @@ def test_a_record_in_a_format_that_is_not_declared_here_is_passed_over():
 def test_bad_declarations(call, cause):
     with pytest.raises(asp.AutosparseError, match=cause):
         call()
+
+
+def test_a_float_constant_makes_integers_floats():
+    pattern, small = A.with_values(None), np.full((30, 1), 100, "uint8")
+    counts = np.bincount(A.coords[0], minlength=30)[:, None]
+    np.testing.assert_array_equal(asp.gspmm(pattern, small, message=lambda x, e: x - 128.0), -28.0 * counts)
+    assert asp.gspmm(pattern, small, message=lambda x, e: x**2.0).dtype == "float64"
+    assert asp.gspmm(pattern, small, message=lambda x, e: x**2 - 3, reduce=np.add).dtype == "uint8"
+
+
+def test_an_operand_that_is_not_read_has_no_say():
+    np.testing.assert_allclose(asp.gsddmm(A, X[:, :1], X, lambda u, v: u.sum(-1)), X[A.coords[0], 0])
+    np.testing.assert_allclose(asp.gspmm(A, X, message=lambda x, e: e), A.to_scipy().sum(axis=1))
+
+    @asp.operator(asp.at_column("h"), asp.at_column("g"))
+    def second(h, g):
+        return asp.Reduction(asp.VALUE * g)
+
+    np.testing.assert_allclose(second(A, X, X[:, 0]), A.to_scipy() @ X[:, 0])
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        lambda x, e=None: torch.nn.functional.relu(torch.mul(x, e)),
+        lambda *both: torch.clamp(both[0] * both[1], min=0),
+        lambda x, e: np.clip(x * e, 0, None),
+    ],
+)
+def test_other_ways_to_write_a_message(message):
+    np.testing.assert_allclose(
+        asp.gspmm(A, X, message=message), gspmm(A, X, message=lambda x, e: x * e.clip(0))
+    )
+
+
+def test_a_redefined_operator_does_not_inherit_records():
+    def mine(h):
+        return asp.Reduction(np.log(h) * power, lambda a, b: np.sqrt(a * a + b * b), identity=0)
+
+    power = 1
+    asp.operator(asp.at_column("h"))(mine)
+    assert asp.tune("mine", A, width=6, trials=2).origin == "measured"
+    power = 2
+    assert asp.best("mine", A, width=6) is None

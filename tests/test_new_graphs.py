@@ -27,7 +27,8 @@ def test_the_counting_sort_agrees_with_scipy(A):
 def test_later_graphs_compile_nothing(op, monkeypatch):
     case, rng = next(case for case in CASES if case.op == op), np.random.default_rng(0)
     for number, shape in enumerate([(300, 200, 900), (20, 777, 4000), (5000, 31, 800), (90, 90, 900)]):
-        A = case.tensor(random_matrix(rng, *shape), rng, "float32")
+        A = random_matrix(rng, *shape)
+        A = case.tensor(asp.SparseTensor(A.to_scipy()) if number == 2 else A, rng, "float32")
         operands = case.operands(A, rng, "float32")
         assert_result(call(case, A, operands), case, A, operands)
         if number == 0:

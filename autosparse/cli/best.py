@@ -25,15 +25,17 @@ def best(
     from autosparse.device import device_for
     from autosparse.dtypes import numpy_dtype
     from autosparse.io import read
-    from autosparse.ops import operator_named
     from autosparse.records.connection import display_name
     from autosparse.records.queries import best_records
     from autosparse.schedule.pin import Pin
     from autosparse.schedule.words import call_name, describe
     from autosparse.workload import thread_limit
 
+    wanted = options.parameters(param)
+    if op:
+        width, wanted = _as_logged(op, width, wanted)
     key: dict[str, object] = {
-        "op": op and operator_named(op).name,
+        "op": op,
         "width": width,
         "dtype": dtype and numpy_dtype(dtype).name,
         "threads": None if threads is None else thread_limit(threads),
@@ -46,8 +48,11 @@ def best(
             "device": device_for(target).name,
             "threads": 1 if target.startswith("cuda") else thread_limit(threads),
         }
-    wanted = options.parameters(param)
-    records = [record for record in best_records(db, Pin.of(format), **key) if _has(record.params, wanted)]
+    records = [
+        record
+        for record in best_records(db, Pin.of(format), **key)
+        if all(_matches(record.params.get(name), value) for name, value in wanted.items())
+    ]
     if json:
         output.print_json([record.to_json() for record in records])
         return
@@ -73,8 +78,26 @@ def best(
         output.print_table(rows, header, title=f"{device}, threads allowed: {allowed}")
 
 
-def _has(params: dict[str, Any], wanted: dict[str, Any]) -> bool:
-    """A shape is logged as a list, and may be asked for by its one size."""
-    return all(
-        params.get(name) in (v, list(v) if isinstance(v, tuple) else [v]) for name, v in wanted.items()
-    )
+def _as_logged(op: str, width: int | None, params: dict[str, Any]) -> tuple[int | None, dict[str, Any]]:
+    """The width and parameters of the record that `tune` would write. What was not given matches any."""
+    import numpy as np
+
+    from autosparse.ops.structural import Structural
+    from autosparse.ops.terms import VALUE
+    from autosparse.signature import Signature, requested
+
+    operator, features = requested(op, width, params)
+    if isinstance(operator.formula, Structural):
+        return None, {}
+    heads: Any = features.pop(VALUE.name, ())
+    signature = Signature.of(operator, features, heads, np.dtype(np.float32))
+    given = {name: v for name, v in signature.params.items() if name in params or name not in operator.params}
+    return (signature.width if operator.operands else None), given
+
+
+def _matches(logged: Any, wanted: Any) -> bool:
+    """A shape is logged as a list, and None in it is any size."""
+    if not isinstance(logged, list):
+        return logged == wanted
+    sizes = wanted if isinstance(wanted, list | tuple) else [wanted]
+    return len(sizes) == len(logged) and all(n in (None, size) for n, size in zip(sizes, logged, strict=True))

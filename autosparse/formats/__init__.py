@@ -25,6 +25,8 @@ def declare_format(name: str, levels: Sequence[str], axes: Sequence[int] = (0, 1
         raise InputError(f"name must be a word, got {name!r}")
     if name in FAMILIES or not issubclass(FORMATS.get(name, Levels), Levels):
         raise InputError(f"{name!r} is the name of a built-in format")
+    if not isinstance(levels, Sequence) or not isinstance(axes, Sequence):
+        raise InputError(f"levels and axes must be sequences, got {levels!r} and {axes!r}")
     FORMATS[name] = format_with(name, tuple(levels), tuple(axes))
 
 

@@ -57,6 +57,10 @@ class Check:
             self._expected: Any = _contents(*sample.reference(workload.pattern, self.values))
         else:
             self._expected = reference(workload, self.arrays)
+            if not self._exact and (self._expected != self._expected).any():  # as from a root or a logarithm
+                for array in self.arrays.values():
+                    array[...] = abs(array)
+                self._expected = reference(workload, self.arrays)
 
     def verify(self, call: Callable[[], Any]) -> None:
         self._out.reshape(-1).view(np.uint8).fill(0xFF)  # NaN

@@ -102,7 +102,7 @@ class _Batch:
         if not isinstance(formula, Softmax):
             return self._evaluate(cast(PerEntry, formula).result, self.lines)
         scores = self._evaluate(formula.score, self.lines)
-        weights = np.exp(scores - _fold(np.maximum, 0, scores, lengths)[self._owner])
+        weights = np.exp(scores - _fold(np.maximum, -math.inf, scores, lengths)[self._owner])
         weights /= _fold(np.add, 0, weights, lengths)[self._owner]
         if formula.message is None:
             return weights
@@ -136,5 +136,5 @@ def _fold(
         lengths, paired = (lengths + 1) // 2, np.append(place, 0)[left + 1] > 0
         items, right = items[left], items[left[paired] + 1]
         items[paired] = combine(items[paired], right)
-    totals[filled] = items
+    totals[filled] = combine(totals[filled], items)
     return totals

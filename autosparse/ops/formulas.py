@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping
 from functools import cached_property
+from numbers import Real
 from typing import Any, ClassVar
 
 import numpy as np
 
-from autosparse.errors import InputError
+from autosparse.errors import InputError, InputTypeError
 from autosparse.ops.terms import COUNT, LEFT, RIGHT, TOTAL, VALUE, Constant, Operand, Term, as_term, trace
 from autosparse.pattern import Pattern
 
@@ -39,7 +40,7 @@ class Formula:
     @cached_property
     def keeps_integers(self) -> bool:
         parts = [part for term in self.terms.values() for part in term.parts()]
-        whole = all(part.value.is_integer() for part in parts if isinstance(part, Constant))
+        whole = all(isinstance(part.value, int) for part in parts if isinstance(part, Constant))
         return whole and all(part.function in _ON_INTEGERS for part in parts)
 
     def features(self, operand: Operand, shape: Shape, pattern: Pattern) -> Shape:
@@ -185,6 +186,8 @@ def _summed(term: Term) -> frozenset[str]:
 
     if len(sums) > 1 or inside & outside(term):
         raise InputError(f"a formula can hold one sum, whose operands stand nowhere else; got {term}")
+    if any(part.function == "length" and not part.operands.keys() <= inside for part in term.parts()):
+        raise InputError(f"only an operand that is summed has a length; got {term}")
     return inside
 
 
@@ -195,9 +198,13 @@ def _identity(combine: Term, given: float | None) -> float:
         return combine.in_numpy({LEFT.name: left, RIGHT.name: right})
 
     a, b, c = np.array([[0.3, 0.9, -0.7, 2.5], [0.6, 0.2, 1.1, -3.0], [0.8, 0.4, -1.9, 0.5]])
-    sides = both(both(a, b), c), both(both(c, b), a)
-    if not np.allclose(*sides, equal_nan=True) or not np.allclose(both(a, b), both(b, a), equal_nan=True):
-        raise InputError(f"reduce must give the same result in any order, which {combine} does not")
+    x, y, z = (np.outer([1, 10, 1e3, 1e6], numbers) for numbers in (a, b, c))
+    for one, other in ((both(both(x, y), z), both(both(z, y), x)), (both(x, y), both(y, x))):
+        finite = np.isfinite(one) & np.isfinite(other)
+        if not np.allclose(one[finite], other[finite]):
+            raise InputError(f"reduce must give the same result in any order, which {combine} does not")
+    if not isinstance(given, Real | None):
+        raise InputTypeError(f"identity must be a number, got {given!r}")
     for identity in (0.0, 1.0, -math.inf, math.inf) if given is None else (given,):
         tried = slice(None if given is None else 2)  # one that is given may hold for positive numbers alone
         if np.allclose(both(identity, a[tried]), a[tried]):

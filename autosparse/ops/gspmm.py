@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from autosparse.errors import InputError
 from autosparse.ops.formulas import Reduction
 from autosparse.ops.registry import one_of, operator
 from autosparse.ops.terms import VALUE, Term, at_column, at_entry, trace
@@ -35,7 +36,10 @@ def gspmm(
     function = message if callable(message) else _MESSAGES[one_of("message", message, _MESSAGES)]
     term = trace("message", function, X, E)
     if callable(reduce):
-        return Reduction(term, reduce, identity, _zero_if_empty)
+        reduction = Reduction(term, reduce, identity, _zero_if_empty)
+        return Reduction(term) if reduction.adds else reduction
+    if identity is not None:
+        raise InputError(f"identity goes with a function as reduce, got reduce={reduce!r}")
     if one_of("reduce", reduce, ("sum", "mean", "max", "min")) in ("max", "min"):
         return Reduction(term, np.maximum if reduce == "max" else np.minimum, finish=_zero_if_empty)
     return Reduction(term, finish=mean) if reduce == "mean" else Reduction(term)

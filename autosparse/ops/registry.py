@@ -14,14 +14,14 @@ import numpy as np
 from autosparse.errors import InputError, InputTypeError
 from autosparse.ops.formulas import Formula
 from autosparse.ops.structural import Structural
-from autosparse.ops.terms import VALUE, Operand, trace
+from autosparse.ops.terms import VALUE, Operand
 
 Space = str | os.PathLike[str] | dict[str, Any] | None
 
 # By kernels, and by `tune` and `compile`.
 _RESERVED = {
     *("values", "left", "right", "total", "count", "out", "width", "dtype", "format", "target", "threads"),
-    *("db", "config", "budget", "trials", "space", "seed", "op", "A"),
+    *("db", "config", "budget", "trials", "space", "seed", "op", "A", "formula"),
 }
 
 
@@ -48,6 +48,7 @@ class Definition:
     def __init__(self, function: Callable[..., Formula], operands: tuple[Operand, ...], space: Space) -> None:
         self.name, self.operands = function.__name__, operands
         self._function, self._space = function, space
+        self.is_built_in = str(function.__module__).startswith(f"{__package__}.")
         parameters = list(inspect.signature(function).parameters.values())
         names = [parameter.name for parameter in parameters[: len(operands)]]
         if names != (wanted := [operand.name for operand in operands]):
@@ -59,8 +60,10 @@ class Definition:
         self._remembered = functools.lru_cache(maxsize=64, typed=True)(self._bind)
 
     def bind(self, count: int, /, **params: Any) -> Operator:
-        """The operator for a call with so many operands. A function may change, so it is traced anew."""
-        plain = all(isinstance(value, str | int | float | None) for value in params.values())
+        """The operator for so many operands. Users' functions may change, so they are traced anew."""
+        plain = self.is_built_in and all(
+            isinstance(value, str | int | float | None) for value in params.values()
+        )
         return (self._remembered if plain else self._bind)(count, **params)
 
     def _bind(self, count: int, /, **params: Any) -> Operator:
@@ -79,7 +82,11 @@ class Definition:
         if unknown := formula.operands.keys() - {VALUE.name, *(operand.name for operand in operands)}:
             raise InputError(f"{self.name} reads {min(unknown)}, which is not among its operands")
         keyed = {} if isinstance(formula, Structural) else params  # their schedules depend on none
-        described = {name: _described(name, value) for name, value in keyed.items() if value is not None}
+        described = {name: _described(v) for name, v in keyed.items() if v is not None and not callable(v)}
+        if not self.is_built_in or any(
+            map(callable, keyed.values())
+        ):  # so a name never stands for other math
+            described["formula"] = "; ".join(f"{name}={term}" for name, term in formula.terms.items())
         text = f"{list(operands)} {formula}"
         return Operator(self.name, text, formula, operands, self.required, described, self._space)
 
@@ -92,7 +99,7 @@ def operator(*operands: Operand, space: Space = None) -> Callable[[Callable[...,
 
     def register(function: Callable[..., Formula]) -> Definition:
         taken = OPERATORS.get(function.__name__)
-        if taken and taken._function.__module__.startswith(f"{__package__}."):
+        if taken and taken.is_built_in:
             raise InputError(f"{function.__name__!r} is the name of a built-in operator")
         OPERATORS[function.__name__] = Definition(function, operands, space)
         return OPERATORS[function.__name__]
@@ -112,21 +119,8 @@ def one_of(name: str, value: Any, choices: Collection[str]) -> str:
     return value
 
 
-def _described(name: str, value: Any) -> Any:
-    """A parameter as JSON holds it. A function stands as what it computes."""
-    if callable(value):
-        count = getattr(value, "nin", None) or _positional_count(value)
-        return repr(trace(name, value, *(Operand(letter, "kernel") for letter in "abcdefgh"[:count])))
-    if isinstance(value, np.generic):
-        value = value.item()
-    return (
-        value
-        if isinstance(value, str | int) or (isinstance(value, float) and np.isfinite(value))
-        else str(value)
-    )
-
-
-def _positional_count(function: Callable[..., Any]) -> int:
-    if inspect.isbuiltin(function):  # those of torch have no signature
-        return 2
-    return sum(p.default is p.empty for p in inspect.signature(function).parameters.values())
+def _described(value: Any) -> Any:
+    """A parameter as JSON holds it."""
+    value = value.item() if isinstance(value, np.generic) else value
+    is_plain = isinstance(value, str | int) or (isinstance(value, float) and np.isfinite(value))
+    return value if is_plain else str(value)

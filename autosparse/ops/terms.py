@@ -17,15 +17,24 @@ _UNARY = ("negative", "absolute", "exp", "log", "sqrt", "tanh")
 FUNCTIONS = (*_COMMUTING, *_ORDERED, *_UNARY)  # by NumPy's names; each generator knows them all
 
 _REWRITES: dict[str, Callable[..., Any]] = {
-    "greater": lambda a, b: b < a,
-    "greater_equal": lambda a, b: b <= a,
+    "greater": lambda a, b: np.less(b, a),
+    "greater_equal": lambda a, b: np.less_equal(b, a),
     "not_equal": lambda a, b: 1 - (a == b),
     "square": lambda a: a * a,
     "positive": lambda a: a,
-    "abs": abs,
-    "relu": lambda a: np.maximum(a, 0),
+    "relu": lambda a, inplace=False: np.maximum(a, 0),
     "sigmoid": lambda a: 1 / (1 + np.exp(-a)),
-    "clip": lambda a, low, high: np.minimum(np.maximum(a, low), high),
+    "clip": lambda a, min=None, max=None: _clipped(a, min, max),
+    "sum": lambda a, axis=-1, dim=-1: a.sum(axis, dim=dim),
+}
+_TORCH_NAMES = {
+    "abs": "absolute",
+    "neg": "negative",
+    "sub": "subtract",
+    "mul": "multiply",
+    "div": "divide",
+    "pow": "power",
+    "clamp": "clip",
 }
 
 
@@ -34,17 +43,17 @@ class Term(np.lib.mixins.NDArrayOperatorsMixin):
 
     >>> x = at_column("x")
     >>> np.maximum(VALUE * x, 0)
-    maximum(0.0, multiply(values[entry], x[column]))
+    maximum(0, multiply(values[entry], x[column]))
     """
 
     def __init__(self, function: str, *args: Term) -> None:
         self.function, self.args = function, tuple(sorted(args, key=repr) if function in _COMMUTING else args)
         self._text = f"{function}({', '.join(map(repr, self.args))})"
 
-    def sum(self, axis: int = -1) -> Term:
+    def sum(self, axis: int = -1, *, dim: int = -1) -> Term:
         """The sum over the last feature axis."""
-        if axis != -1:
-            raise InputTypeError(f"only the last feature axis can be summed, got axis={axis}")
+        if (axis, dim) != (-1, -1):
+            raise InputTypeError(f"only the last feature axis can be summed, got axis {max(axis, dim)}")
         return Term("sum", self)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **options: Any) -> Term:
@@ -59,7 +68,7 @@ class Term(np.lib.mixins.NDArrayOperatorsMixin):
         return _apply(function.__name__, args, options)
 
     def __bool__(self) -> NoReturn:
-        raise TypeError("its values are not known yet, so use np.where, np.maximum or np.minimum")
+        raise InputTypeError("a term's values are not known yet, so use np.where, np.maximum or np.minimum")
 
     def __repr__(self) -> str:
         return self._text
@@ -96,7 +105,8 @@ class Term(np.lib.mixins.NDArrayOperatorsMixin):
 class Constant(Term):
     def __init__(self, value: float) -> None:
         super().__init__("constant")
-        self.value = float(value)
+        is_integer = isinstance(value, int) and abs(value) < 2**63  # 2.0 makes integers floats, as in NumPy
+        self.value = int(value) if is_integer else float(value)
         self._text = repr(self.value)
 
 
@@ -141,7 +151,7 @@ def as_term(value: Any) -> Term:
         value = value.item()
     if not isinstance(value, Term | Real):
         raise InputTypeError(f"a formula can hold its operands and real numbers, got {type(value).__name__}")
-    return value if isinstance(value, Term) else Constant(float(value))
+    return value if isinstance(value, Term) else Constant(value)  # type: ignore[arg-type]
 
 
 def trace(name: str, function: Any, *args: Term) -> Term:
@@ -155,14 +165,25 @@ def trace(name: str, function: Any, *args: Term) -> Term:
 
 
 def _apply(name: str, args: Any, options: Any) -> Term:
-    if name == "sum":
-        return args[0].sum(*args[1:], **(options or {}))
-    if options or name not in (*FUNCTIONS, *_REWRITES):
+    name = _TORCH_NAMES.get(name, name)
+    if name in _REWRITES:
+        return _REWRITES[name](*args, **(options or {}))
+    if name not in FUNCTIONS:
         raise InputTypeError(f"a kernel has no {name}: it has {', '.join([*FUNCTIONS, *_REWRITES])}")
+    if len(args) != (count := 1 if name in _UNARY else 3 if name == "where" else 2) or options:
+        raise InputTypeError(f"{name} in a kernel takes just its {count} values, by position")
     terms = list(map(as_term, args))
     if name == "power" and isinstance(terms[1], Constant) and terms[1].value in range(1, 9):
-        return functools.reduce(lambda a, b: Term("multiply", a, b), terms[:1] * int(terms[1].value))
-    return _REWRITES[name](*terms) if name in _REWRITES else Term(name, *terms)
+        as_float = [Constant(1.0)] * isinstance(terms[1].value, float)
+        return functools.reduce(
+            lambda a, b: Term("multiply", a, b), terms[:1] * int(terms[1].value) + as_float
+        )
+    return Term(name, *terms)
+
+
+def _clipped(term: Any, low: Any, high: Any) -> Any:
+    raised = term if low is None else np.maximum(term, low)
+    return raised if high is None else np.minimum(raised, high)
 
 
 def _as_numbers(comparison: np.ufunc) -> Callable[..., Any]:

@@ -12,7 +12,7 @@ def call_name(op: str, params: Mapping[str, Any], width: int | None, dtype: str)
     >>> call_name("gspmm", {"reduce": "max"}, None, "float32")
     'gspmm(reduce=max) any width float32'
     """
-    settings = ", ".join(f"{name}={value}" for name, value in params.items())
+    settings = ", ".join(value if name == "formula" else f"{name}={value}" for name, value in params.items())
     size = "any width " if width is None else f"width {width} " * (width != 1)
     return f"{op}{f'({settings})' * bool(settings)} {size}{dtype}"
 

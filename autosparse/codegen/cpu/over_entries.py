@@ -19,7 +19,7 @@ Partial = tuple[Lanes, Expr]
 
 
 def multiply_unit(task: Task, unit: Unit, views: Views, watch: NanWatch) -> None:
-    [dense] = (views[operand.name].array for operand in task.spec.operands if operand.index == "column")
+    [dense] = (views[name].array for name, o in task.spec.formula.operands.items() if o.index == "column")
     totals = _fold([partial for run in unit.runs for partial in _sum_run(task, run, dense)])
     watch.see([(total, len(rows)) for rows, total in totals])
     if task.spec.maps_rows or task.finishes_at_once or not _in_row_order(totals) or len(unit.rows) == 1:

@@ -44,6 +44,7 @@ class Draft:
         """Whether it reads just one dense matrix of known width by column, which can be cut and packed."""
         operands = self.workload.op.operands
         alone = len(self.signature.shapes) == 1 and operands and operands[0].index == "column"
+        alone = alone and operands[0].name in self.formula.operands
         plain = self.is_a(Reduction) and not self.signature.symbolic and not self.signature.transposed
         return bool(alone and plain and self.has_tiles)
 

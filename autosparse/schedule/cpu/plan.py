@@ -129,7 +129,7 @@ class Plan:
             index_dtype="uint16" if config.get("index_bits") == 16 else "int32",
         )
         if signature.transposed:
-            frame = Frame.of(formula, {"": (draft.band,)})
+            frame = Frame((1, 1, draft.band), (), ())
         numbered = formula.per_entry or (draft.format.pads and not signature.is_product)
         numbered |= any(o.index == "entry" and o.name in frame.names for o in formula.operands.values())
         dtype, arithmetic = name_of(signature.dtype), name_of(arithmetic_dtype(signature.dtype))

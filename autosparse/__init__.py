@@ -22,7 +22,9 @@ if TYPE_CHECKING:
     from autosparse.ops.formulas import PerEntry, Reduction, Softmax
     from autosparse.ops.terms import VALUE, at_column, at_entry, at_row
     from autosparse.records.record import Record
+    from autosparse.runtime.exported import load_kernel
     from autosparse.runtime.kernel import Kernel
+    from autosparse.solvers import aslinearoperator
     from autosparse.tensor import SparseTensor
 
 # Names load at first use, so that the command line starts quickly and the lower layers stand alone.
@@ -37,7 +39,9 @@ _MODULES = {
     "ops.formulas": "PerEntry Reduction Softmax",
     "ops.terms": "VALUE at_column at_entry at_row",
     "records.record": "Record",
+    "runtime.exported": "load_kernel",
     "runtime.kernel": "Kernel",
+    "solvers": "aslinearoperator",
     "tensor": "SparseTensor",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
@@ -46,6 +50,8 @@ __all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("torch", "relax"):
+        return import_module(f"autosparse.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'autosparse' has no attribute {name!r}")
     value = globals()[name] = getattr(import_module(f"autosparse.{_HOMES[name]}"), name)

@@ -93,7 +93,7 @@ def compile(
     )
     load_pool()
     if config is None:
-        return job.kernel(*dispatch.choose(job.workload, job.pin, db))
+        return job.chosen_kernel(db)
     return job.kernel(dispatch.from_config(job.workload, job.pin, config), "default")
 
 

@@ -14,6 +14,9 @@ from autosparse.errors import InputError
 # Instruction set: (bits in a vector, vector registers).
 _VECTOR_UNITS = {"avx512": (512, 32), "avx2": (256, 16), "sse": (128, 16), "neon": (128, 32)}
 
+_X86_64_V3 = "sse4_1 sse4_2 ssse3 popcnt avx avx2 bmi1 bmi2 f16c fma abm movbe"
+_COMPILED = r"avx.*|s?sse.*|fma4?|f16c|bmi.|popcnt|abm|movbe|adx|gfni|asimd.*|sve.*|fphp|bf16|i8mm|atomics"
+
 
 @dataclass(frozen=True)
 class Cpu:
@@ -81,12 +84,28 @@ def _quota() -> int | None:
 
 
 @functools.cache
-def host_cpu() -> Cpu:
+def _cpu_info() -> dict[str, str]:
     first_core = _read("/proc/cpuinfo").partition("\n\n")[0]
-    info = {
+    return {
         key.strip(): value.strip() for key, _, value in (x.partition(":") for x in first_core.split("\n"))
     }
-    flags = set(info.get("flags", "").split())
+
+
+def instructions() -> set[str]:
+    """The host's extensions that a compiler may use, by Linux's names."""
+    info = _cpu_info()
+    return {
+        flag for flag in info.get("flags", info.get("Features", "")).split() if re.fullmatch(_COMPILED, flag)
+    }
+
+
+def instructions_of(cpu: Cpu) -> set[str]:
+    return set(_X86_64_V3.split()) if cpu.llvm_name else instructions()
+
+
+@functools.cache
+def host_cpu() -> Cpu:
+    info, flags = _cpu_info(), instructions()
     if platform.machine() in ("aarch64", "arm64"):
         isa = "neon"
     else:

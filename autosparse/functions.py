@@ -16,26 +16,24 @@ from autosparse.runtime.cuda.arrays import as_array, on_host
 from autosparse.segments import reduce_segments
 from autosparse.tensor import SparseTensor, as_tensor
 
-_SPMV, _SPMM = ops.spmv.spmv.bind(1), ops.spmm.spmm.bind(1)
-_SDDMM, _SOFTMAX = ops.sddmm.sddmm.bind(2), ops.softmax.softmax.bind(0)
 _SUM, _MEAN = ops.segment.segment_sum.bind(1), ops.segment.segment_mean.bind(1)
 _SQRT_N = ops.segment.segment_sqrt_n.bind(1)
 
 
 def spmv(A: Any, x: Any, *, out: Any = None) -> Any:
     """`A @ x` for a dense vector."""
-    return as_tensor(A).apply(_SPMV, (x,), out)
+    return as_tensor(A).call("spmv", (x,), out)
 
 
 def spmm(A: Any, X: Any, *, out: Any = None) -> Any:
     """`A @ X` for a dense X with any feature axes after its first."""
-    return as_tensor(A).apply(_SPMM, (X,), out)
+    return as_tensor(A).call("spmm", (X,), out)
 
 
 def linear(X: Any, A: Any, bias: Any = None, *, relu: bool = False, out: Any = None) -> Any:
     """`X @ A.T + bias` for X of shape [..., columns], and with `relu` no less than zero."""
     operands = (X,) if bias is None else (X, bias)
-    return as_tensor(A).apply(ops.linear.linear.bind(len(operands), relu=relu), operands, out)
+    return as_tensor(A).call("linear", operands, out, relu=relu)
 
 
 def gspmm(
@@ -54,28 +52,27 @@ def gspmm(
     [5.0, 0.0]
     """
     operands = (X,) if E is None else (X, E)
-    op = ops.gspmm.gspmm.bind(len(operands), message=message, reduce=reduce, identity=identity)
-    return as_tensor(A).apply(op, operands, out)
+    return as_tensor(A).call("gspmm", operands, out, message=message, reduce=reduce, identity=identity)
 
 
 def sddmm(A: Any, U: Any, V: Any) -> SparseTensor:
     """Entry (i, j) is `a_ij * dot(U[i], V[j])`. Any middle axes become the values' features."""
-    return as_tensor(A).apply(_SDDMM, (U, V))
+    return as_tensor(A).call("sddmm", (U, V))
 
 
 def gsddmm(A: Any, U: Any, V: Any, message: str | Function = "add", *, out: Any = None) -> Any:
     """`message(U[i], V[j])` for each entry, as a dense array in the order of `coords`."""
-    return as_tensor(A).apply(ops.gsddmm.gsddmm.bind(2, message=message), (U, V), out)
+    return as_tensor(A).call("gsddmm", (U, V), out, message=message)
 
 
 def softmax(A: Any) -> SparseTensor:
     """Over each row's stored entries, and for each of their features alone."""
-    return as_tensor(A).apply(_SOFTMAX, ())
+    return as_tensor(A).call("softmax", ())
 
 
 def attention(A: Any, Q: Any, K: Any, V: Any, scale: float | None = None, *, out: Any = None) -> Any:
     """Row `i` attends to the columns of its entries. Operands are [n, d] or [n, heads, d]."""
-    return as_tensor(A).apply(ops.attention.attention.bind(3, scale=scale), (Q, K, V), out)
+    return as_tensor(A).call("attention", (Q, K, V), out, scale=scale)
 
 
 def add(D: Any, A: Any, *, out: Any = None) -> Any:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from autosparse import dispatch
 from autosparse.dtypes import is_integer, numpy_dtype, promote
 from autosparse.errors import InputError, InputTypeError
 from autosparse.knobs import Config
@@ -17,6 +18,7 @@ from autosparse.ops import operator_named
 from autosparse.ops.structural import Structural
 from autosparse.ops.terms import VALUE
 from autosparse.recipe import passes_for, recipe_for
+from autosparse.records.location import Database
 from autosparse.runtime.call import Calls
 from autosparse.runtime.cuda.arrays import on_host
 from autosparse.runtime.kernel import Kernel, Origin
@@ -70,10 +72,16 @@ class Job:
         structural = isinstance(workload.op.formula, Structural)
         recipe = None if structural else recipe_for(workload, config)
         if keep and not (structural and workload.on_gpu):  # patterns are on the host
-            tensor.structure.use(workload, config, recipe)
-            tensor.forget_kernels()
+            tensor.valued.use(workload, config, recipe)
         run = self._rearranging(config) if recipe is None else self._computing(config, recipe)
         return Kernel(workload.signature, config, origin, run)
+
+    def chosen_kernel(self, db: Database = None) -> Kernel:
+        """The logged best, or else the default."""
+        return self.kernel(*dispatch.choose(self.workload, self.pin, db))
+
+    def adopt(self, config: Config) -> None:
+        self.tensor.valued.use(self.workload, config)
 
     def _rearranging(self, config: Config) -> Any:
         definition, passes = operator_named(self.workload.op.name), passes_for(self.workload, config)
@@ -110,11 +118,16 @@ class Job:
             return filled[signature].call(operands, dtype, tensor.in_torch)
 
         calls = Calls([operand.name for operand in definition.operands], prepare)
-        if declared.op.formula.sparse:
-            return lambda operands, out: (
-                tensor.holding(calls.run(operands, out)) if out is None else calls.run(operands, out)
-            )
-        return calls.run
+
+        def run(operands: Any, out: Any) -> Any:
+            if (result := tensor.as_torch_op(definition.name, operands, out, params)) is not None:
+                return result
+            tensor.refuse_gradient(declared.op)
+            result = calls.run(operands, out)
+            return tensor.holding(result) if declared.op.formula.sparse and out is None else result
+
+        params = dict(self.params)
+        return run
 
 
 def _dtype(tensor: SparseTensor, reads_values: bool, dtype: DTypeLike | None) -> np.dtype:

@@ -85,14 +85,14 @@ class Filled:
     """A recipe with the matrix's values, or with None for all ones."""
 
     def __init__(self, recipe: Recipe, values: np.ndarray | None) -> None:
-        self.workload, self._recipe, self._given, self._values = recipe.workload, recipe, values, None
+        self.workload, self._recipe, self._given, self.values = recipe.workload, recipe, values, None
         signature = self.workload.signature
         if signature.op.reads_values:
             dtype = signature.dtype
             if signature.packs_values and dtype.kind != "c":
                 dtype = arithmetic_dtype(dtype)
             values = np.ones(self.workload.pattern.nnz, dtype) if values is None else values
-            self._values = for_kernel(
+            self.values = for_kernel(
                 fill(recipe.layout.entries, values, dtype) if signature.packs_values else values, dtype
             )
 
@@ -104,7 +104,7 @@ class Filled:
         recipe = self._recipe
         if recipe.code is None:
             return _do_nothing
-        return Binding(recipe.code, self.workload, recipe.plan, recipe.layout, self._values, shapes).call
+        return Binding(recipe.code, self.workload, recipe.plan, recipe.layout, self.values, shapes).call
 
     def call(self, operands: Operands, dtype: np.dtype, in_torch: bool) -> Call:
         """`dtype` is the one that the caller gets."""

@@ -16,23 +16,26 @@ from autosparse.dtypes import name_of, numpy_dtype
 from autosparse.errors import InputError
 from autosparse.ops import Operator
 from autosparse.ops.formulas import Shape
+from autosparse.ops.segment import segment_sum
 from autosparse.pattern import MAX_SIZE, Pattern, checked_count, integer_vector
 from autosparse.runtime.arrays import allocator, as_operand, for_kernel
 from autosparse.runtime.cuda.arrays import GpuArray, as_array, common_home, on_gpu, on_host
-from autosparse.runtime.torch_tensors import is_plain, is_torch, numpy_to_torch
+from autosparse.runtime.torch_tensors import is_compiling, is_plain, is_torch, is_traced, numpy_to_torch
 from autosparse.schedule.cpu.defaults import default_threads
 from autosparse.schedule.cpu.plan import Plan
 from autosparse.schedule.defaults import with_defaults
 from autosparse.signature import Signature, kernel_dtype, result_dtype
 from autosparse.workload import Workload, thread_limit
 
-_CPU = host_cpu()
+_CPU, _CHECKS = host_cpu(), segment_sum.bind(1)
 _USUAL_LENGTH, _PREFETCH = 16, 16  # entries
 _WIDE_BYTES = 256  # of a row of data, from which prefetching pays even out of the L2 cache
 _INDEX_DTYPES = np.dtype(np.int32), np.dtype(np.int64)
 
 
 def reduce_segments(op: Operator, data: Any, indices: Any, segment_ids: Any, num_segments: Any) -> Any:
+    if is_traced(data):
+        return _as_torch_op(op.name, data, indices, segment_ids, num_segments)
     in_torch, data = is_torch(data), data if is_plain(data) else as_array("data", data)
     indices, ids = _indices("indices", indices), _indices("segment_ids", segment_ids)
     shape, (count,) = data.shape, ids.shape
@@ -56,6 +59,19 @@ def reduce_segments(op: Operator, data: Any, indices: Any, segment_ids: Any, num
     kernel = _kernel(op, shape[1:], data.dtype, indices.dtype, ids.dtype, data.nbytes > _CPU.l2 * 1024)
     result = kernel.run(data, indices, ids, rows, in_torch)
     return numpy_to_torch(result) if in_torch else result
+
+
+def _as_torch_op(name: str, data: Any, indices: Any, ids: Any, rows: Any) -> Any:
+    import torch
+
+    from autosparse.autograd import routing
+
+    indices, ids = (routing.as_torch(array, data.device).to(data.device) for array in (indices, ids))
+    if not is_compiling():  # a call on no features makes all the checks
+        rows = len(reduce_segments(_CHECKS, data.detach().new_empty(len(data), 0), indices, ids, rows))
+    elif rows is None:
+        raise InputError("num_segments must be given where a compiler is tracing")
+    return routing.segments(name, torch.stack([ids.long(), indices.long()]), data, rows)
 
 
 class _Kernel:

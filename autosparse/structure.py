@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from autosparse import dispatch
 from autosparse.codegen.cpu import load_pool
@@ -14,11 +18,15 @@ from autosparse.ops import Operator
 from autosparse.ops.structural import Launcher, Structural
 from autosparse.pattern import Pattern
 from autosparse.recipe import passes_for, recipe_for
-from autosparse.runtime.call import keep
+from autosparse.runtime.call import Calls, keep
 from autosparse.runtime.cuda.arrays import GpuArray
+from autosparse.schedule.defaults import with_defaults
 from autosparse.schedule.pin import Pin
 from autosparse.signature import Signature, kernel_dtype, result_dtype
+from autosparse.usage import USES, Use
 from autosparse.workload import Workload
+
+Stored = np.ndarray | GpuArray | None  # a tensor's values, where None is all ones
 
 
 @dataclass(frozen=True)
@@ -28,8 +36,14 @@ class Structure:
     name: str = ""
     _recipes: dict[tuple[Signature, str], Any] = field(default_factory=dict)
     _passes: dict[str, Launcher] = field(default_factory=dict)
+    _layers: dict[tuple[np.dtype, str], Config] = field(default_factory=dict)  # tuned at some token count
+    tensors: dict[str, Any] = field(default_factory=dict)  # its coordinates in torch, by device
 
-    def prepare(self, op: Operator, values: Any, in_torch: bool, given: Sequence[Any]) -> Any:
+    def prepare(self, op: Operator, values: Stored, in_torch: bool, given: Sequence[Any]) -> Any:
+        recipe, operands, dtype = self.recipe(op, values, given)
+        return recipe.filled(values).call(operands, dtype, in_torch)
+
+    def recipe(self, op: Operator, values: Stored, given: Sequence[Any]) -> tuple[Any, Operands, np.dtype]:
         """A call runs on the GPU that has its operands or the values that it reads, or else on the CPU."""
         operands = Operands.of(op, self.pattern, given)
         dtype = result_dtype(op, None if values is None else values.dtype, operands.dtypes.values())
@@ -39,9 +53,11 @@ class Structure:
         if (recipe := self._recipes.get((signature, target))) is None:
             load_pool()  # before the entries are sorted, so that the first graph builds the sort too
             workload = Workload.of(signature, self.pattern, target)
-            config, _ = dispatch.choose(workload, self.pin, None)
+            config, origin = dispatch.choose(workload, self.pin, None)
+            if origin == "default" and signature.transposed and (tuned := self._layers.get((dtype, target))):
+                config = with_defaults(tuned, workload)  # its tasks are bands of tokens, however many
             recipe = keep(self._recipes, (signature, target), recipe_for(workload, config))
-        return recipe.filled(values).call(operands, dtype, in_torch)
+        return recipe, operands, dtype
 
     def passes(self, name: str) -> Launcher:
         if name not in self._passes:
@@ -53,14 +69,45 @@ class Structure:
         """Serve the operator's calls with this config from now on."""
         if isinstance(workload.op.formula, Structural):
             self._passes[workload.op.name] = passes_for(workload, config)
-        else:
-            target = f"cuda:{workload.gpu.ordinal}" if workload.on_gpu else "cpu"
-            self._recipes[workload.signature, target] = recipe
+            return
+        target = f"cuda:{workload.gpu.ordinal}" if workload.on_gpu else "cpu"
+        self._recipes[workload.signature, target] = recipe or recipe_for(workload, config)
+        if workload.signature.transposed:
+            self._layers[workload.dtype, target] = config
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Kernels are machine code for one process, so copies and pickles go without them."""
         return Structure, (self.pattern, self.pin, self.name)
 
 
-def value_features(values: Any) -> tuple[int, ...]:
+class Valued:
+    """A structure with values, and the calls that have been prepared for them."""
+
+    def __init__(self, structure: Structure, stored: Stored = None, in_torch: bool = False) -> None:
+        self.structure, self.stored, self.in_torch = structure, stored, in_torch
+        self._calls: dict[tuple[str, str], Calls] = {}
+        self.tensors: dict[str, Any] = {}  # the values in torch, by device
+
+    def run(self, op: Operator, operands: Sequence[Any], out: Any = None) -> Any:
+        if (calls := self._calls.get((op.name, op.text))) is None:
+            prepare = partial(self.structure.prepare, op, self.stored, self.in_torch)
+            calls = keep(self._calls, (op.name, op.text), Calls([o.name for o in op.operands], prepare))
+        if (uses := USES.get()) is not None:
+            uses.append(self._timed(op, calls, operands))
+        return calls.run(operands, out)
+
+    def use(self, workload: Workload, config: Config, recipe: Any = None) -> None:
+        self.structure.use(workload, config, recipe)
+        self._calls.clear()
+
+    def _timed(self, op: Operator, calls: Calls, operands: Sequence[Any]) -> Use:
+        for _ in range(2):  # the first may have a kernel to build
+            start = time.perf_counter()
+            calls.run(operands, None)
+        seconds = time.perf_counter() - start
+        workload = self.structure.recipe(op, self.stored, operands)[0].workload
+        return Use(workload, self.structure.pin, seconds, partial(self.use, workload))
+
+
+def value_features(values: Stored) -> tuple[int, ...]:
     return () if values is None else values.shape[1:]

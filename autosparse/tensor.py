@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import sys
 import weakref
 from collections.abc import Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,20 +17,21 @@ from autosparse.dtypes import HALVES, numpy_dtype
 from autosparse.errors import InputError, InputTypeError
 from autosparse.features import Features
 from autosparse.io.entries import from_dense, from_scipy, from_sparse_torch
+from autosparse.ops.fill_empty_rows import FillEmptyRows
 from autosparse.ops.structural import Launcher, Structural
 from autosparse.pattern import Pattern
 from autosparse.runtime.arrays import as_numpy
-from autosparse.runtime.call import Calls, keep
 from autosparse.runtime.cuda.arrays import GpuArray, as_array, on_host
-from autosparse.runtime.torch_tensors import is_torch, numpy_to_torch
+from autosparse.runtime.torch_tensors import (
+    is_compiling,
+    is_torch,
+    is_traced,
+    numpy_to_torch,
+    refuse_gradient,
+)
 from autosparse.schedule.pin import Pin
 from autosparse.sorting import sort_entries
-from autosparse.structure import Structure
-
-_SPMV, _SPMM = ops.spmv.spmv.bind(1), ops.spmm.spmm.bind(1)
-Stored = np.ndarray | GpuArray | None  # a tensor's values, where None is all ones
-
-_LINEAR, _ADD = ops.linear.linear.bind(1), ops.add.add.bind(1)
+from autosparse.structure import Stored, Structure, Valued
 
 
 class SparseTensor:
@@ -52,9 +54,10 @@ class SparseTensor:
         elif is_torch(matrix) and "sparse" in str(matrix.layout):
             pattern, values = from_sparse_torch(matrix)
         else:
-            pattern, values = from_dense(on_host(dense := as_array("matrix", matrix)))
+            pattern, values = from_dense(on_host(dense := as_array("matrix", _detached(matrix))))
             values = dense.upload(values) if isinstance(dense, GpuArray) else values
-        self._adopt(Structure(pattern), _own_values(pattern, values), is_torch(matrix))
+            values = matrix[matrix != 0] if is_traced(matrix) else values
+        self._adopt(Structure(pattern), _own_values(pattern, values), is_torch(matrix), _tracked(values))
 
     @classmethod
     def from_coo(cls, coords: Any, values: ArrayLike | None = None, *, shape: Sequence[int]) -> SparseTensor:
@@ -69,11 +72,16 @@ class SparseTensor:
 
     @classmethod
     def from_pattern(cls, pattern: Pattern, values: ArrayLike | None, name: str = "") -> SparseTensor:
-        return _tensor(Structure(pattern, name=name), _own_values(pattern, values), is_torch(values))
+        return _tensor(
+            Structure(pattern, name=name), _own_values(pattern, values), is_torch(values), _tracked(values)
+        )
 
-    def _adopt(self, structure: Structure, stored: Stored, in_torch: bool) -> SparseTensor:
-        self.structure, self.stored, self.in_torch = structure, stored, in_torch
-        self._calls: dict[tuple[str, str], Calls] = {}
+    def _adopt(
+        self, structure: Structure, stored: Stored, in_torch: bool, tracked: Any = None
+    ) -> SparseTensor:
+        """`tracked` is the values as autograd or a compiler follows them."""
+        self.structure, self.stored, self.in_torch, self.tracked = structure, stored, in_torch, tracked
+        self.valued = Valued(structure, stored, in_torch)
         self._transpose: Any = lambda: None  # weak from a transpose back, so that the two make no cycle
         return self
 
@@ -114,6 +122,8 @@ class SparseTensor:
     @property
     def values(self) -> Any:
         """A read-only array or, since torch has none, a copy of values that came from torch or a GPU."""
+        if self.tracked is not None:
+            return self.tracked.clone()
         if isinstance(self.stored, GpuArray):
             return self.stored.converted(self.dtype, copy=True).owner
         return numpy_to_torch(self._numbers.copy()) if self.in_torch else _read_only(self._numbers.view())
@@ -143,9 +153,11 @@ class SparseTensor:
 
     def with_values(self, values: ArrayLike | None) -> SparseTensor:
         """The same pattern with new values, in the order of `coords`. Kernels and packing are reused."""
-        return _tensor(self.structure, _own_values(self.pattern, values), is_torch(values))
+        return _tensor(self.structure, _own_values(self.pattern, values), is_torch(values), _tracked(values))
 
     def astype(self, dtype: DTypeLike) -> SparseTensor:
+        if self.tracked is not None:
+            return self.with_values(self.tracked.to(getattr(sys.modules["torch"], numpy_dtype(dtype).name)))
         if isinstance(self.stored, GpuArray):
             return _tensor(self.structure, self.stored.converted(numpy_dtype(dtype)), self.in_torch)
         return _tensor(self.structure, self._numbers.astype(numpy_dtype(dtype)), self.in_torch)
@@ -153,15 +165,41 @@ class SparseTensor:
     def asformat(self, format: str | None, **options: Any) -> SparseTensor:
         """Pin a format, and any of its knobs, as in `asformat("bsr", block=(4, 4))`. None unpins."""
         return _tensor(
-            Structure(self.pattern, Pin.of(format, **options), self.name), self.stored, self.in_torch
+            Structure(self.pattern, Pin.of(format, **options), self.name),
+            self.stored,
+            self.in_torch,
+            self.tracked,
         )
+
+    def call(self, name: str, operands: tuple[Any, ...], out: Any = None, **params: Any) -> Any:
+        """A built-in operator, as a torch op if autograd or a compiler is watching."""
+        if (result := self.as_torch_op(name, operands, out, params)) is not None:
+            return result
+        return self.apply(ops.OPERATORS[name].bind(len(operands), **params), operands, out)
+
+    def as_torch_op(self, name: str, operands: tuple[Any, ...], out: Any, params: dict[str, Any]) -> Any:
+        """None where nothing is watching, or the operator has no op."""
+        if not is_traced(self.tracked, *operands) or not all(
+            p is None or isinstance(p, str | float | int) for p in params.values()
+        ):
+            return None
+        from autosparse.autograd import routing
+
+        if name not in routing.NAMES:
+            return None
+        if out is not None:
+            raise InputError("out cannot be given where a gradient is needed or a compiler is tracing")
+        result = routing.call(name, self, operands, params)
+        return self.with_values(result) if name in ("sddmm", "softmax") else result
+
+    def refuse_gradient(self, op: ops.Operator) -> None:
+        if self.tracked is not None and op.reads_values:
+            refuse_gradient("A.values", self.tracked)
 
     def apply(self, op: ops.Operator, operands: Sequence[Any], out: Any = None) -> Any:
         """Run an operator, and keep its kernel for the next call."""
-        if (calls := self._calls.get((op.name, op.text))) is None:
-            prepare = partial(self.structure.prepare, op, self.stored, self.in_torch)
-            calls = keep(self._calls, (op.name, op.text), Calls([o.name for o in op.operands], prepare))
-        result = calls.run(operands, out)
+        self.refuse_gradient(op)
+        result = self.valued.run(op, operands, out)
         return self.holding(result) if op.formula.sparse and out is None else result
 
     def holding(self, result: Any) -> SparseTensor:
@@ -170,6 +208,8 @@ class SparseTensor:
 
     def rearranged(self, formula: Structural, passes: Launcher | None = None) -> Any:
         """A structural operator's tensor, with its further arrays if it has any."""
+        if self.tracked is not None:
+            return self._rearranged_with_gradient(formula)
         passes = passes or self.structure.passes(formula.name)
         home = self.stored if isinstance(self.stored, GpuArray) and formula.moves_values else None
         values: Any = on_host(self.stored) if home else self.stored
@@ -180,20 +220,32 @@ class SparseTensor:
         tensor = _tensor(Structure(pattern), stored, self.in_torch)
         return (tensor, *(map(numpy_to_torch, arrays) if self.in_torch else arrays)) if arrays else tensor
 
-    def forget_kernels(self) -> None:
-        self._calls.clear()
+    def _rearranged_with_gradient(self, formula: Structural) -> Any:
+        """The entries' numbers take the values' way, and show where each has gone."""
+        if not isinstance(formula, FillEmptyRows):
+            return self.with_values(None).rearranged(formula).with_values(self.tracked)
+        torch, values = sys.modules["torch"], self.tracked
+        numbers, empty = self.with_values(torch.arange(self.nnz)).rearranged(FillEmptyRows(self.nnz))
+        default = values.new_tensor(formula.default).expand(1, *values.shape[1:])
+        return numbers.with_values(torch.cat([values, default])[numbers.values]), empty.to(values.device)
 
     def __matmul__(self, X: Any) -> Any:
         if (axes := _axes(X)) not in (1, 2):
             raise InputError(f"X must have one or two axes in A @ X, got {axes}: spmm takes more")
-        return self.apply(_SPMV if axes == 1 else _SPMM, (X,))
+        return self.call("spmv" if axes == 1 else "spmm", (X,))
+
+    # It has no __torch_function__: torch.compile would hand that both `A @ X` and `X @ A` as the latter.
 
     def __rmatmul__(self, X: Any) -> Any:
-        return (self._pinned_transpose if self.structure.pin.name else self.T).apply(_LINEAR, (X,))
+        if (result := self.as_torch_op("linear", (X,), None, {"transposed": True})) is not None:
+            return result
+        return (self._pinned_transpose if self.structure.pin.name else self.T).call("linear", (X,))
 
     @cached_property
     def _pinned_transpose(self) -> SparseTensor:
-        return _tensor(Structure(self.T.pattern, self.structure.pin), self.stored, self.in_torch)
+        return _tensor(
+            Structure(self.T.pattern, self.structure.pin), self.stored, self.in_torch, self.tracked
+        )
 
     def plus(self, D: Any, out: Any = None) -> Any:
         if type(D) in (bool, int, float):  # as in NumPy, these take the matrix's dtype where they can
@@ -201,12 +253,12 @@ class SparseTensor:
                 D = np.asarray(D, np.result_type(self.dtype, D) if self.dtype.kind != "V" else self.dtype)
             except OverflowError:
                 raise InputError(f"D must fit the matrix's {self.dtype}, got {D}") from None
-        return self.apply(_ADD, (D,), out)
+        return self.call("add", (D,), out)
 
     __add__ = __radd__ = plus
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _tensor, (self.structure, self.stored, self.in_torch)
+        return _tensor, (self.structure, self.stored, self.in_torch, self.tracked)
 
     def __repr__(self) -> str:
         features = f" of {self.stored.shape[1:]}" if self.stored is not None and self.stored.ndim > 1 else ""
@@ -220,16 +272,24 @@ def as_tensor(A: Any) -> SparseTensor:
     return A if isinstance(A, SparseTensor) else SparseTensor(A)
 
 
-def _tensor(structure: Structure, stored: Stored, in_torch: bool) -> SparseTensor:
+def _tensor(structure: Structure, stored: Stored, in_torch: bool, tracked: Any = None) -> SparseTensor:
     if in_torch:
         import torch  # noqa: F401 (a process that unpickles the tensor may not have it yet)
-    return SparseTensor.__new__(SparseTensor)._adopt(structure, stored, in_torch)
+    return SparseTensor.__new__(SparseTensor)._adopt(structure, stored, in_torch, tracked)
+
+
+def _tracked(values: Any) -> Any:
+    return values.clone() if is_torch(values) and is_traced(values) else None
+
+
+def _detached(values: Any) -> Any:
+    return values.detach() if is_torch(values) and values.requires_grad else values
 
 
 def _own_values(pattern: Pattern, values: ArrayLike | None) -> Stored:
-    if values is None:
+    if values is None or (is_torch(values) and is_compiling()):  # a compiler's tensors have no contents yet
         return None
-    array = as_array("values", values)
+    array = as_array("values", _detached(values))
     if array.shape[:1] != (pattern.nnz,):
         raise InputError(
             f"values must have shape ({pattern.nnz}, ...), one for each entry; got {array.shape}"

@@ -101,8 +101,7 @@ def test_a_tensor_is_read_as_torch_shows_it_and_left_resizable():
 
 def test_a_gradient_is_never_dropped_in_silence():
     tensor = torch.from_numpy(X).requires_grad_()
-    with pytest.raises(asp.InputError, match="gradient"):
-        A @ tensor
+    assert (A @ tensor).requires_grad
     with torch.no_grad():
         assert_product(A @ tensor, A, X)
     with torch.autograd.forward_ad.dual_level(), pytest.raises(asp.InputError, match="gradient"):

@@ -145,7 +145,7 @@ def test_what_a_gpu_cannot_take_is_refused(there):
 @pytest.mark.usefixtures("stand_in")
 def test_a_gradient_is_not_dropped():
     with pytest.raises(asp.InputError, match="gradient"):
-        A @ torch.tensor(X).as_subclass(FakeCudaTensor).requires_grad_()
+        asp.gspmm(A, torch.tensor(X).as_subclass(FakeCudaTensor).requires_grad_(), message=np.add)
 
 
 @pytest.mark.usefixtures("stand_in")

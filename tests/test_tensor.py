@@ -86,11 +86,10 @@ def test_bad_coordinates(coords, values, shape, cause):
     assert isinstance(caught.value, ValueError | TypeError)
 
 
-def test_values_that_need_a_gradient_are_refused():
+def test_values_keep_their_gradient():
     values = torch.ones(1, requires_grad=True)
-    for matrix in (torch.sparse_coo_tensor([[0], [0]], values), torch.sparse_csr_tensor([0, 1], [0], values)):
-        with pytest.raises(asp.InputError, match="gradient"):
-            asp.SparseTensor(matrix)
+    for matrix in (torch.sparse_coo_tensor([[0], [0]], values), values.reshape(1, 1)):
+        assert torch.autograd.grad(asp.SparseTensor(matrix) @ torch.tensor([3.0]), values) == (3,)
 
 
 @given(matrices())

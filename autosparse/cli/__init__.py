@@ -7,6 +7,7 @@ import typer
 
 from autosparse.cli import db
 from autosparse.cli.best import best
+from autosparse.cli.export import export
 from autosparse.cli.inspect import inspect
 from autosparse.cli.tune import tune
 from autosparse.errors import AutosparseError
@@ -17,7 +18,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (inspect, tune, best):
+for command in (inspect, tune, best, export):
     app.command()(command)
 app.add_typer(db.app, name="db")
 

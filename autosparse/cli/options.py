@@ -28,6 +28,7 @@ Param = Annotated[
 Format = Annotated[
     str | None, Option(help="Keep to one format: csr, bsr, ell, sell, padded, dia or grouped.")
 ]
+Dtype = Annotated[str | None, Option(help="Such as float32, float64 or bfloat16. Default: the matrix's.")]
 Target = Annotated[str, Option(help="cpu, cuda, cuda:N, or x86-64-v3 for generic AVX2 code.")]
 Threads = Annotated[int | None, Option(help="The threads allowed. Default: all that this process may use.")]
 

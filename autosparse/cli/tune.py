@@ -33,9 +33,7 @@ def tune(
     trials: Annotated[int | None, Option(help="Stop after this many new measurements.")] = None,
     target: options.Target = "cpu",
     threads: options.Threads = None,
-    dtype: Annotated[
-        str | None, Option(help="Such as float32, float64 or bfloat16. Default: the matrix's.")
-    ] = None,
+    dtype: options.Dtype = None,
     format: options.Format = None,
     param: options.Param = None,
     space: Annotated[str | None, Option(metavar="FILE", help="Your own search space, in TOML.")] = None,

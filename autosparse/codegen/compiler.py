@@ -34,7 +34,7 @@ _LACKS = {"avx2": ["-avx512f"], "sse": ["-avx"]}
 
 def llvm_target(device: Cpu) -> dict[str, Any]:
     target = {"kind": "llvm", "mcpu": device.llvm_name or tvm.target.codegen.llvm_get_system_cpu()}
-    return target | ({"mattr": _LACKS[device.isa]} if device.isa in _LACKS else {})
+    return target | ({"mattr": _LACKS[device.isa]} if device.isa in _LACKS and not device.llvm_name else {})
 
 
 def function(name: str, emit: Callable[[], None]) -> Any:

@@ -13,7 +13,7 @@ from autosparse.formats.levels import Levels, format_with
 from autosparse.formats.sell import Sell
 
 FORMATS: dict[str, type[Format]] = {cls.name: cls for cls in (Csr, Bsr, Sell, Ell, Dia, Grouped)}
-FAMILIES = {"padded": ("sell", "ell")}
+FAMILIES = {"padded": ("sell", "ell"), "unpadded": ("csr", "grouped")}
 
 
 def declare_format(name: str, levels: Sequence[str], axes: Sequence[int] = (0, 1)) -> None:

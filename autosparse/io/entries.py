@@ -44,8 +44,12 @@ def from_sparse_torch(tensor: Any) -> Entries:
         indptr, indices = (getattr(tensor, f"{part}_indices")().cpu() for part in parts)
         return from_compressed(layout, indptr, indices, tensor.values(), tensor.shape)
     coo = tensor.to_sparse_coo()
+    coo = (
+        coo.coalesce() if coo.requires_grad else coo
+    )  # torch has a gradient only for a coalesced one's values
+    values = coo.values() if coo.requires_grad else coo._values()
     row, col = coo._indices().cpu()  # unlike indices(), these keep duplicates and the order
-    return Entries(Pattern.from_coo(row, col, coo.shape), coo._values().requires_grad_(tensor.requires_grad))
+    return Entries(Pattern.from_coo(row, col, coo.shape), values)
 
 
 def from_dense(array: np.ndarray) -> Entries:

@@ -22,7 +22,7 @@ class FillEmptyRows(Structural):
     moves_values = True
 
     def __init__(self, default: Any) -> None:
-        self._default = default
+        self.default = default
 
     def run(self, launch: Launcher, pattern: Pattern, values: np.ndarray | None) -> tuple[Any, ...]:
         (rows, cols), order = pattern.shape, pattern.order
@@ -31,7 +31,7 @@ class FillEmptyRows(Structural):
         values = np.ones(pattern.nnz, np.float32) if values is None else values
         default = self._default_like(values)
         empty, indptr = np.empty(rows, bool), np.empty(rows + 1, np.int32)
-        count = checked_count(launch(_point, 1, rows, pattern.indptr, empty.view(np.uint8), indptr))
+        count = checked_count(launch(point_rows, 1, rows, pattern.indptr, empty.view(np.uint8), indptr))
         indices, new_values = np.empty(count, np.int32), np.empty((count, *values.shape[1:]), values.dtype)
         new_order = None if order is None else np.empty(count, np.int32)
         if order is not None:
@@ -54,20 +54,20 @@ class FillEmptyRows(Structural):
         return Pattern.from_coo(row[by_row], col[by_row], pattern.shape), values[by_row], empty
 
     def _default_like(self, values: np.ndarray) -> np.ndarray:
-        given, default = np.asarray(self._default), np.empty(values.shape[1:], values.dtype)
+        given, default = np.asarray(self.default), np.empty(values.shape[1:], values.dtype)
         if not is_number(given.dtype) or (given.dtype.kind == "c" and values.dtype.kind != "c"):
-            raise InputTypeError(f"default must be a {values.dtype} number, got {self._default!r}")
+            raise InputTypeError(f"default must be a {values.dtype} number, got {self.default!r}")
         try:
             with np.errstate(invalid="ignore"):
                 default[...] = given
         except ValueError:
             raise InputError(f"default must broadcast to shape {default.shape}, got {given.shape}") from None
         if is_integer(values.dtype) and (default != given).any():
-            raise InputTypeError(f"default must be a {values.dtype} number, got {self._default!r}")
+            raise InputTypeError(f"default must be a {values.dtype} number, got {self.default!r}")
         return default
 
 
-def _point(k: Builder, rows: Any, indptr: Any, empty: Any, new_indptr: Any) -> Any:
+def point_rows(k: Builder, rows: Any, indptr: Any, empty: Any, new_indptr: Any) -> Any:
     added = k.variable(0)
     new_indptr[0] = 0
     for row in k.range(0, rows):

@@ -58,13 +58,17 @@ class Definition:
         self.required = sum(p.default is p.empty for p in parameters[: len(operands)])
         self.defaults = {p.name: p.default for p in parameters[len(operands) :]}
         self._remembered = functools.lru_cache(maxsize=64, typed=True)(self._bind)
+        self._usual: dict[int, Operator] = {}  # without parameters, for calls that count microseconds
 
     def bind(self, count: int, /, **params: Any) -> Operator:
         """The operator for so many operands. Users' functions may change, so they are traced anew."""
+        if not params and count in self._usual:
+            return self._usual[count]
         plain = self.is_built_in and all(
             isinstance(value, str | int | float | None) for value in params.values()
         )
-        return (self._remembered if plain else self._bind)(count, **params)
+        op = (self._remembered if plain else self._bind)(count, **params)
+        return self._usual.setdefault(count, op) if plain and not params else op
 
     def _bind(self, count: int, /, **params: Any) -> Operator:
         if not self.required <= count <= len(self.operands):

@@ -50,7 +50,7 @@ class Reshape(Structural):
             return pattern.viewed_as(shape), values
         indptr, indices = np.empty(shape[0] + 1, np.int32), np.empty(pattern.nnz, np.int32)
         bounds, old = row_bounds(pattern, launch.tasks), (pattern.shape[1], pattern.indptr, pattern.indices)
-        launch(_renumber, launch.tasks, bounds, *old, shape[0], max(shape[1], 1), indptr, indices)
+        launch(renumber, launch.tasks, bounds, *old, shape[0], max(shape[1], 1), indptr, indices)
         indptr[-1] = pattern.nnz
         if not pattern.nnz:
             indptr[:] = 0
@@ -62,7 +62,7 @@ class Reshape(Structural):
         return Pattern.from_coords(np.unravel_index(positions, shape), shape), values
 
 
-def _renumber(
+def renumber(
     k: Builder,
     bounds: Any,
     cols: Any,

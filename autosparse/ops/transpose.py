@@ -23,16 +23,16 @@ class Transpose(Structural):
         bounds, counters = row_bounds(pattern, tasks), np.empty(tasks * cols, np.int32)
         indptr, indices, order = (np.empty(size, np.int32) for size in (cols + 1, nnz, nnz))
         source = (cols, bounds, pattern.indptr, pattern.indices, counters)
-        launch(_count, tasks, *source)
-        launch(_allot, 1, tasks, cols, counters, indptr)
-        launch(_place, tasks, *source, pattern.order, indices, order)
+        launch(count_columns, tasks, *source)
+        launch(allot_places, 1, tasks, cols, counters, indptr)
+        launch(place_entries, tasks, *source, pattern.order, indices, order)
         return Pattern((cols, rows), indptr, indices, order), values
 
     def reference(self, pattern: Pattern, values: np.ndarray) -> tuple[Any, ...]:
         return Pattern.from_coords(pattern.coords()[::-1], pattern.shape[::-1]), values
 
 
-def _count(k: Builder, cols: Any, bounds: Any, indptr: Any, indices: Any, counters: Any) -> None:
+def count_columns(k: Builder, cols: Any, bounds: Any, indptr: Any, indices: Any, counters: Any) -> None:
     own = counters + k.let(k.task * cols)
     for column in k.range(0, cols):
         own[column] = 0
@@ -40,7 +40,7 @@ def _count(k: Builder, cols: Any, bounds: Any, indptr: Any, indices: Any, counte
         own[indices[place]] += 1
 
 
-def _allot(k: Builder, tasks: Any, cols: Any, counters: Any, indptr: Any) -> None:
+def allot_places(k: Builder, tasks: Any, cols: Any, counters: Any, indptr: Any) -> None:
     """Turn each count into the place where that task's entries of that column start."""
     total = k.variable(0)
     for column in k.range(0, cols):
@@ -52,7 +52,7 @@ def _allot(k: Builder, tasks: Any, cols: Any, counters: Any, indptr: Any) -> Non
     indptr[cols] = total.value
 
 
-def _place(
+def place_entries(
     k: Builder,
     cols: Any,
     bounds: Any,

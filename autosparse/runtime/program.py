@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,8 +11,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from autosparse.formats.layout import Layout
-from autosparse.ops.formulas import Scatter, Shape
-from autosparse.ops.terms import VALUE
+from autosparse.ops.formulas import Shape
+from autosparse.runtime.arguments import Scratch, arguments_for, shape_numbers, task_count
 from autosparse.runtime.arrays import CACHE_LINE, address_of, aligned_empty
 from autosparse.runtime.pool import Pool
 from autosparse.schedule.cpu.plan import Plan
@@ -50,24 +49,10 @@ class Binding(threading.local):
     ) -> None:
         from tvm_ffi import from_dlpack
 
-        spec, threads, pattern = plan.spec, plan.config["threads"], workload.pattern
-        panel_columns = plan.arrangement.panel or pattern.shape[1]
-        numbers = _shape_numbers(workload, plan, shapes)
-        given = {"sizes": np.array([*pattern.shape, panel_columns, *numbers]), "indptr": pattern.indptr}
-        arrays = vars(layout) | given | {VALUE.name: values}
-        scratch = {
-            "packed": lambda: (threads, panel_columns * spec.packed_stride),
-            "staged": lambda: (threads, int(np.diff(layout.bounds).max()) * spec.band),
-            "weights": lambda: (threads, (pattern.longest_row + 1) * spec.lanes),
-            "listed": lambda: (threads, 2 * pattern.longest_row),
-            "spare": lambda: (len(layout.spare_rows), spec.frame.size),
-        }
-        arguments = [
-            from_dlpack(arrays[name] if name in arrays else _scratch(name, *scratch[name](), dtype))
-            for name, dtype in spec.arguments.items()
-        ]
-        features = numbers[0] if spec.transposed else spec.frame.size
-        tasks = (len(layout.chunks) - 1) * (-(-features // spec.band) if spec.band else 1)
+        threads, numbers = plan.config["threads"], shape_numbers(workload, plan, shapes)
+        given = arguments_for(workload, plan, layout, values, numbers).values()
+        arguments = [from_dlpack(a.new() if isinstance(a, Scratch) else np.asarray(a)) for a in given]
+        tasks = task_count(plan, layout, numbers)
         team = max(1, min(threads, tasks))
         runs = [partial(run, code.task, tasks, team, *arguments) for run in code.pool.launchers]
         merge = code.merge and partial(code.merge, from_dlpack(layout.spare_rows), arguments[-1])
@@ -80,27 +65,6 @@ class Binding(threading.local):
         if merge:
             merge(out)
         return suspect
-
-
-def _shape_numbers(workload: Workload, plan: Plan, shapes: Mapping[str, Shape]) -> list[int]:
-    """What the kernel reads from `sizes` about shapes that its code leaves open."""
-    signature, formula = workload.signature, workload.op.formula
-    if isinstance(formula, Scatter):
-        *batch, rows, cols = (1, 1, *next(iter(shapes.values())))
-        return [math.prod(batch), rows, cols]
-    if not signature.symbolic and not signature.transposed:
-        return []
-    features = {o.name: formula.features(o, shapes[o.name], workload.pattern) for o in workload.op.operands}
-    frame = signature.frame_at(signature.nominal | features)
-    return [frame.size] if signature.transposed else frame.numbers()
-
-
-def _scratch(name: str, lines: int, length: int, dtype: str) -> np.ndarray:
-    """Threads' lines lie apart. A panel starts as zeros, since a short band leaves lanes unwritten."""
-    array = aligned_empty((lines, length if name == "spare" else (length // 32 + 1) * 32), np.dtype(dtype))
-    if name == "packed":
-        array.fill(0)
-    return array
 
 
 def _repays_a_copy(workload: Workload, plan: Plan) -> bool:

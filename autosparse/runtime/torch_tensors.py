@@ -14,6 +14,23 @@ def is_torch(value: object) -> bool:
     return torch is not None and isinstance(value, torch.Tensor)
 
 
+def is_compiling() -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and torch.compiler.is_compiling()
+
+
+def is_traced(*values: Any) -> bool:
+    """Whether autograd follows any of these, or a compiler follows everything."""
+    if (torch := sys.modules.get("torch")) is None:
+        return False
+    for value in values:
+        if isinstance(value, torch.Tensor) and (
+            (value.requires_grad and torch.is_grad_enabled()) or torch.compiler.is_compiling()
+        ):
+            return True
+    return False
+
+
 def plain_address(torch: Any, tensor: Any) -> int:
     """Where a tensor's elements are, if it is no more than memory on the CPU. Otherwise 0."""
     if type(tensor) is not torch.Tensor or tensor.requires_grad or not tensor.is_cpu or tensor.is_neg():
@@ -35,7 +52,7 @@ def refuse_gradient(name: str, tensor: Any) -> None:
     needs_gradient = tensor.requires_grad and torch.is_grad_enabled()
     if needs_gradient or torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
         raise InputError(
-            f"{name} requires a gradient, which this version cannot give: "
+            f"{name} requires a gradient, which only built-in operators and messages give, backward: "
             f"pass {name}.detach(), or call under torch.no_grad()"
         )
 

@@ -40,9 +40,11 @@ def with_defaults(choices: Mapping[str, Any], workload: Workload, row_mean: floa
 def sensible_configs(workload: Workload, pin: Pin) -> list[Config]:
     """One config for each format that the pin allows and that fits in memory."""
     schedules = schedules_for(workload)
+    usable = schedules.formats_for(workload.op)
+    names = [name for name in usable if name in pin.formats] or pin.formats  # which are then refused
     configs = [
         with_defaults({"format": name, **schedules.format_knobs(name, workload), **pin.knobs}, workload)
-        for name in (pin.formats if pin.name else schedules.formats_for(workload.op))
+        for name in names
     ]
     if not (fitting := [config for config in configs if fits_in_memory(config, workload)]):
         require_memory(configs[0], workload)

@@ -6,7 +6,7 @@ for each chunk of rows and band of features.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from autosparse.codegen.compiler import T
@@ -28,9 +28,17 @@ class Task:
     def __init__(self, spec: plan.Spec) -> None:
         self.spec = spec
         number, thread = T.arg("task", T.int64()), T.arg("thread", T.int64())
-        own = {name: Array.argument(name, t, 1 + (name in _PER_THREAD)) for name, t in spec.arguments.items()}
+        last = _PER_THREAD * spec.scratch_last
+
+        def declare(names: Iterable[str]) -> dict[str, Array]:
+            return {
+                name: Array.argument(name, spec.arguments[name], 1 + (name in _PER_THREAD)) for name in names
+            }
+
+        own = declare(name for name in spec.arguments if name not in last)
         self.dense = {o.name: Array.argument(f"operand_{o.name}", spec.dtype) for o in spec.operands}
         self.dense[RESULT] = Array.argument(RESULT, spec.result_dtype)
+        own |= declare(name for name in spec.arguments if name in last)
         self.own = {name: array.line(thread) if name in _PER_THREAD else array for name, array in own.items()}
         if VALUE.name in self.own:
             self.values = self.dense[VALUE.name] = self.own[VALUE.name]

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from autosparse.errors import DeviceError, InputError
+from autosparse.runtime.libraries import load_library
 
 
 def find() -> str:
@@ -40,12 +41,7 @@ def build(source: str, arch: str) -> bytes:
 
 
 def load(library: bytes) -> Any:
-    import tvm_ffi
-
-    with tempfile.NamedTemporaryFile(suffix=".so") as file:
-        file.write(library)
-        file.flush()
-        return tvm_ffi.load_module(file.name)["task"]
+    return load_library(library)["task"]
 
 
 @functools.cache

@@ -52,6 +52,7 @@ class Spec:
     prefetch: int
     stream: bool
     id_dtype: str | None = None  # of each entry's row, where the kernel reads those and no layout
+    scratch_last: bool = False  # after the result, where Relax passes what it allocates
 
     @property
     def is_complex(self) -> bool:

@@ -1,0 +1,85 @@
+"""What is worked out from a caller's tensors, kept only for as long as their contents stay the same.
+
+torch's version counters miss an edit through `.data` or NumPy, so the contents are read again at every use.
+"""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch.utils.weak import WeakIdKeyDictionary
+
+from autosparse.codegen.cpu import load_pass
+from autosparse.device import host_cpu
+from autosparse.ops.checksum import checksum
+from autosparse.runtime.arrays import as_operand, for_kernel
+from autosparse.runtime.passes import Passes
+from autosparse.workload import thread_limit
+
+Value = TypeVar("Value")
+
+_RECENT, _PER_STORAGE = 8, 16
+
+_by_storage: Any = WeakIdKeyDictionary()
+_recent: OrderedDict[Hashable, Any] = OrderedDict()  # serves tensors that are made anew for each call
+_lock = threading.Lock()
+_load = functools.partial(load_pass, host_cpu())
+
+
+def derived(
+    tag: Hashable, tensors: Sequence[Any], build: Callable[[], Value], *, frozen: bool = False
+) -> Value:
+    """It lasts as long as the first tensor's memory, so it must not refer to that.
+
+    If `frozen`, the caller has promised that only edits which torch counts will come.
+    """
+    state = tuple(None if t is None else (_version if frozen else fingerprint)(t) for t in tensors)
+    kept = _by_storage.setdefault(tensors[0].untyped_storage(), {})
+    tag = tag, tensors[0].storage_offset()
+    if (known := kept.get(tag)) and known[0] == state:
+        return known[1]
+    if frozen or (value := _recent.get((tag[0], state))) is None:
+        with torch.inference_mode(False), torch.no_grad():  # autograd may want to save it later
+            value = build()
+    with _lock:
+        if len(kept) >= _PER_STORAGE:
+            kept.clear()
+        kept[tag], _recent[tag[0], state] = (state, value), value
+        if len(_recent) > _RECENT:
+            _recent.popitem(last=False)
+    return value
+
+
+def attach(tag: Hashable, tensor: Any, value: Any) -> None:
+    """As if `derived` had built this."""
+    kept = _by_storage.setdefault(tensor.untyped_storage(), {})
+    kept[tag, tensor.storage_offset()] = (fingerprint(tensor),), value
+
+
+def fingerprint(tensor: Any) -> Hashable:
+    if tensor.is_cuda:
+        return tensor.shape, tensor.dtype, tensor.device, _sum_on_gpu(tensor)
+    array = as_operand("a tensor", tensor.detach())
+    words = for_kernel(array, array.dtype).reshape(-1).view(np.uint8)
+    words = words.copy() if words.ctypes.data % 8 else words
+    return array.shape, tensor.dtype, checksum(Passes(_load, thread_limit(None), 1, True), words)
+
+
+def _sum_on_gpu(tensor: Any) -> int:
+    numbers = (
+        tensor.detach().contiguous().reshape(-1).view(torch.uint8 if tensor.itemsize < 4 else torch.int32)
+    )
+    keyed = numbers + torch.arange(1, len(numbers) + 1, device=tensor.device) * 0x4F1BBCD88001
+    return int(((keyed & 0xFFFFFFFF) * (keyed >> 32 & 0xFFFFFFFF) + keyed).sum())
+
+
+def _version(tensor: Any) -> Hashable:
+    if tensor.is_inference():  # it has no counter
+        return fingerprint(tensor)
+    return tensor.data_ptr(), tensor._version, tensor.shape, tensor.stride(), tensor.dtype

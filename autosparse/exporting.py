@@ -1,0 +1,105 @@
+"""Writing a kernel and its packed matrix to one file."""
+
+from __future__ import annotations
+
+import json
+import os
+import platform
+import shutil
+import subprocess
+import tempfile
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from autosparse.codegen import cpu
+from autosparse.device import instructions_of
+from autosparse.errors import InputError
+from autosparse.job import Job
+from autosparse.knobs import Config
+from autosparse.ops.structural import Structural
+from autosparse.recipe import Recipe
+from autosparse.runtime.arguments import Scratch, arguments_for, shape_numbers, task_count
+from autosparse.runtime.exported import FORMAT_VERSION
+from autosparse.schedule.defaults import default_config
+
+
+def export(job: Job, config: Config, path: Path) -> None:
+    workload = job.workload
+    if workload.on_gpu or isinstance(workload.op.formula, Structural):
+        raise InputError(
+            "only a CPU kernel that computes can be exported, and not one that only moves entries"
+        )
+    if workload.signature.symbolic or not all(workload.result_shape):
+        raise InputError(
+            "an exported kernel has fixed shapes, and a result that is not empty: give the width"
+        )
+    if (linker := shutil.which(os.environ.get("CC") or "cc")) is None:
+        raise InputError(
+            "exporting needs `cc` to link the kernel, though loading it does not: install gcc or clang"
+        )
+    recipes = [Recipe.of(workload, config)]
+    if recipes[0].plan.spec.format.pads:  # plain CSR runs again where padding has met an Inf
+        recipes.append(Recipe.of(workload, default_config(workload)))
+    arrays: dict[str, Any] = {}
+    facts = {
+        "version": FORMAT_VERSION,
+        "machine": platform.machine(),
+        "instructions": sorted(instructions_of(workload.cpu)),
+        "op": workload.op.name,
+        "config": dict(config),
+        "dtype": workload.dtype.name,
+        "written_dtype": recipes[0].plan.spec.result_dtype,
+        "operands": workload.operand_shapes,
+        "result": workload.result_shape,
+        "programs": [_program(f"kernel{n}", recipe, job, arrays) for n, recipe in enumerate(recipes)],
+    }
+    modules = [
+        cpu.pool_module(),
+        *(cpu.named_module(r.plan.spec, f"kernel{n}") for n, r in enumerate(recipes)),
+    ]
+    arrays |= {
+        "library": _linked(linker, modules),
+        "facts": np.frombuffer(json.dumps(facts).encode(), np.uint8),
+    }
+    try:
+        with tempfile.TemporaryDirectory(
+            dir=path.parent
+        ) as folder:  # so that no half file replaces a whole one
+            np.savez(Path(folder, "kernel.npz"), **arrays)
+            Path(folder, "kernel.npz").replace(path)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+
+
+def _program(name: str, recipe: Recipe, job: Job, arrays: dict[str, Any]) -> dict[str, Any]:
+    workload, plan, layout = recipe.workload, recipe.plan, recipe.layout
+    numbers = shape_numbers(workload, plan, workload.operand_shapes)
+    arguments = arguments_for(workload, plan, layout, recipe.filled(job.tensor.stored).values, numbers)
+    arrays |= {f"{name}.{key}": np.asarray(a) for key, a in arguments.items() if not isinstance(a, Scratch)}
+    arrays[f"{name}.owners"] = layout.spare_rows
+    return {
+        "task": f"{name}_task",
+        "merge": f"{name}_merge" if plan.spec.spare_rows else None,
+        "owners": f"{name}.owners",
+        "tasks": task_count(plan, layout, numbers),
+        "threads": plan.config["threads"],
+        "arguments": [
+            asdict(a) if isinstance(a, Scratch) else f"{name}.{key}" for key, a in arguments.items()
+        ],
+    }
+
+
+def _linked(linker: str, modules: list[Any]) -> np.ndarray:
+    with tempfile.TemporaryDirectory() as folder:
+        objects = [str(Path(folder, f"{n}.o")) for n in range(len(modules))]
+        for module, file in zip(modules, objects, strict=True):
+            module.write_to_file(file)
+        done = subprocess.run(
+            [linker, "-shared", *objects, "-lm", "-o", f"{folder}/k.so"], capture_output=True, text=True
+        )
+        if done.returncode:
+            raise InputError(f"{linker} could not link the kernel: {done.stderr}")
+        return np.fromfile(f"{folder}/k.so", np.uint8)

@@ -1,0 +1,112 @@
+"""Calls of kernels from Relax.
+
+A kernel joins a module as machine code, with autosparse's thread pool. So `tvm.compile` never lowers its
+loops, which its default pipeline can get wrong, and whatever target that is given, the kernel keeps its own.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from autosparse.codegen import cpu
+from autosparse.codegen.compiler import tvm
+from autosparse.device import Cpu
+from autosparse.runtime.passes import Kinds
+from autosparse.schedule.cpu.plan import Spec
+
+relax = __import__("tvm.relax").relax
+
+_PREFIX = "autosparse_"
+
+_modules: dict[str, Any] = {}  # by their function's name. They stay, as the pool's workers may be in them
+
+
+def link(module: Any) -> Any:
+    """Add the kernels that `emit` has called to a module, which `tvm.compile` then takes."""
+    called: set[str] = set()
+
+    def note(expr: Any) -> None:
+        if isinstance(expr, relax.ExternFunc) and expr.global_symbol in _modules:
+            called.add(str(expr.global_symbol))
+
+    for function in module.functions.values():
+        if isinstance(function, relax.Function):
+            relax.analysis.post_order_visit(function, note)
+    external = list(module.attrs.get("external_mods", [])) if module.attrs else []
+    for wanted in (_modules[name] for name in sorted(called)):
+        if not any(wanted.same_as(other) for other in external):
+            external.append(wanted)
+    return module.with_attr("external_mods", external) if external else module
+
+
+def kernel_named(spec: Spec) -> str:
+    return _named(repr(spec), lambda name: cpu.named_module(spec, name))
+
+
+def pass_named(device: Cpu, function: Callable[..., Any], kinds: Kinds) -> str:
+    key = f"{function.__module__} {function.__qualname__} {kinds} {device}"
+    return _named(key, lambda name: cpu.named_pass(device, function, kinds, name))
+
+
+def launch(
+    builder: Any,
+    kernel: str,
+    tasks: Any,
+    threads: int,
+    inputs: Sequence[Any],
+    outputs: Sequence[Any],
+    fault: str = "",
+) -> list[Any]:
+    """The outputs come as types. If a task reports a fault, the call fails with that message."""
+    launcher = f"{_PREFIX}run{'_or_fail' * bool(fault)}"
+    if launcher not in _modules:
+        pool = cpu.pool_module(_PREFIX)
+        _modules.update({f"{_PREFIX}run": pool, f"{_PREFIX}run_or_fail": pool})
+    message = [constant_of(np.frombuffer(f"{fault}\0".encode(), np.uint8))] * bool(fault)
+    arguments = [*message, relax.ExternFunc(kernel), *map(_as_expr, (tasks, threads, *inputs))]
+    result = builder.emit(relax.call_dps_packed(launcher, arguments, list(outputs)))
+    return [result] if len(outputs) == 1 else [builder.emit(result[n]) for n in range(len(outputs))]
+
+
+def constant_of(array: np.ndarray) -> Any:
+    """`relax.const` would narrow 64-bit numbers, unless it is told the dtype."""
+    return relax.const(array, array.dtype.name)
+
+
+def shape_of(tensor: Any) -> tuple[Any, ...]:
+    """Python integers where it can, and otherwise symbols."""
+    return tuple(int(n) if isinstance(n, tvm.tirx.IntImm) else n for n in tensor.ty.shape.values)
+
+
+def dtype_of(tensor: Any) -> str:
+    return str(getattr(tensor.ty.dtype, "dtype", tensor.ty.dtype))
+
+
+def sizes_tensor(builder: Any, sizes: Sequence[Any]) -> Any:
+    if all(isinstance(size, int) for size in sizes):
+        return constant_of(np.array(sizes, np.int64))
+    kinds = (*["size"] * len(sizes), "int64")
+    name = pass_named(cpu.PORTABLE, _store_sizes, kinds)
+    return launch(builder, name, 1, 1, sizes, [relax.TensorType((len(sizes),), "int64")])[0]
+
+
+def _store_sizes(k: Any, *arguments: Any) -> None:
+    for n, size in enumerate(arguments[:-1]):
+        arguments[-1][n] = size
+
+
+def _named(key: str, load: Callable[[str], Any]) -> str:
+    name = _PREFIX + hashlib.sha256(key.encode()).hexdigest()[:16]
+    if f"{name}_task" not in _modules:
+        _modules[f"{name}_task"] = load(name)
+    return f"{name}_task"
+
+
+def _as_expr(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return constant_of(value)
+    return tvm.tirx.IntImm("int64", value) if isinstance(value, int) else value

@@ -1,0 +1,153 @@
+"""The pass that finds products with constant sparse weights."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from autosparse.codegen.compiler import tvm
+from autosparse.dtypes import FLOATS
+from autosparse.ops import linear, spmm, spmv
+from autosparse.records.location import Database
+from autosparse.relax.emitting import Call
+from autosparse.relax.linking import constant_of, dtype_of, link, relax, shape_of
+from autosparse.relax.operand import Sparse
+from autosparse.search.portfolio import tune_together
+from autosparse.usage import Use
+
+# What stands between a weight and its product: transposes, masks and casts.
+_FOLDS: dict[str, Callable[..., np.ndarray]] = {
+    "relax.permute_dims": lambda call, a: a.transpose(call.attrs.axes and [int(n) for n in call.attrs.axes]),
+    "relax.multiply": lambda call, a, b: a * b,
+    "relax.astype": lambda call, a: a.astype(dtype_of(call)),
+}
+
+
+@tvm.transform.module_pass(opt_level=0)
+class Sparsify:
+    """Replace each product with a constant of at most `max_density` by a kernel, with its bias and ReLU.
+
+    The kernels are the log's best. With a `budget` of seconds, they are tuned first.
+    """
+
+    def __init__(
+        self,
+        *,
+        budget: float | None = None,
+        max_density: float = 0.35,
+        target: str = "cpu",
+        threads: int | None = None,
+        db: Database = None,
+    ) -> None:
+        self._budget, self._max_density, self._where, self._db = budget, max_density, (target, threads), db
+
+    def transform_module(self, module: Any, context: Any) -> Any:
+        functions = {name: f for name, f in module.functions_items() if isinstance(f, relax.Function)}
+        products = {name: self._products(_Bindings(function)) for name, function in functions.items()}
+        if self._budget is not None:
+            calls = [call for found in products.values() for call in found.values()]
+            tune_together([Use(c.workload, c.pin, _work(c)) for c in calls], self._budget, self._db)
+        builder = relax.BlockBuilder(module)
+        for name, function in functions.items():
+            if products[name]:
+                rewritten = _Rewriter(module, products[name], self._db).visit_expr(function)
+                builder.update_func(name, relax.analysis.remove_all_unused(rewritten))
+        return link(builder.get())
+
+    def _products(self, bindings: _Bindings) -> dict[Any, Call]:
+        """By the variable that each call's result goes to."""
+        found = {}
+        for variable, value in bindings.values.items():
+            if _op_of(value) != "relax.matmul" or value.ty.shape is None:
+                continue
+            left, right = value.args
+            if {dtype_of(left), dtype_of(right)} != {dtype_of(value)} or dtype_of(value) not in FLOATS:
+                continue
+            if (weight := self._sparse(bindings.constant(right))) is not None and _meets(left, -1):
+                end, operands, relu = bindings.epilogue(variable, left, weight.shape[1])
+                op, matrix = linear.linear.bind(len(operands), relu=relu), Sparse.constant(weight.T)
+                found[end] = Call.of(op, matrix, operands, *self._where)
+            elif (
+                (weight := self._sparse(bindings.constant(left))) is not None
+                and right.ty.ndim <= 2
+                and _meets(right, 0)
+            ):
+                op = (spmm.spmm if right.ty.ndim == 2 else spmv.spmv).bind(1)
+                found[variable] = Call.of(op, Sparse.constant(weight), [right], *self._where)
+        return found
+
+    def _sparse(self, weight: np.ndarray | None) -> np.ndarray | None:
+        is_matrix = weight is not None and weight.ndim == 2 and weight.size
+        return weight if is_matrix and np.count_nonzero(weight) <= self._max_density * weight.size else None  # type: ignore[arg-type, union-attr]
+
+
+class _Bindings:
+    def __init__(self, function: Any) -> None:
+        self.values = dict(relax.analysis.get_var2val(function).items())
+        self._reader: dict[Any, Any] = {}
+        self._reads: Counter[Any] = Counter()
+        relax.analysis.post_order_visit(function, self._note)
+        for variable, value in self.values.items():
+            self._reader |= dict.fromkeys(getattr(value, "args", ()), variable)
+
+    def _note(self, expr: Any) -> None:
+        if isinstance(expr, relax.Var):
+            self._reads[expr] += 1
+
+    def constant(self, expr: Any) -> np.ndarray | None:
+        if isinstance(expr, tvm.ir.GenericConst):
+            return expr.value.numpy() if hasattr(expr.value, "numpy") else None
+        if isinstance(expr, relax.Var):
+            return self.constant(self.values[expr]) if expr in self.values else None
+        if (fold := _FOLDS.get(_op_of(expr))) is None:
+            return None
+        arrays = [self.constant(argument) for argument in expr.args]
+        return None if any(array is None for array in arrays) else fold(expr, *arrays)
+
+    def epilogue(self, end: Any, X: Any, rows: int) -> tuple[Any, list[Any], bool]:
+        """The bias and ReLU that alone follow a product: their last variable, the operands, and `relu`."""
+        operands, (variable, value) = [X], self._only_reader(end)
+        if _op_of(value) == "relax.add":
+            bias = self.constant(value.args[value.args[0].same_as(end)])
+            if bias is not None and bias.shape == (rows,):
+                end, (variable, value) = variable, self._only_reader(variable)
+                operands.append(constant_of(bias))
+        return (variable, operands, True) if _op_of(value) == "relax.nn.relu" else (end, operands, False)
+
+    def _only_reader(self, variable: Any) -> tuple[Any, Any]:
+        reader = self._reader.get(variable) if self._reads[variable] == 1 else None
+        is_near = reader is not None and isinstance(variable, relax.DataflowVar)
+        return (reader, self.values[reader]) if is_near else (None, None)
+
+
+@relax.expr_functor.mutator
+class _Rewriter(relax.PyExprMutator):
+    def __init__(self, module: Any, products: dict[Any, Call], db: Database) -> None:
+        super().__init__(module)
+        self._products, self._db = products, db
+
+    def visit_var_binding_(self, binding: Any) -> None:
+        if (call := self._products.get(binding.var)) is None:
+            super().visit_var_binding_(binding)
+            return
+        operands = {name: self.visit_expr(operand) for name, operand in call.operands.items()}
+        result = replace(call, operands=operands).emit(self.builder_, self._db)
+        self.builder_.emit_normalized(relax.VarBinding(binding.var, result))
+
+
+def _op_of(expr: Any) -> str:
+    return expr.op.name if isinstance(expr, relax.Call) and isinstance(expr.op, tvm.ir.Op) else ""
+
+
+def _meets(operand: Any, axis: int) -> bool:
+    """Whether the axis that is summed has a known size."""
+    return isinstance(operand.ty.shape, relax.ShapeExpr) and isinstance(shape_of(operand)[axis], int)
+
+
+def _work(call: Call) -> float:
+    return call.workload.pattern.nnz * math.prod(call.workload.signature.result_features)

@@ -1,0 +1,40 @@
+"""Tuning all of a model's workloads under one budget."""
+
+from __future__ import annotations
+
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+
+from autosparse.measure.journal import workload_id
+from autosparse.records.location import Database
+from autosparse.search.launch import start_worker
+from autosparse.search.limits import Limits
+from autosparse.usage import Use
+
+_LEAST_SECONDS = 1.0  # that a search is worth starting for
+_WORKER_START = 3.0
+
+
+def tune_together(uses: Sequence[Use], budget: float, db: Database = None) -> None:
+    """The costliest first, each with its share of the time that is left. The cheapest may get none."""
+    whole, alike = Limits(time.monotonic(), budget, None), defaultdict(list)
+    for use in uses:
+        alike[workload_id(use.workload), repr(use.pin)].append(use)
+    jobs = sorted(
+        ((sum(use.cost for use in group), group) for group in alike.values()), key=lambda job: -job[0]
+    )
+    if not jobs:
+        return
+    with start_worker() as worker:
+        from autosparse.search.tuner import Tuner
+
+        for done, (cost, group) in enumerate(jobs):
+            if done and whole.seconds_left < _LEAST_SECONDS:
+                return
+            share = whole.seconds_left * cost / (sum(cost for cost, _ in jobs[done:]) or 1)
+            least = _LEAST_SECONDS + _WORKER_START * (not done)
+            limits = Limits(time.monotonic(), max(share, least), None)
+            outcome = Tuner(group[0].workload, group[0].pin, db=db).run(worker, limits, builds_after=1)
+            for use in group:
+                use.adopt(outcome.record.config)

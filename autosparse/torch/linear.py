@@ -1,0 +1,64 @@
+"""`nn.Linear`, pruned."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch.nn.utils.prune import BasePruningMethod
+
+from autosparse.autograd.pruned import MAX_DENSITY, masked, pruned_linear
+
+_FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
+
+
+class PrunedLinear(torch.nn.Linear):
+    """It has the layer's own parameters and buffers, and nothing else."""
+
+    frozen = False
+
+    @staticmethod
+    def objection(layer: Any) -> str | None:
+        if layer.weight.device.type != "cpu" or layer.weight.dtype not in _FLOATS:
+            return f"its weight is {layer.weight.dtype} on {layer.weight.device}"
+        if "weight" not in layer._parameters and "weight_mask" not in layer._buffers:
+            return "its weight is worked out by a hook"
+        density = float(layer._buffers.get("weight_mask", layer.weight).count_nonzero()) / max(
+            layer.weight.numel(), 1
+        )
+        return (
+            f"{density:.0%} of its weights are not zero, so dense is faster"
+            if density > MAX_DENSITY
+            else None
+        )
+
+    def forward(self, input: Any) -> Any:
+        weight, mask = self._sources()
+        regrows = mask is None and self.training and weight.requires_grad and torch.is_grad_enabled()
+        plain = input.layout is torch.strided and input.dtype == weight.dtype and not input.is_nested
+        if regrows or not plain or weight.device.type != "cpu" or torch.is_autocast_enabled("cpu"):
+            return super().forward(input)
+        return pruned_linear(input, weight, mask, self.bias, False, self.frozen)
+
+    def _sources(self) -> tuple[Any, Any]:
+        if "weight_mask" in self._buffers and "weight_orig" in self._parameters:
+            return self._parameters["weight_orig"], self._buffers["weight_mask"]
+        if "weight" not in self._parameters:
+            raise AttributeError("weight")
+        return self._parameters["weight"], None
+
+    # torch's pruning hook masks the whole weight at every call. Here that waits until it is asked for.
+    weight = property(lambda self: masked(*self._sources()), lambda self, value: None, lambda self: None)
+
+    def _call_impl(self, *args: Any, **kwargs: Any) -> Any:
+        watched = (
+            torch.nn.modules.module._has_any_global_hook() or self._forward_hooks or self._backward_hooks
+        )
+        hooks = self._forward_pre_hooks.values()
+        if watched or self._backward_pre_hooks or not all(map(_prunes_weight, hooks)):
+            return super()._call_impl(*args, **kwargs)
+        return self.forward(*args, **kwargs)
+
+
+def _prunes_weight(hook: Any) -> bool:
+    return isinstance(hook, BasePruningMethod) and hook._tensor_name == "weight"

@@ -1,0 +1,159 @@
+"""PyTorch Geometric's layers. Their own code applies their rules, and only the aggregation is replaced.
+
+A call that the kernels do not cover, such as one with a sparse adjacency or message hooks, runs as before.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import torch
+from torch_geometric import EdgeIndex
+from torch_geometric.nn import GATConv, GCNConv, GINConv, SAGEConv
+from torch_geometric.nn.conv.gcn_conv import gcn_norm
+from torch_geometric.utils import add_self_loops, remove_self_loops
+
+from autosparse.autograd import ops
+from autosparse.autograd.memo import derived
+
+_REDUCTIONS = {"add": "sum", "sum": "sum", "mean": "mean", "max": "max", "min": "min"}
+_STEPS = ("propagate", "message", "aggregate", "edge_update")
+
+
+class _Aggregating:
+    @staticmethod
+    def objection(layer: Any) -> str | None:
+        reductions = ("add", "sum") if isinstance(layer, GATConv) else tuple(_REDUCTIONS)
+        if not isinstance(layer.aggr, str) or layer.aggr not in reductions:
+            return f"it aggregates by {layer.aggr}"
+        if layer.flow != "source_to_target":
+            return f"its flow is {layer.flow}"
+        if getattr(layer, "lin_edge", None) is not None:
+            return "its attention reads edge features"
+        hooks = (getattr(layer, f"_{step}_forward{when}_hooks") for step in _STEPS for when in ("", "_pre"))
+        return "it is hooked or being explained" if layer.explain or any(hooks) else None
+
+    def covers(self, x: Any, edge_index: Any) -> bool:
+        x = _pair(x)[0]
+        listed = type(edge_index) is EdgeIndex or (
+            isinstance(edge_index, torch.Tensor) and edge_index.layout is torch.strided
+        )
+        plain = x.layout is torch.strided and x.dim() == 2 and x.is_floating_point()
+        return listed and plain and x.device.type in ("cpu", "cuda") and not self.objection(self)
+
+    def propagate(self: Any, edge_index: Any, size: Any = None, **inputs: Any) -> Any:
+        x, weight = inputs["x"], inputs.get("edge_weight")
+        if "alpha" in inputs or not self.covers(x, edge_index):
+            return super().propagate(edge_index, size=size, **inputs)  # type: ignore[misc]
+        sources, reduce = _pair(x)[0], _REDUCTIONS[self.aggr]
+        if weight is not None:
+            dtype = torch.promote_types(sources.dtype, weight.dtype)
+            sources, weight = sources.to(dtype), weight.reshape(-1).to(dtype)
+        rows, message = _targets(x, size, edge_index), "copy" if weight is None else "mul"
+        return ops.gspmm(_plain(edge_index), sources, weight, rows, message, reduce, True)
+
+    def _set_jittable_templates(self, raise_on_error: bool = False) -> None:
+        """PyG would write a `propagate` of its own over this class's."""
+
+
+class SparseSAGEConv(_Aggregating, SAGEConv):
+    pass
+
+
+class SparseGINConv(_Aggregating, GINConv):
+    pass
+
+
+class SparseGCNConv(_Aggregating, GCNConv):
+    def forward(self, x: Any, edge_index: Any, edge_weight: Any = None) -> Any:
+        learns_weights = edge_weight is not None and edge_weight.requires_grad
+        is_pair = isinstance(x, tuple | list)
+        if not self.normalize or self.cached or learns_weights or is_pair or not self.covers(x, edge_index):
+            return super().forward(x, edge_index, edge_weight)
+        rules, edges = (
+            (x.shape[0], self.improved, self.add_self_loops, self.flow, x.dtype),
+            _plain(edge_index),
+        )
+
+        def normalise() -> tuple[Any, Any]:
+            index, weight = gcn_norm(edges, edge_weight, *rules)
+            return index.clone(), weight
+
+        normalised = _once(("gcn", *rules), [edges, edge_weight], normalise)
+        return GCNConv.forward(_Altered(self, normalize=False), x, *normalised)
+
+
+class SparseGATConv(_Aggregating, GATConv):
+    def forward(
+        self,
+        x: Any,
+        edge_index: Any,
+        edge_attr: Any = None,
+        size: Any = None,
+        return_attention_weights: Any = None,
+    ) -> Any:
+        sources, targets = _pair(x)
+        if return_attention_weights is not None or targets is None or not self.covers(x, edge_index):
+            return super().forward(x, edge_index, edge_attr, size, return_attention_weights)
+        edges = given = _plain(edge_index)
+        if self.add_self_loops:
+            nodes = min(sources.shape[0], targets.shape[0]) if size is None else min(size)
+            edges = _once(
+                ("loops", nodes),
+                [given],
+                lambda: add_self_loops(remove_self_loops(given)[0], num_nodes=nodes)[0],
+            )
+        fused = _Altered(self, add_self_loops=False, edge_updater=_scores_of_nodes, propagate=self._attend)
+        return GATConv.forward(fused, x, edges, None, size)
+
+    def _attend(self, edges: Any, x: Any, alpha: Any, size: Any) -> Any:
+        (source, own), keep = alpha, None
+        if self.training and self.dropout:  # the same draws as dropout on the weights makes
+            keep = source.new_empty(edges.shape[1], self.heads).bernoulli_(1 - self.dropout)
+            keep = keep.div_(1 - self.dropout or 1)
+        return ops.graph_attention(edges, own, source, x[0].to(source.dtype), keep, self.negative_slope)
+
+
+REPLACEMENTS = {
+    GCNConv: SparseGCNConv,
+    SAGEConv: SparseSAGEConv,
+    GINConv: SparseGINConv,
+    GATConv: SparseGATConv,
+}
+
+
+class _Altered:
+    """A layer as its own `forward` should see it for one call."""
+
+    def __init__(self, layer: Any, **changes: Any) -> None:
+        self._layer, self._changes = layer, changes
+
+    def __getattr__(self, name: str) -> Any:
+        return self._changes[name] if name in self._changes else getattr(self._layer, name)
+
+
+def _scores_of_nodes(edges: Any, alpha: Any, **others: Any) -> Any:
+    return alpha
+
+
+def _once(tag: Hashable, tensors: list[Any], build: Callable[[], Any]) -> Any:
+    return build() if torch.compiler.is_compiling() else derived(tag, tensors, build)
+
+
+def _pair(x: Any) -> Any:
+    return x if isinstance(x, tuple | list) else (x, x)
+
+
+def _plain(edge_index: Any) -> Any:
+    return edge_index.as_tensor() if type(edge_index) is EdgeIndex else edge_index
+
+
+def _targets(x: Any, size: Any, edge_index: Any) -> int:
+    (sources, targets), size = (
+        _pair(x),
+        edge_index.sparse_size() if size is None and type(edge_index) is EdgeIndex else size,
+    )
+    if size is not None and size[1] is not None:
+        return size[1]
+    return (sources if targets is None else targets).shape[0]

@@ -1,0 +1,195 @@
+"""An accelerated model against a copy of the original, as both are used and changed."""
+
+import copy
+import pickle
+
+import pytest
+import torch
+from support import logged
+from torch import nn
+from torch.nn.utils import prune
+from torch_geometric.nn import GATConv, GCNConv, GINConv, SAGEConv
+
+from autosparse.torch import accelerate
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        yield
+
+
+def twins(make, *example, **options):
+    models = []
+    for _ in range(2):
+        torch.manual_seed(1)
+        models.append(make())
+    return accelerate(models[0], example, **options), models[1]
+
+
+def assert_alike(models, *inputs, **named):
+    """In their outputs and all their gradients, under the same random draws."""
+    results = []
+    for model in models:
+        torch.manual_seed(2)
+        model.zero_grad()
+        if (output := model(*inputs, **named)).requires_grad:
+            (output**2).sum().backward()
+        results.append((output, [p.grad for p in model.parameters()]))
+    torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
+
+
+def mlp(masked):
+    model = nn.Sequential(nn.Linear(40, 64), nn.ReLU(inplace=True), nn.Linear(64, 8))
+    prune.l1_unstructured(model[0], "weight", 0.9)
+    if not masked:
+        prune.remove(model[0], "weight")
+    return model
+
+
+@pytest.mark.parametrize("masked", [False, True])
+def test_pruned_layers_stay_right(masked):
+    x = torch.randn(3, 7, 40)
+    models = fast, original = twins(lambda: mlp(masked), x)
+    assert [(layer.name, layer.replaced) for layer in fast.autosparse_report] == [("0", True), ("2", False)]
+    assert "dense is faster" in str(fast.autosparse_report)
+    torch.testing.assert_close(fast.state_dict(), original.state_dict())
+    source = "0.weight_orig" if masked else "0.weight"
+    other = mlp(masked).state_dict()
+    for change in (
+        lambda model: model.eval(),
+        lambda model: model.get_parameter(source).data.neg_(),
+        lambda model: model.get_parameter(source).data[0].fill_(3),
+        lambda model: model.load_state_dict(other),
+        lambda model: torch.optim.SGD(model.train().parameters(), 0.01).step(),
+        lambda model: model.eval(),
+    ):
+        for model in models:
+            change(model)
+        for tokens in (x, x[0, 0], x[0, :0], x[:1]):
+            assert_alike(models, tokens)
+    torch.testing.assert_close(fast[0].weight, original[0].weight)
+
+
+def test_pruning_goes_on_after_acceleration():
+    x = torch.randn(5, 40)
+    models = twins(lambda: mlp(True), x)
+    for step in (prune.l1_unstructured, prune.remove, prune.l1_unstructured):
+        for model in models:
+            step(model[0], "weight", *[0.5] * (step is not prune.remove))
+        assert_alike(models, x)
+    assert list(models[0].state_dict()) == list(models[1].state_dict())
+
+
+def test_frozen_weights_follow_the_edits_that_torch_counts():
+    x = torch.randn(5, 40)
+    models, other = twins(lambda: mlp(False).eval(), x, frozen=True), mlp(False).state_dict()
+    for model in models:
+        model(x)
+        model.load_state_dict(other)
+    with torch.inference_mode():
+        assert_alike([*models], x)
+    assert_alike([pickle.loads(pickle.dumps(models[0])), models[1]], x)
+    assert_alike([torch.compile(models[0], fullgraph=True, backend="aot_eager"), models[1]], x)
+
+
+CONVOLUTIONS = {
+    "gcn": lambda: GCNConv(8, 5),
+    "gcn improved": lambda: GCNConv(8, 5, improved=True),
+    "gcn cached": lambda: GCNConv(8, 5, cached=True),
+    "gcn without loops": lambda: GCNConv(8, 5, add_self_loops=False),
+    "sage": lambda: SAGEConv(8, 5),
+    "sage max": lambda: SAGEConv(8, 5, aggr="max"),
+    "gin": lambda: GINConv(nn.Linear(8, 5), train_eps=True),
+    "gat": lambda: GATConv(8, 3, heads=4, dropout=0.5),
+    "gat mean": lambda: GATConv(8, 3, heads=3, concat=False, add_self_loops=False, negative_slope=0.5),
+}
+
+
+def graph(nodes, edges):
+    """With self-loops, duplicates and nodes that nothing reaches."""
+    return torch.randn(nodes, 8), torch.randint(0, nodes - 2, (2, edges))
+
+
+@pytest.mark.parametrize("name", CONVOLUTIONS)
+def test_graph_layers_stay_right(name):
+    x, edges = graph(12, 90)
+    models = twins(CONVOLUTIONS[name], *graph(12, 40))
+    assert models[0].autosparse_report[0].replaced
+    assert list(models[0].state_dict()) == list(models[1].state_dict())
+    x.requires_grad_()
+    for edit in (lambda: None, lambda: edges[0].fill_(3), lambda: edges.numpy().fill(1)):
+        edit()
+        assert_alike(models, x, edges)
+    gradients = [torch.autograd.grad(model.eval()(x, edges).square().sum(), x) for model in models]
+    torch.testing.assert_close(*gradients, rtol=1e-4, atol=1e-4)
+    if "cached" not in name:
+        assert_alike(models, *graph(30, 200))
+        assert_alike([copy.deepcopy(models[0]), models[1]], *graph(5, 0))
+
+
+def test_edge_weights_and_two_sided_graphs():
+    x, edges = graph(12, 90)
+    for weights in (torch.rand(90), torch.rand(90, requires_grad=True)):
+        assert_alike(twins(CONVOLUTIONS["gcn improved"], x, edges), x, edges, edge_weight=weights)
+    edges[1] %= 4
+    for name in ("sage", "gat"):
+        assert_alike(twins(CONVOLUTIONS[name], x, edges), (x, x[:4]), edges)
+
+
+@pytest.mark.parametrize(
+    ("make", "sparse", "reason"),
+    [
+        (lambda: SAGEConv(8, 5, aggr="median"), False, "aggregates by median"),
+        (lambda: GATConv(8, 5, edge_dim=2), False, "edge features"),
+        (lambda: type("Mine", (GCNConv,), {})(8, 5), False, "subclass"),
+        (lambda: SAGEConv(8, 5), True, "do not cover"),
+    ],
+)
+def test_a_skipped_layer_says_why(make, sparse, reason):
+    x, edges = graph(12, 90)
+    edges = torch.eye(12).to_sparse_csr() if sparse else edges
+    models = twins(make, x, edges)
+    assert (reason in models[0].autosparse_report[0].reason, type(models[0]).__name__) == (
+        True,
+        type(models[1]).__name__,
+    )
+
+
+class Smoothing(nn.Module):
+    def __init__(self, layout):
+        super().__init__()
+        self.linear = nn.Linear(8, 8)
+        self.register_buffer("adjacency", (torch.rand(12, 12) - 0.7).relu().to_sparse(layout=layout))
+
+    def forward(self, x):
+        return self.adjacency @ torch.sparse.mm(self.adjacency, self.linear(x))
+
+
+@pytest.mark.parametrize("layout", [torch.sparse_coo, torch.sparse_csr])
+def test_sparse_buffers(layout):
+    x = torch.randn(12, 8)
+    models = twins(lambda: Smoothing(layout), x)
+    assert (
+        "Backward" in type(models[0](x).grad_fn).__name__
+        and "autosparse" in type(models[0](x).grad_fn).__name__
+    )
+    for change in (lambda model: None, lambda model: model.adjacency.values().mul_(2)):
+        for model in models:
+            change(model)
+        assert_alike(models, x)
+    with pytest.raises(RuntimeError):
+        models[0](x[:3])
+    assert torch.overrides._get_current_function_mode() is None
+
+
+def test_one_budget_tunes_forward_and_backward(db):
+    x, edges = graph(50, 400)
+    state = torch.get_rng_state()
+    model = CONVOLUTIONS["gcn"]()
+    torch.set_rng_state(state)
+    accelerate(model, (x, edges), budget=8)
+    assert torch.equal(torch.get_rng_state(), state)
+    assert (model.training, [p.grad for p in model.parameters()]) == (True, [None, None])
+    assert [row["op"] for row in logged(db, "workloads")] in (["spmm"], ["spmm", "spmm"])

@@ -43,10 +43,19 @@ def _gspmm(
     row, cols = index[int(transposed)], X.shape[0]
     if reduce in ("max", "min"):
         return _of_extremes(G, Y, index, X, E, message, transposed)
-    if reduce == "mean":
-        G = G / lined(_product(index, G.new_ones(cols), None, rows, transposed).clamp(min=1), G.dim())
     scales = message in ("mul", "div") and E is not None
     factor = None if not scales else E.conj() if message == "mul" else 1 / E
+    if reduce == "mean":
+        counts = row.new_zeros(rows).index_add_(0, row, torch.ones_like(row))
+        if E is None:  # the entries are fewer than the features
+            factor = (
+                counts.index_select(0, row)
+                .to(torch.promote_types(G.dtype, torch.float32))
+                .reciprocal()
+                .to(G.dtype)
+            )
+        else:
+            G = G / lined(counts.clamp(min=1), G.dim())
     found: Found = {"E": None}
     if "X" in wanted:
         found["X"] = summed_to(_product(index, G, factor, cols, not transposed), X)

@@ -8,6 +8,7 @@ import torch
 from torch.nn.utils.prune import BasePruningMethod
 
 from autosparse.autograd.pruned import MAX_DENSITY, masked, pruned_linear
+from autosparse.runtime.torch_tensors import plain_address
 
 _FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 
@@ -38,7 +39,9 @@ class PrunedLinear(torch.nn.Linear):
         plain = input.layout is torch.strided and input.dtype == weight.dtype and not input.is_nested
         if regrows or not plain or weight.device.type != "cpu" or torch.is_autocast_enabled("cpu"):
             return super().forward(input)
-        return pruned_linear(input, weight, mask, self.bias, False, self.frozen)
+        is_watched = torch.is_grad_enabled() or torch.compiler.is_compiling() or torch.jit.is_tracing()
+        run = pruned_linear if is_watched or not plain_address(torch, input) else pruned_linear.direct
+        return run(input, weight, mask, self.bias, False, self.frozen)
 
     def _sources(self) -> tuple[Any, Any]:
         if "weight_mask" in self._buffers and "weight_orig" in self._parameters:

@@ -15,6 +15,7 @@ _WORK_PER_THREAD = 6000  # vector operations: about what it costs to bring in an
 _SHORT_ROW, _LONG_ROW = 5, 48  # steps
 _ACCUMULATORS = 8  # vectors in a tile: enough for two FMA units of four cycles
 
+_BAND_BYTES = 256  # of a linear layer's tile. With a wider one, threads share a band and each has to turn it
 ROW_MEANS = (1, _SHORT_ROW, _LONG_ROW)  # one for each default
 
 
@@ -33,6 +34,8 @@ def usual(draft: Draft, row_mean: float) -> dict[str, Value]:
         vectors = -(-draft.span // draft.lanes)
         room = (workload.cpu.registers - 2) // draft.format.height  # two are for the operands
         tile = vectors if vectors <= room else min(_ACCUMULATORS, power_below(room))
+        if draft.signature.transposed:
+            tile = min(tile, _BAND_BYTES // (draft.lanes * draft.itemsize))
         unroll = 4 if tile <= 2 and row_mean >= _SHORT_ROW else 1  # a narrow tile needs more sums
         schedule |= {"tile": tile * draft.lanes, "unroll": unroll}
     if draft.formula.summed:

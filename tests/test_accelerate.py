@@ -10,7 +10,7 @@ from torch import nn
 from torch.nn.utils import prune
 from torch_geometric.nn import GATConv, GCNConv, GINConv, SAGEConv
 
-from autosparse.torch import accelerate
+from autosparse.torch import accelerate, pyg
 
 
 @pytest.fixture(autouse=True)
@@ -113,7 +113,10 @@ def graph(nodes, edges):
 
 
 @pytest.mark.parametrize("name", CONVOLUTIONS)
-def test_graph_layers_stay_right(name):
+def test_graph_layers_stay_right(name, monkeypatch):
+    monkeypatch.setattr(
+        pyg, "dropout_factors", lambda like, shape, p: torch.dropout(torch.ones(shape), p, True)
+    )
     x, edges = graph(12, 90)
     models = twins(CONVOLUTIONS[name], *graph(12, 40))
     assert models[0].autosparse_report[0].replaced
@@ -127,6 +130,15 @@ def test_graph_layers_stay_right(name):
     if "cached" not in name:
         assert_alike(models, *graph(30, 200))
         assert_alike([copy.deepcopy(models[0]), models[1]], *graph(5, 0))
+
+
+def test_dropout_is_fair_and_follows_torchs_seed():
+    def draw(seed):
+        torch.manual_seed(seed)
+        return pyg.dropout_factors(torch.ones(1), (50_000, 4), 0.6)
+
+    assert (draw(0).unique().tolist(), draw(0).mean()) == ([0, 2.5], pytest.approx(1, abs=0.01))
+    assert torch.equal(draw(0), draw(0)) and not torch.equal(draw(0), draw(1))
 
 
 def test_edge_weights_and_two_sided_graphs():

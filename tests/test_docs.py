@@ -6,9 +6,11 @@ import pytest
 ROOT = Path(__file__).parents[1]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/operators.md", "docs/extending.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/python.md", "docs/operators.md", "docs/extending.md", "docs/models.md"]
+)
 def test_the_examples_run(page):
     code = "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL))
     names = {}
     exec(code.replace("budget=10", "trials=2"), names)
-    assert names["k"].origin == "measured"
+    assert "models" in page or names["k"].origin == "measured"

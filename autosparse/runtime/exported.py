@@ -25,7 +25,7 @@ from autosparse.runtime.call import Call, Calls
 from autosparse.runtime.libraries import load_library
 from autosparse.runtime.pool import Pool
 
-FORMAT_VERSION = 1  # docs/export.md describes it
+FORMAT_VERSION = 1  # docs/models.md describes it
 
 
 def load_kernel(path: str | os.PathLike[str]) -> ExportedKernel:

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from typing import Any
 
+import numpy as np
 import torch
 from torch_geometric import EdgeIndex
 from torch_geometric.nn import GATConv, GCNConv, GINConv, SAGEConv
@@ -108,10 +109,9 @@ class SparseGATConv(_Aggregating, GATConv):
         return GATConv.forward(fused, x, edges, None, size)
 
     def _attend(self, edges: Any, x: Any, alpha: Any, size: Any) -> Any:
-        (source, own), keep = alpha, None
-        if self.training and self.dropout:  # the same draws as dropout on the weights makes
-            keep = source.new_empty(edges.shape[1], self.heads).bernoulli_(1 - self.dropout)
-            keep = keep.div_(1 - self.dropout or 1)
+        source, own = alpha
+        drops = self.training and self.dropout
+        keep = dropout_factors(source, (edges.shape[1], self.heads), self.dropout) if drops else None
         return ops.graph_attention(edges, own, source, x[0].to(source.dtype), keep, self.negative_slope)
 
 
@@ -121,6 +121,14 @@ REPLACEMENTS = {
     GINConv: SparseGINConv,
     GATConv: SparseGATConv,
 }
+
+
+def dropout_factors(like: Any, shape: tuple[int, int], share: float) -> Any:
+    """On a CPU torch draws these more slowly than the attention runs. So NumPy does, seeded by torch."""
+    if torch.compiler.is_compiling() or like.is_cuda:
+        return like.new_empty(shape).bernoulli_(1 - share).div_(1 - share or 1)
+    draws = np.random.default_rng(int(torch.randint(1 << 62, ()))).random(shape, np.float32)
+    return torch.from_numpy(draws).ge_(share).to(like.dtype).div_(1 - share or 1)
 
 
 class _Altered:

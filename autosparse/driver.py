@@ -11,6 +11,7 @@ from typing import Any
 from autosparse.errors import DeviceError, InputError
 
 _L2_BYTES, _MAJOR, _MINOR = 38, 75, 76  # of CUdevice_attribute
+_NOT_READY = 600
 _ELSEWHERE = "or tune on another machine with `autosparse tune --target cuda --arch sm_90 --bundle DIR`"
 
 
@@ -73,6 +74,16 @@ class Context:
             self._call("cuEventRecord", stop, None)
             self._call("cuEventSynchronize", stop)
             return self._ask(c_float, "cuEventElapsedTime", start, stop) / 1000
+
+    def seconds_if_queued(self, work: Callable[[], object]) -> tuple[float, bool]:
+        """Also whether all of it was queued before the device began: if not, the host's time may be in it."""
+        in_time = []
+
+        def queue() -> None:
+            work()
+            in_time.append(self._library.cuEventQuery(self._events[0]) == _NOT_READY)
+
+        return self.seconds_of(queue), in_time[0]
 
     @functools.cached_property
     def _events(self) -> list[c_void_p]:

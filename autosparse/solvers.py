@@ -45,6 +45,9 @@ class _Operator(LinearOperator):
         """SciPy's own checks take as long as a small product, which checks its operand anyway."""
         return self._tensor @ x if type(x) is np.ndarray and x.ndim == 1 else super().matvec(x)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Operator, (self._tensor,)
+
     def _matvec(self, x: Any) -> Any:
         return self._tensor @ np.asarray(x).reshape(-1)
 

@@ -189,6 +189,14 @@ class SparseTensor:
             return None
         if out is not None:
             raise InputError("out cannot be given where a gradient is needed or a compiler is tracing")
+        if (
+            not is_compiling()
+            and (source := getattr(self.tracked, "source", None))
+            and source[0]._version != source[1]
+        ):
+            raise InputError(
+                "A holds a copy of values that have changed since: call with_values again at each step"
+            )
         result = routing.call(name, self, operands, params)
         return self.with_values(result) if name in ("sddmm", "softmax") else result
 
@@ -279,7 +287,12 @@ def _tensor(structure: Structure, stored: Stored, in_torch: bool, tracked: Any =
 
 
 def _tracked(values: Any) -> Any:
-    return values.clone() if is_torch(values) and is_traced(values) else None
+    if not is_torch(values) or not is_traced(values):
+        return None
+    copy = values.clone()
+    if not is_compiling() and values.is_leaf:
+        copy.source = values, values._version
+    return copy
 
 
 def _detached(values: Any) -> Any:

@@ -8,8 +8,10 @@ import torch
 from support import logged
 from torch import nn
 from torch.nn.utils import prune
+from torch.utils.checkpoint import checkpoint
 from torch_geometric.nn import GATConv, GCNConv, GINConv, SAGEConv
 
+from autosparse import usage
 from autosparse.torch import accelerate, pyg
 
 
@@ -146,7 +148,7 @@ def test_edge_weights_and_two_sided_graphs():
     for weights in (torch.rand(90), torch.rand(90, requires_grad=True)):
         assert_alike(twins(CONVOLUTIONS["gcn improved"], x, edges), x, edges, edge_weight=weights)
     edges[1] %= 4
-    for name in ("sage", "gat"):
+    for name in ("sage", "gat mean"):
         assert_alike(twins(CONVOLUTIONS[name], x, edges), (x, x[:4]), edges)
 
 
@@ -205,3 +207,73 @@ def test_one_budget_tunes_forward_and_backward(db):
     assert torch.equal(torch.get_rng_state(), state)
     assert (model.training, [p.grad for p in model.parameters()]) == (True, [None, None])
     assert [row["op"] for row in logged(db, "workloads")] in (["spmm"], ["spmm", "spmm"])
+
+
+@pytest.mark.parametrize("name", ["mlp", "sage", "gcn", "gat mean", "buffer"])
+def test_function_transforms_get_the_original_layers(name):
+    x, edges = graph(12, 90)
+    makers = CONVOLUTIONS | {"mlp": lambda: mlp(True), "buffer": lambda: Smoothing(torch.sparse_coo)}
+    x, more = torch.randn(12, 40) if name == "mlp" else x, [edges] * (name in CONVOLUTIONS)
+    models = twins(makers[name], x, *more)
+    torch.testing.assert_close(*(torch.func.grad(lambda x, m=m: m(x, *more).sum())(x) for m in models))
+    if name != "buffer":
+        torch.testing.assert_close(*(torch.func.jvp(lambda x, m=m: m(x, *more), (x,), (x,)) for m in models))
+
+
+def test_frozen_weights_follow_a_fused_optimizer():
+    x = torch.randn(5, 40)
+    models = twins(lambda: mlp(True), x, frozen=True)
+    for _ in range(2):
+        assert_alike(models, x)
+        for model in models:
+            torch.optim.SGD(model.parameters(), 0.01, fused=True).step()
+
+
+@pytest.mark.parametrize("change", [nn.utils.parametrizations.weight_norm, nn.utils.spectral_norm])
+def test_a_weight_can_be_reparametrized_later(change):
+    x = torch.randn(5, 40)
+    models = twins(lambda: mlp(False), x)
+    for model in models:
+        torch.manual_seed(3)
+        change(model[0], dim=0 if change is nn.utils.spectral_norm else None)
+    assert_alike(models, x)
+
+
+class Restless(nn.Module):
+    """It edits its input, counts its calls and draws numbers, even in eval mode."""
+
+    def __init__(self):
+        super().__init__()
+        self.layers = mlp(True)
+        self.register_buffer("calls", torch.zeros(()))
+
+    def forward(self, x):
+        return self.layers(x.mul_(2)) + torch.randn(8) + self.calls.add_(1)
+
+
+def test_the_check_leaves_no_trace_and_is_not_misled():
+    x = torch.ones(5, 40)
+    model = accelerate(Restless(), x)
+    assert (model.autosparse_report[0].replaced, model.calls.item(), x.max().item()) == (True, 0, 1)
+
+
+def test_a_transformer_layer_reaches_its_kernels():
+    def make():
+        layer = nn.TransformerEncoderLayer(32, 4, 64, batch_first=True).eval()
+        prune.remove(prune.l1_unstructured(layer.linear1, "weight", 0.9), "weight")
+        return layer
+
+    x = torch.randn(2, 5, 32)
+    models = twins(make, x)
+    with torch.no_grad(), usage.recording() as uses:
+        assert_alike(models, x)
+    assert len(uses) == 1
+
+
+def test_checkpointing_around_a_sparse_product():
+    class Checkpointed(Smoothing):
+        def forward(self, x):
+            return checkpoint(super().forward, x, use_reentrant=False)
+
+    x = torch.randn(12, 8)
+    assert_alike(twins(lambda: Checkpointed(torch.sparse_coo), x), x)

@@ -156,3 +156,12 @@ def test_a_fingerprint_sees_any_edit(size):
         seen.add(fingerprint(values))
     assert len(seen) == 7
     assert fingerprint(values.clone()) == fingerprint(values)
+
+
+def test_values_that_have_changed_since_are_refused():
+    weights = torch.ones(A.nnz, requires_grad=True)
+    B = A.with_values(weights)
+    (B @ torch.ones(5)).sum().backward()
+    torch.optim.SGD([weights], 1).step()
+    with pytest.raises(asp.InputError, match="with_values again"):
+        B @ torch.ones(5)

@@ -38,7 +38,7 @@ def run(bundle, *args):
     return subprocess.run([sys.executable, bundle, *args], capture_output=True, text=True, cwd=bundle.parent)
 
 
-def test_the_round_trip(db, tmp_path, request):
+def test_the_round_trip(db, tmp_path, request, monkeypatch):
     sp.save_npz(matrix := tmp_path / "m.npz", sp.coo_array((A.values, A.coords), shape=A.shape))
     bundle = tmp_path / "first"
     make = [
@@ -59,8 +59,11 @@ def test_the_round_trip(db, tmp_path, request):
     request.getfixturevalue("stand_in")  # the bundle was made with no GPU
     done = run(bundle)
     assert (done.returncode, done.stderr, done.stdout.count("x default")) == (0, "", 2)
-    added = [json.loads(cli("db", "import", bundle / "results.jsonl", "--json").stdout) for _ in range(2)]
-    assert added == [{"workloads": 2, "trials": 8, "runoffs": 2}, {"workloads": 0, "trials": 0, "runoffs": 0}]
+    refused = cli("db", "import", bundle / "results.jsonl")
+    assert (refused.returncode, "stand-in" in refused.stderr, db.exists()) == (2, True, False)
+    monkeypatch.setattr("autosparse.records.importing._IMITATION", "no device")
+    added = [import_results(db, bundle / "results.jsonl")[0] for _ in range(2)]
+    assert added == [{"workload": 2, "trial": 8, "runoff": 2}, {}]
     record = asp.best("spmm", A, width=8, target="cuda")
     assert (record.device, record.matrix) == (NAME, "m.npz")
     assert asp.compile("spmm", A, width=8, target="cuda").origin == "measured"
@@ -70,7 +73,8 @@ def test_the_round_trip(db, tmp_path, request):
 
 
 @pytest.mark.usefixtures("stand_in")
-def test_the_runner_survives_kernels_that_fail(db, tmp_path):
+def test_the_runner_survives_kernels_that_fail(db, tmp_path, monkeypatch):
+    monkeypatch.setattr("autosparse.records.importing._IMITATION", "no device")
     bundle, workload = Bundle(tmp_path / "b", "sm_90"), workload_for("spmm", 32)
     space = {"formats": ["csr"], "knobs": {"warps": [1, 2, 8], "unroll": [1, 8], "stage": [True]}}
     job = bundle.add_search("m", workload, Pin(), 6, space=space)
@@ -90,7 +94,8 @@ def test_the_runner_survives_kernels_that_fail(db, tmp_path):
     assert "Kernels: 4 ok, 3 crash, 1 wrong" in done.stdout
     import_results(db, bundle.folder / "results.jsonl")
     assert [trial["status"] for trial in logged(db, "trials")] == ["ok", *(f[0] for f in faults), "ok", "ok"]
-    assert "time is up" in run(bundle.folder, "--minutes", "0").stdout
+    late = run(bundle.folder, "--minutes", "0")
+    assert (late.returncode, "time is up" in late.stdout) == (1, True)
 
 
 @pytest.mark.usefixtures("stand_in")
@@ -125,6 +130,15 @@ def test_results_as_they_arrive(db, tmp_path, results, change, runoffs):
     (file := tmp_path / "r").write_text(change(results))
     added, cut_off = import_results(db, file)
     assert (added["trial"], added["runoff"], cut_off) == (1, runoffs, not runoffs)
+
+
+def test_the_import_command(tmp_path, results):
+    (file := tmp_path / "r").write_text(results)
+    assert json.loads(cli("db", "import", file, "--json").stdout) == {
+        "workloads": 1,
+        "trials": 1,
+        "runoffs": 1,
+    }
 
 
 @pytest.mark.parametrize(

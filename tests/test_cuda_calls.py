@@ -16,6 +16,8 @@ from support import assert_product, logged, random_matrix, run_python
 
 import autosparse as asp
 from autosparse.runtime.cuda import nvcc
+from autosparse.runtime.cuda.arrays import as_array
+from autosparse.structure import Valued
 
 A = random_matrix(np.random.default_rng(0), 20, 20, 150)
 X = np.random.default_rng(1).random((20, 16), np.float32)
@@ -105,6 +107,13 @@ def test_values_stay_on_the_gpu(there, format):
     expected = A.with_values(cases.softmax(A, cases.sddmm(A, X, X)))
     np.testing.assert_allclose(back(weights @ there(X)), expected.to_scipy() @ X, atol=1e-5)
     np.testing.assert_allclose(weights.T.to_scipy().toarray(), expected.to_scipy().toarray().T, atol=1e-5)
+
+
+def test_values_that_are_not_aligned(there):
+    values = np.random.default_rng(2).random(A.nnz * 16 + 1, np.float32)
+    matrix = Valued(A.structure, as_array("values", there(values)[1:].reshape(-1, 16)))
+    result = matrix.run(asp.ops.spmm.spmm.bind(1), (there(X),))
+    np.testing.assert_allclose(back(result), cases.gspmm(A, X, values[1:].reshape(-1, 16)), rtol=1e-5)
 
 
 def test_a_tensor_made_on_the_gpu(there):

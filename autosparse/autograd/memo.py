@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.utils.weak import WeakIdKeyDictionary
 
 from autosparse.codegen.cpu import load_pass
@@ -79,7 +80,22 @@ def _sum_on_gpu(tensor: Any) -> int:
     return int(((keyed & 0xFFFFFFFF) * (keyed >> 32 & 0xFFFFFFFF) + keyed).sum())
 
 
+@functools.cache
+def _optimizer_steps() -> list[int]:
+    """A fused optimizer leaves the version counters as they are."""
+    steps = [0]
+    register_optimizer_step_post_hook(lambda *args: steps.__setitem__(0, steps[0] + 1))
+    return steps
+
+
 def _version(tensor: Any) -> Hashable:
     if tensor.is_inference():  # it has no counter
         return fingerprint(tensor)
-    return tensor.data_ptr(), tensor._version, tensor.shape, tensor.stride(), tensor.dtype
+    return (
+        _optimizer_steps()[0],
+        tensor.data_ptr(),
+        tensor._version,
+        tensor.shape,
+        tensor.stride(),
+        tensor.dtype,
+    )

@@ -1,6 +1,6 @@
 """Compile this bundle's kernels, check them, and time them on this machine's GPU.
 
-Bring the results home with `autosparse db import FILE`. The exit status is 1 if any kernel failed.
+Bring the results home with `autosparse db import FILE`. It exits with 1 if a kernel failed or was left.
 """
 
 from __future__ import annotations
@@ -21,6 +21,7 @@ from typing import TextIO, cast
 from autosparse.bundle.contents import KERNELS, MANIFEST, BundledJob, jobs_in, load_built
 from autosparse.device import Gpu, allowed_threads, device_for
 from autosparse.errors import AutosparseError, DeviceError, InputError
+from autosparse.io.generators import PREFIX
 from autosparse.knobs import Config
 from autosparse.measure.bench import room_for_leaders
 from autosparse.measure.gpu_bench import GpuBench
@@ -70,7 +71,7 @@ class Runner:
         self._built = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         self._compilers = ThreadPoolExecutor(allowed_threads())
         stack.callback(self._compilers.shutdown, cancel_futures=True)
-        self._worker = stack.enter_context(Worker(preload="autosparse.measure.gpu_bench"))
+        self._worker = stack.enter_context(Worker("autosparse.measure.gpu_bench", 3 * _PATIENCE))
         self._statuses: Counter[str] = Counter()
         self._gains: dict[str, list[float]] = defaultdict(list)
 
@@ -85,9 +86,10 @@ class Runner:
             pending = wait([builds[digest] for digest in job.sources], max(self._seconds_left, 0)).not_done
             if pending or self._seconds_left <= 0:
                 print(f"The time is up, with {len(jobs) - done} jobs left: give more --minutes.")
+                self._statuses["left for lack of time"] += sum(len(job.candidates) for job in jobs[done:])
                 break
-            timed = sum(later.timed for later in jobs[done:])
-            self._run(job, self._seconds_left / timed if job.timed and not only_checks else None)
+            share = _weight(job) / (sum(map(_weight, jobs[done:])) or 1)
+            self._run(job, self._seconds_left * share if job.timed and not only_checks else None)
         for call, gains in self._gains.items():
             print(f"{call}: {geometric_mean(gains):.2f}x cuSPARSE, over {len(gains)} matrices")
         print(
@@ -141,6 +143,7 @@ class Runner:
             if (result := self._worker.attempt("prepare", config, timeout=_PATIENCE)).status == "ok":
                 ready.append(config)
             else:
+                self._statuses[result.status] += 1
                 journal.add_trial(config, result)
         times = self._worker.call("runoff", ready, _RUNOFF_SECONDS, timeout=_PATIENCE)
         journal.add_runoff(times, baselines := baselines | {"default": times[job.default]})
@@ -149,7 +152,10 @@ class Runner:
         if "cusparse" in gains:
             self._gains[_call_of(workload)].append(gains["cusparse"])
         speed = ", ".join(f"{gain:.2f}x {name}" for name, gain in gains.items())
-        print(f"{title}: {times[winner] * 1e6:.1f} us, {speed}: {describe(winner)}", flush=True)
+        print(
+            f"{title}: {times[winner] * 1e6:.1f} us of {len(results)} tried, {speed}: {describe(winner)}",
+            flush=True,
+        )
 
     def _attempt(self, title: str, method: str, config: Config) -> Result:
         result = self._worker.attempt(method, config, timeout=_PATIENCE)
@@ -157,6 +163,11 @@ class Runner:
         if result.status != "ok":
             print(f"{title}: FAILED ({result.status}): {config}: {result.detail}", flush=True)
         return result
+
+
+def _weight(job: BundledJob) -> int:
+    """A generated matrix is likely to be large, and has yet to be made."""
+    return job.timed * (4 if job.matrix.startswith(PREFIX) else 1)
 
 
 def _call_of(workload: Workload) -> str:

@@ -24,7 +24,7 @@ from autosparse.runtime.cuda.program import Packed
 from autosparse.schedule.cuda.plan import Plan
 
 _CALLS, _LONG_CALL = 8, 0.001  # in a sample, unless one takes so many seconds
-_HEAD_START = 8  # clears of four times the L2 cache: about half a millisecond
+_HEAD_STARTS = (8, 32, 128)  # clears of four times the L2 cache, tried until the host keeps ahead
 
 
 class GpuBench(Bench):
@@ -90,10 +90,11 @@ class GpuBench(Bench):
 
     def _peers(self) -> list[tuple[str, Callable[[], object]]]:
         peers = []
-        with contextlib.suppress(RuntimeError, ImportError):  # a peer that fails costs only its baseline
-            for call in cusparse_calls(self._workload, self._check.arrays):
-                call()  # the first loads the library
-                peers.append(("cusparse", call))
+        for calls in cusparse_calls(self._workload, self._check.arrays):
+            with contextlib.suppress(Exception):  # a library that fails costs only its own baseline
+                for call in calls:
+                    call()  # the first loads the library
+                    peers.append(("cusparse", call))
         return peers
 
     def _sample(self, call: Callable[[], Any]) -> float:
@@ -101,7 +102,11 @@ class GpuBench(Bench):
         context = driver.context(self._home.device)
         if (first := context.seconds_of(call)) > _LONG_CALL:
             return first
-        for _ in range(_HEAD_START):
-            context.clear(self._ballast.address, self._ballast.nbytes)
-        call()  # loads the cache again
-        return context.seconds_of(lambda: [call() for _ in range(_CALLS)]) / _CALLS
+        for clears in _HEAD_STARTS:
+            for _ in range(clears):
+                context.clear(self._ballast.address, self._ballast.nbytes)
+            call()  # loads the cache again
+            seconds, in_time = context.seconds_if_queued(lambda: [call() for _ in range(_CALLS)])
+            if in_time:
+                break
+        return seconds / _CALLS

@@ -15,9 +15,13 @@ from autosparse.runtime.cuda.arrays import on_host
 from autosparse.runtime.torch_tensors import numpy_to_torch
 from autosparse.workload import Workload
 
+_DELAY = 20_000_000  # cycles
 
-def cusparse_calls(workload: Workload, arrays: Mapping[str, np.ndarray]) -> Iterator[Callable[[], object]]:
-    """Each way to make the same call, on the default stream and with 32-bit indices."""
+Calls = Iterator[Callable[[], object]]
+
+
+def cusparse_calls(workload: Workload, arrays: Mapping[str, np.ndarray]) -> list[Calls]:
+    """Each library's way to make the same call, on the default stream and with 32-bit indices."""
     op, pattern, ordinal = workload.op.name, workload.pattern, workload.gpu.ordinal
     operands = [arrays[name] for name in workload.operand_shapes]
     plain = arrays[VALUE.name].ndim == 1 and all(operand.ndim <= 2 and operand.size for operand in operands)
@@ -27,16 +31,18 @@ def cusparse_calls(workload: Workload, arrays: Mapping[str, np.ndarray]) -> Iter
         or not plain
         or not pattern.nnz
     ):
-        return
+        return []
     csr = pattern.indptr, pattern.indices, pattern.to_sorted_order(arrays[VALUE.name])
-    if torch := _torch():
+
+    def through_torch(torch: Any) -> Calls:
         there = partial(torch.tensor, device=f"cuda:{ordinal}")
         A, (X, *more) = torch.sparse_csr_tensor(*map(there, csr), pattern.shape), map(there, operands)
         if op != "sddmm":
             yield partial(torch.matmul, A, X)
         elif X.ndim == 2 and X.shape[1] == more[0].shape[-1]:  # without our product with the values
             yield partial(torch.sparse.sampled_addmm, A, X, more[0].T, beta=0)
-    if op != "sddmm" and (cupy := _cupy()):
+
+    def through_cupy(cupy: Any) -> Calls:
         from cupyx import cusparse
         from cupyx.scipy.sparse import csr_matrix
 
@@ -44,6 +50,9 @@ def cusparse_calls(workload: Workload, arrays: Mapping[str, np.ndarray]) -> Iter
         A = csr_matrix(tuple(map(cupy.asarray, csr[::-1])), shape=pattern.shape)
         A.sum_duplicates()
         yield partial(getattr(cusparse, op), A, cupy.asarray(operands[0], order="F"))
+
+    ways = (through_torch, _torch()), (through_cupy, op != "sddmm" and _cupy())
+    return [way(library) for way, library in ways if library]
 
 
 def on_side_streams(
@@ -55,7 +64,11 @@ def on_side_streams(
     def with_torch() -> np.ndarray:
         with torch.cuda.stream(torch.cuda.Stream(ordinal)):
             arrays = [numpy_to_torch(operand).cuda(ordinal) for operand in operands]
-            return on_host(run(arrays, None))
+            run(arrays, None)  # builds and packs
+            torch.cuda._sleep(_DELAY)
+            return on_host(
+                run([array.clone() for array in arrays], None)
+            )  # on another stream it runs too early
 
     def with_cupy() -> np.ndarray:
         with cupy.cuda.Device(ordinal), cupy.cuda.Stream(non_blocking=True):
@@ -80,8 +93,8 @@ def _torch() -> Any:
 
 @cache
 def _cupy() -> Any:
-    with contextlib.suppress(ImportError):
+    with contextlib.suppress(Exception):  # it may be installed, and yet not work
         import cupy
 
-        return cupy
+        return cupy if cupy.ones(1).sum() else None
     return None

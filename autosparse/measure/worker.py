@@ -42,8 +42,9 @@ class WorkerFailure(Exception):
 class Worker:
     """Starts at once, and imports `preload` while its owner does other things."""
 
-    def __init__(self, preload: str) -> None:
-        self._preload = preload
+    def __init__(self, preload: str, patience: float | None = None) -> None:
+        """`patience` is the seconds that making the hosted object may take."""
+        self._preload, self._patience = preload, patience
         self._guest: tuple[Callable[..., Any], tuple[Any, ...]] | None = None
         self._start()
 
@@ -62,7 +63,7 @@ class Worker:
             self.close()
             self._start()
         if not self._hosting:
-            self._exchange(self._guest, None)
+            self._exchange(self._guest, self._patience)
             self._hosting = True
 
     def call(self, method: str, *args: Any, timeout: float | None = None) -> Any:

@@ -18,6 +18,7 @@ from autosparse.records.location import Database
 from autosparse.records.writer import store
 from autosparse.schedule.knobs import checked
 
+_IMITATION = "stand-in"  # how the tests' GPU is named
 _STAMP = {"id": str, "workload_id": str, "created": str, "generator": int}
 _FIELDS: dict[str, dict[str, Any]] = {
     "workload": {
@@ -87,6 +88,8 @@ def _checked(event: Any, workloads: set[str]) -> Event:
         Features(**event["features"])
         if event["id"] != key_digest(event):
             raise ValueError("the workload's id is not the digest of its key")
+        if event["device"].startswith(_IMITATION):
+            raise ValueError(f"its times are not a GPU's, but those of the {event['device']}")
         workloads.add(event["id"])
     elif event["workload_id"] not in workloads:
         raise ValueError("its workload does not come before it")

@@ -66,7 +66,7 @@ def from_torch(program: Any, **where: Any) -> Any:
     return link(importer.from_exported_program(program, False, True, False, ours))
 
 
-_OPS = ("pruned_linear", "gspmm", "linear", "sddmm", "gsddmm", "softmax", "attention")
+_OPS = ("pruned_linear", "gspmm", "linear", "sddmm", "gsddmm", "softmax", "attention", "add")
 
 
 def _convert_op(name: str, constants: dict[str, Any], where: dict[str, Any], node: Any, importer: Any) -> Any:
@@ -88,7 +88,7 @@ def _convert_op(name: str, constants: dict[str, Any], where: dict[str, Any], nod
         raise InputError(
             f"the index of {name} must be a buffer or constant of the model, got {nodes['index'].name}"
         )
-    operands = [given[key] for key in ("X", "bias", "U", "Q", "K", "V") if given.get(key) is not None]
+    operands = [given[key] for key in ("X", "bias", "D", "U", "Q", "K", "V") if given.get(key) is not None]
     sides = [shape_of(operand)[-1 if name == "linear" else 0] for operand in operands]
     shape = (given["rows"], given.get("cols", *sides[:1])) if "rows" in given else tuple(sides[:2])
     coords = constants[nodes["index"].name].numpy()[:: -1 if given.get("transposed") else 1]

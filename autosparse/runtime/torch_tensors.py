@@ -19,6 +19,12 @@ def is_compiling() -> bool:
     return torch is not None and torch.compiler.is_compiling()
 
 
+def is_transformed() -> bool:
+    """Whether torch.func or forward mode is at work. The ops would lose their tangents."""
+    torch = sys.modules["torch"]
+    return torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0
+
+
 def is_traced(*values: Any) -> bool:
     """Whether autograd follows any of these, or a compiler follows everything."""
     if (torch := sys.modules.get("torch")) is None:

@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves
 
 from autosparse import usage
-from autosparse.errors import AutosparseError, InputTypeError
+from autosparse.errors import InputTypeError
 from autosparse.search.portfolio import tune_together
+from autosparse.torch.checking import difference, run_once, tensors_in, undisturbed
 from autosparse.torch.linear import PrunedLinear
 from autosparse.torch.sparse_buffers import SparseProducts, catch_products, is_caught, sparse_tensors_of
 
-_TOLERANCE = {torch.float64: 1e-9, torch.float32: 1e-4}  # of an output's largest element; for halves, 3%
 _NOT_CALLED = "the example did not call it"
 
 
@@ -47,20 +46,14 @@ def accelerate(model: Any, example_inputs: Any, *, budget: float | None = None, 
     """
     if not isinstance(model, torch.nn.Module):
         raise InputTypeError(f"model must be a torch.nn.Module, got {type(model).__name__}")
-    if isinstance(example_inputs, Mapping):
-        run = partial(model, **example_inputs)
-    else:
-        run = (
-            partial(model, *example_inputs)
-            if type(example_inputs) in (tuple, list)
-            else partial(model, example_inputs)
-        )
+    run = partial(run_once, model, example_inputs)
     report, trains = Report(), model.training
-    with _undisturbed(model):
+    with undisturbed(model):
         with torch.no_grad():
             expected, changes = _try_layers(model, run, report)
             undo = [change(frozen) for change in changes.values()]
-            if changes and (cause := _difference(run, expected)):
+            undo += [_off_the_fast_path(m).remove for m in model.modules() if _would_bypass(m)]
+            if changes and (cause := difference(run, expected)):
                 for step in undo:
                     step()
                 for layer in (layer for layer in report if layer.name in changes):
@@ -69,6 +62,20 @@ def accelerate(model: Any, example_inputs: Any, *, budget: float | None = None, 
             tune_together(_uses(model, run, trains), budget)
     model.autosparse_report = report
     return model
+
+
+def _would_bypass(module: Any) -> bool:
+    """torch's encoder layer has a fast path that reads its linear layers' weights and never calls them."""
+    is_encoder = isinstance(module, torch.nn.TransformerEncoderLayer) and not module._forward_pre_hooks
+    return is_encoder and any(isinstance(child, PrunedLinear) for child in module.children())
+
+
+def _off_the_fast_path(module: Any) -> Any:
+    return module.register_forward_pre_hook(_do_nothing)  # any hook does that
+
+
+def _do_nothing(module: Any, args: Any) -> None:
+    pass
 
 
 Change = Callable[[bool], Callable[[], Any]]  # takes `frozen`, and returns the way back
@@ -136,7 +143,7 @@ def _try(layer: Layer, kind: type, module: Any, args: Any, kwargs: Any, expected
     undo = _swap(module, kind, False)
     try:
         with usage.recording() as uses:
-            cause = _difference(partial(module.forward, *args, **kwargs), expected)
+            cause = difference(partial(module.forward, *args, **kwargs), expected)
     finally:
         undo()
     _judge(layer, cause, bool(uses), "the kernels do not cover the example's inputs")
@@ -144,7 +151,7 @@ def _try(layer: Layer, kind: type, module: Any, args: Any, kwargs: Any, expected
 
 def _try_products(layer: Layer, module: Any, args: Any, kwargs: Any, expected: Any) -> None:
     with SparseProducts() as products:
-        cause = _difference(partial(module.forward, *args, **kwargs), expected)
+        cause = difference(partial(module.forward, *args, **kwargs), expected)
     _judge(layer, cause, products.calls > 0, "it multiplies no sparse tensor by a dense matrix")
 
 
@@ -153,53 +160,10 @@ def _judge(layer: Layer, cause: str | None, ran_a_kernel: bool, otherwise: str) 
     layer.reason = f"its {cause}" if cause else "its output matches" if ran_a_kernel else otherwise
 
 
-def _difference(run: Callable[[], Any], expected: Any) -> str | None:
-    try:
-        result = run()
-    except AutosparseError as error:
-        return f"call failed: {error}"
-    for ours, theirs in zip(_tensors(result), _tensors(expected), strict=True):
-        if (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype):
-            return (
-                f"output was {ours.dtype} {tuple(ours.shape)}, and not {theirs.dtype} {tuple(theirs.shape)}"
-            )
-        if theirs.is_floating_point() and theirs.numel():
-            allowed = _TOLERANCE.get(theirs.dtype, 0.03) * float(theirs.nan_to_num(0, 0, 0).abs().max())
-            if not torch.allclose(ours, theirs, 0, allowed, equal_nan=True):
-                return f"output differed by {float((ours - theirs).abs().max()):.2g}"
-    return None
-
-
-def _tensors(output: Any) -> list[Any]:
-    return [
-        leaf
-        for leaf in tree_leaves(output)
-        if isinstance(leaf, torch.Tensor) and leaf.layout is torch.strided
-    ]
-
-
 def _uses(model: Any, run: Callable[[], Any], trains: bool) -> list[usage.Use]:
     """Of one call and, if the model is in training, its backward pass. No parameter's `grad` changes."""
     with usage.recording() as uses, torch.set_grad_enabled(trains):
-        outputs = [output for output in _tensors(run()) if output.requires_grad]
+        outputs = [output for output in tensors_in(run()) if output.requires_grad]
         if outputs and (parameters := [p for p in model.parameters() if p.requires_grad]):
             torch.autograd.grad(outputs, parameters, list(map(torch.ones_like, outputs)), allow_unused=True)
     return uses
-
-
-@contextmanager
-def _undisturbed(model: Any) -> Iterator[None]:
-    """In eval mode. Afterwards the modes, the random state and PyG's cached graphs are as they were."""
-    kept = [
-        (module, name, value)
-        for module in model.modules()
-        for name, value in vars(module).items()
-        if name in ("training", "_cached_edge_index", "_cached_adj_t")
-    ]
-    try:
-        with torch.random.fork_rng(devices=[]):
-            model.eval()
-            yield
-    finally:
-        for module, name, value in kept:
-            setattr(module, name, value)

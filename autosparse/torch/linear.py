@@ -8,7 +8,7 @@ import torch
 from torch.nn.utils.prune import BasePruningMethod
 
 from autosparse.autograd.pruned import MAX_DENSITY, masked, pruned_linear
-from autosparse.runtime.torch_tensors import plain_address
+from autosparse.runtime.torch_tensors import is_transformed, plain_address
 
 _FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 
@@ -35,6 +35,8 @@ class PrunedLinear(torch.nn.Linear):
 
     def forward(self, input: Any) -> Any:
         weight, mask = self._sources()
+        if weight is None or is_transformed():
+            return super().forward(input)
         regrows = mask is None and self.training and weight.requires_grad and torch.is_grad_enabled()
         plain = input.layout is torch.strided and input.dtype == weight.dtype and not input.is_nested
         if regrows or not plain or weight.device.type != "cpu" or torch.is_autocast_enabled("cpu"):
@@ -46,12 +48,23 @@ class PrunedLinear(torch.nn.Linear):
     def _sources(self) -> tuple[Any, Any]:
         if "weight_mask" in self._buffers and "weight_orig" in self._parameters:
             return self._parameters["weight_orig"], self._buffers["weight_mask"]
-        if "weight" not in self._parameters:
-            raise AttributeError("weight")
-        return self._parameters["weight"], None
+        return self._parameters.get("weight"), None
 
-    # torch's pruning hook masks the whole weight at every call. Here that waits until it is asked for.
-    weight = property(lambda self: masked(*self._sources()), lambda self, value: None, lambda self: None)
+    @property
+    def weight(self) -> Any:
+        """torch's pruning hook masks the whole weight at every call. Here that waits until it is read."""
+        weight, mask = self._sources()
+        if weight is None and "weight" not in vars(self):
+            raise AttributeError("weight")
+        return vars(self)["weight"] if weight is None else masked(weight, mask)
+
+    @weight.setter
+    def weight(self, value: Any) -> None:
+        self.__dict__["weight"] = value
+
+    @weight.deleter
+    def weight(self) -> None:
+        self.__dict__.pop("weight", None)
 
     def _call_impl(self, *args: Any, **kwargs: Any) -> Any:
         watched = (

@@ -17,6 +17,7 @@ from torch_geometric.utils import add_self_loops, remove_self_loops
 
 from autosparse.autograd import ops
 from autosparse.autograd.memo import derived
+from autosparse.runtime.torch_tensors import is_transformed
 
 _REDUCTIONS = {"add": "sum", "sum": "sum", "mean": "mean", "max": "max", "min": "min"}
 _STEPS = ("propagate", "message", "aggregate", "edge_update")
@@ -41,7 +42,13 @@ class _Aggregating:
             isinstance(edge_index, torch.Tensor) and edge_index.layout is torch.strided
         )
         plain = x.layout is torch.strided and x.dim() == 2 and x.is_floating_point()
-        return listed and plain and x.device.type in ("cpu", "cuda") and not self.objection(self)
+        return (
+            listed
+            and plain
+            and x.device.type in ("cpu", "cuda")
+            and not self.objection(self)
+            and not is_transformed()
+        )
 
     def propagate(self: Any, edge_index: Any, size: Any = None, **inputs: Any) -> Any:
         x, weight = inputs["x"], inputs.get("edge_weight")

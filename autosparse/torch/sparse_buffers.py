@@ -9,6 +9,7 @@ from torch.overrides import TorchFunctionMode
 
 from autosparse.autograd import ops
 from autosparse.autograd.memo import derived
+from autosparse.runtime.torch_tensors import is_transformed
 
 PRODUCTS = (
     torch.sparse.mm,
@@ -52,6 +53,9 @@ def coordinates(matrix: Any) -> tuple[Any, Any]:
 
 
 def _covers(matrix: Any, X: Any) -> bool:
+    """Not under a checkpoint, whose second run may come outside the module and must save the same tensors."""
+    if is_transformed() or torch._C._autograd._top_saved_tensors_default_hooks(True):
+        return False
     if matrix.layout not in (torch.sparse_coo, torch.sparse_csr) or matrix.dim() != 2 or matrix.dense_dim():
         return False
     fits = (

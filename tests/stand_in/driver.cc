@@ -140,6 +140,7 @@ int cuMemsetD8Async(void* to, unsigned char byte, size_t size, void*) { return m
 using Clock = std::chrono::steady_clock;
 int cuEventCreate(Clock::time_point** event, unsigned) { return *event = new Clock::time_point, status(); }
 int cuEventRecord(Clock::time_point* event, void*) { return *event = Clock::now(), status(); }
+int cuEventQuery(Clock::time_point*) { return 600; }  // not ready, as if the host were always ahead
 int cuEventSynchronize(Clock::time_point*) { return status(); }
 int cuEventElapsedTime(float* milliseconds, Clock::time_point* start, Clock::time_point* stop) {
   return *milliseconds = std::chrono::duration<float, std::milli>(*stop - *start).count(), status();

@@ -141,6 +141,10 @@ class CupyArray(LibraryArray):
     def to_numpy(self) -> np.ndarray:
         return self.owner.get()
 
+    def assign(self, source: GpuArray) -> None:
+        with self.owner.device:
+            super().assign(source)
+
     def converted(self, dtype: np.dtype, *, copy: bool = False) -> GpuArray:
         with self.owner.device:
             return CupyArray(self.owner.astype(dtype, order="C", copy=copy))

@@ -49,7 +49,7 @@ class GpuCall:
             for a in given.values()
         ]
         result: Any = target if self._can_write_to(target, arrays) else home.empty(self._shape, self._read)
-        program = self._program(aligned=all(a.is_aligned for a in (*arrays, result)))
+        program = self._program(aligned=all(a.is_aligned for a in (*arrays, result, self._values or result)))
         program.run(arrays, result, program.new_spare(home))
         if isinstance(target, LibraryArray):
             target.assign(result)

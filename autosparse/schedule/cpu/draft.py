@@ -1,38 +1,24 @@
-"""A config in the making, and what follows from the knobs that it has so far."""
+"""A CPU config in the making, and what follows from the knobs that it has so far."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 from autosparse.dtypes import HALVES, arithmetic_dtype, name_of
-from autosparse.formats import FORMATS, Format
 from autosparse.frame import HEADS, INNER
-from autosparse.ops.formulas import Formula, Reduction, Scatter, Softmax
+from autosparse.ops.formulas import Reduction, Scatter, Softmax
+from autosparse.schedule.draft import BaseDraft
 from autosparse.workload import Workload
 
 _MAX_PANELS = 4096
 
 
-@dataclass
-class Draft:
-    workload: Workload
-    chosen: Mapping[str, Any] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        self.signature = signature = self.workload.signature
-        self.formula, self.frame = signature.op.formula, signature.frame
-        self.vector_operand = signature.vector_operand
-        self.itemsize = arithmetic_dtype(signature.dtype).itemsize
-
-    def is_a(self, *kinds: type[Formula]) -> bool:
-        return isinstance(self.formula, kinds)
-
-    @cached_property
-    def format(self) -> Format:
-        return FORMATS[self.chosen["format"]].of(self.chosen).within(self.workload.pattern.shape[1])
+class Draft(BaseDraft):
+    def __init__(self, workload: Workload, chosen: Mapping[str, Any]) -> None:
+        super().__init__(workload, chosen)
+        self.vector_operand = self.signature.vector_operand
+        self.itemsize = arithmetic_dtype(self.signature.dtype).itemsize
 
     @property
     def has_tiles(self) -> bool:

@@ -2,36 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any
-
-from autosparse.formats import FORMATS, Format
 from autosparse.formats.pieces import unit_height
 from autosparse.frame import INNER, SUMMED
-from autosparse.ops.formulas import Formula, Scatter
-from autosparse.workload import Workload
+from autosparse.ops.formulas import Scatter
+from autosparse.schedule.draft import BaseDraft
 
 WARP = 32  # lanes
 
 
-@dataclass
-class Draft:
-    workload: Workload
-    chosen: Mapping[str, Any] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        self.signature = signature = self.workload.signature
-        self.formula, self.frame = signature.op.formula, signature.frame
-
-    def is_a(self, *kinds: type[Formula]) -> bool:
-        return isinstance(self.formula, kinds)
-
-    @cached_property
-    def format(self) -> Format:
-        return FORMATS[self.chosen["format"]].of(self.chosen).within(self.workload.pattern.shape[1])
-
+class Draft(BaseDraft):
     @property
     def is_tiled(self) -> bool:
         """Whether a step holds several values, which one lane works on together."""

@@ -51,17 +51,17 @@ def prepared(op, arguments, choices, arch):
 
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
 def test_every_family_compiles(arch, tmp_path):
-    """A file's host code takes nvcc most of its time, and is alike in all: the next test builds it."""
+    """As one file, since nvcc is slow to start. The host code is alike in all: the next test builds it."""
     specs = [PassSpec(find_offsets, ("size",) * 3 + ("int64", "int64", "int32", "int32"), arch)]
     for family in FAMILIES:
         workload, config = prepared(*family, arch)
         specs += sources_for(workload, [config])
     assert {op for op, *_ in FAMILIES} >= set(asp.ops.OPERATORS) - {"segment_sum", "segment_mean"}
-    for n, spec in enumerate(specs):
-        (file := tmp_path / f"{n}.cu").write_text(source_of(spec).partition("#include <tvm/ffi")[0])
-        subprocess.run(
-            ["nvcc", f"-arch={arch}", "-w", "-cubin", file, "-o", tmp_path / "k.cubin"], check=True
-        )
+    files = [source_of(spec).partition("#include <tvm/ffi")[0].partition('extern "C"') for spec in specs]
+    headers = max((header for header, _, _ in files), key=len)  # those with half precision
+    kernels = (start + rest.replace("task_kernel", f"kernel{n}") for n, (_, start, rest) in enumerate(files))
+    (file := tmp_path / "all.cu").write_text("\n".join(["#include <math_constants.h>", headers, *kernels]))
+    subprocess.run(["nvcc", f"-arch={arch}", "-w", "-cubin", file, "-o", tmp_path / "all.cubin"], check=True)
 
 
 def test_a_whole_file_builds_and_loads():

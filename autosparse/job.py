@@ -22,6 +22,7 @@ from autosparse.records.location import Database
 from autosparse.runtime.call import Calls
 from autosparse.runtime.cuda.arrays import on_host
 from autosparse.runtime.kernel import Kernel, Origin
+from autosparse.runtime.torch_tensors import is_traced
 from autosparse.schedule.defaults import with_defaults
 from autosparse.schedule.pin import Pin
 from autosparse.signature import Signature, kernel_dtype, requested, result_dtype
@@ -120,13 +121,14 @@ class Job:
         calls = Calls([operand.name for operand in definition.operands], prepare)
 
         def run(operands: Any, out: Any) -> Any:
-            if (result := tensor.as_torch_op(definition.name, operands, out, params)) is not None:
-                return result
-            tensor.refuse_gradient(declared.op)
+            if is_traced(tensor.tracked, *operands):
+                if (result := tensor.as_torch_op(definition.name, operands, out, params)) is not None:
+                    return result
+                tensor.refuse_gradient(declared.op)
             result = calls.run(operands, out)
-            return tensor.holding(result) if declared.op.formula.sparse and out is None else result
+            return tensor.holding(result) if is_sparse and out is None else result
 
-        params = dict(self.params)
+        params, is_sparse = dict(self.params), declared.op.formula.sparse
         return run
 
 

@@ -30,6 +30,8 @@ def is_traced(*values: Any) -> bool:
     if (torch := sys.modules.get("torch")) is None:
         return False
     for value in values:
+        if value is None or type(value) is np.ndarray:  # torch's isinstance is slow
+            continue
         if isinstance(value, torch.Tensor) and (
             (value.requires_grad and torch.is_grad_enabled()) or torch.compiler.is_compiling()
         ):

@@ -90,6 +90,13 @@ class Case:
     params: dict[str, str | float | Callable] = field(default_factory=dict)
     values: tuple = ()  # their feature axes
 
+    @classmethod
+    def at_width(cls, op, shapes, params, features, narrow):
+        """With these features for each "w", except that the operand named `narrow` ends in an axis of 1."""
+        widths = {name: (*features[:-1], 1) if name == narrow else features for name in shapes}
+        filled = {n: tuple(x for s in shapes[n] for x in (widths[n] if s == "w" else [s])) for n in shapes}
+        return cls(op, filled, params)
+
     def tensor(self, A, rng, dtype):
         return A.with_values(numbers(rng, (A.nnz, *self.values), dtype))
 

@@ -110,11 +110,7 @@ def test_one_kernel_for_any_width(op, shapes, params, format, monkeypatch):
     monkeypatch.setattr("autosparse.recipe.load_code", None)
     for features in ((1,), (2,), (7,), (8,), (64,), (127,), (200,), (3, 5), (0,)):
         for narrow in (None, *shapes):  # this operand's last axis is 1
-            widths = {name: (*features[:-1], 1) if name == narrow else features for name in shapes}
-            filled = {
-                n: tuple(x for s in shapes[n] for x in (widths[n] if s == "w" else [s])) for n in shapes
-            }
-            case = Case(op, filled, params)
+            case = Case.at_width(op, shapes, params, features, narrow)
             operands = case.operands(A, rng, "float32")
             assert_result(kernel(*operands), case, A, operands)
 

@@ -137,6 +137,11 @@ class Format(ABC):
         self.walk(unit := Walk())
         return unit.streams
 
+    @property
+    def is_tiled(self) -> bool:
+        """Whether one index serves several values, which a GPU's lane works on together."""
+        return self.steps[0].values > self.steps[0].indices
+
     @cached_property
     def height(self) -> int:
         """The rows in a unit."""

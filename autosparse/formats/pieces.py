@@ -69,7 +69,7 @@ class Pieces:
 
 def cut_up(pattern: Pattern, how: Cutting) -> Pieces:
     pieces = Pieces(pattern.indptr, pattern.indices, pattern.order)
-    if how.format.steps[0].values > how.format.steps[0].indices:
+    if how.format.is_tiled:
         pieces = _in_blocks(pattern, how.format)
     counts = np.diff(pieces.pointers)
     if how.lists_units:

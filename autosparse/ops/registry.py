@@ -87,9 +87,8 @@ class Definition:
             raise InputError(f"{self.name} reads {min(unknown)}, which is not among its operands")
         keyed = {} if isinstance(formula, Structural) else params  # their schedules depend on none
         described = {name: _described(v) for name, v in keyed.items() if v is not None and not callable(v)}
-        if not self.is_built_in or any(
-            map(callable, keyed.values())
-        ):  # so a name never stands for other math
+        # A user's name may come to stand for other math, so the formula joins the key.
+        if not self.is_built_in or any(map(callable, keyed.values())):
             described["formula"] = "; ".join(f"{name}={term}" for name, term in formula.terms.items())
         text = f"{list(operands)} {formula}"
         return Operator(self.name, text, formula, operands, self.required, described, self._space)

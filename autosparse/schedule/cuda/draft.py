@@ -12,11 +12,6 @@ WARP = 32  # lanes
 
 class Draft(BaseDraft):
     @property
-    def is_tiled(self) -> bool:
-        """Whether a step holds several values, which one lane works on together."""
-        return self.format.steps[0].values > self.format.steps[0].indices
-
-    @property
     def height(self) -> int:
         return unit_height(self.format)
 

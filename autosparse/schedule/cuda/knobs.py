@@ -33,7 +33,7 @@ def _vectors(vectors: int, d: Draft) -> int:
 def _unroll(unroll: int, d: Draft) -> int:
     summed = min(-(-d.loads(SUMMED) // d.chosen["feature_lanes"]), 8) * d.width(SUMMED)
     per_value = max(d.chosen["vectors"] * d.width(INNER), summed)
-    values = d.format.steps[0].values if d.is_tiled else 1
+    values = d.format.steps[0].values if d.format.is_tiled else 1
     return min(unroll, 8, power_below(_REGISTERS / (values * per_value)))
 
 
@@ -52,7 +52,12 @@ KNOBS = (
     Knob("entry_lanes", _LANES, 1, _is_tuned, lambda n, d: min(n, WARP // d.chosen["feature_lanes"])),
     Knob("vectors", range(1, 9), 1, _is_tuned, _vectors),
     replace(UNROLL, applies=_is_tuned, fit=_unroll),
-    Knob("stage", FLAG, False, lambda d: _is_tuned(d) and d.chosen["feature_lanes"] > 1 and not d.is_tiled),
+    Knob(
+        "stage",
+        FLAG,
+        False,
+        lambda d: _is_tuned(d) and d.chosen["feature_lanes"] > 1 and not d.format.is_tiled,
+    ),
     Knob("partitions", range(1, 65), 1, _is_tuned, lambda n, d: max(1, min(n, d.workload.pattern.shape[1]))),
     Knob("longest", range(1 << 20), 0, _is_tuned, _longest),
     replace(ORDER, applies=_is_tuned, fit=_order),

@@ -88,7 +88,7 @@ class Spec(Source):
     @property
     def masks(self) -> bool:
         """Whether a step may hold padding. Elsewhere that follows a unit's last step, and is never read."""
-        return self.format.steps[0].values > self.format.steps[0].indices
+        return self.format.is_tiled
 
     @property
     def totals(self) -> int:

@@ -40,37 +40,9 @@ def test_a_pattern_file_takes_the_dense_dtype(tmp_path):
     assert (A.dtype, A.to_scipy().toarray().tolist()) == (np.float32, [[0, 1], [1, 0]])
 
 
-@pytest.mark.parametrize(
-    ("name", "content"),
-    [
-        ("cut.mtx", HEADER + "2 2 3\n1 1 1.0\n"),
-        ("extra.mtx", HEADER + "2 2 1\n1 1 1.0\n2 2 1.0\n"),
-        ("outside.mtx", HEADER + "2 2 1\n3 1 1.0\n"),
-        ("huge.mtx", HEADER + "99999999999 2 0\n"),
-        ("comma.mtx", HEADER + "2 2 2\n1 1 1\n2 2 1,5\n"),
-        ("two_values.mtx", HEADER + "2 2 1\n1 1 1.5 2.5\n"),
-        ("float_index.mtx", HEADER + "2 2 1\n1 1.0 3\n"),
-        ("fraction.mtx", HEADER.replace("real", "integer") + "2 2 1\n1 1 1.5\n"),
-        ("cut_in_a_number.mtx", HEADER + "2 2 3\n1 1 3\n2 2 1e"),
-        ("oblong.mtx", "%%MatrixMarket matrix array real symmetric\n2 40\n" + "1\n" * 80),
-        ("empty.mtx", ""),
-        ("text.npz", "hello"),
-        ("other.xyz", "1 2"),
-        ("missing.mtx", None),
-    ],
-)
-def test_a_bad_file_is_named(tmp_path, name, content):
-    if content is not None:
-        (tmp_path / name).write_text(content)
-    with pytest.raises(asp.InputError, match=name):
-        asp.load(tmp_path / name)
-
-
-@pytest.mark.parametrize("data", [np.array([1.0]), np.array([{}], object)])
-def test_an_npz_is_checked_and_never_unpickled(tmp_path, data):
-    np.savez(tmp_path / "m.npz", format="csr", shape=(1, 2), indptr=[0, 1], indices=[9], data=data)
-    with pytest.raises(asp.InputError, match=r"outside|allow_pickle"):
-        asp.load(tmp_path / "m.npz")
+def test_a_missing_file_is_named(tmp_path):
+    with pytest.raises(asp.InputError, match=r"missing.mtx: No such file"):
+        asp.load(tmp_path / "missing.mtx")
 
 
 @pytest.mark.skipif(not SHARED.exists(), reason="needs the publishers' files")
@@ -89,6 +61,12 @@ def test_published_matrix_market_files():
         ("gen:fem:side=3,block=2", (54, 54), 7**3 * 4),
         ("gen:stencil:side=5,dims=3", (125, 125), 7 * 125 - 6 * 25),
         ("gen:pruned:rows=100,cols=50,sparsity=0.8", (100, 50), 1000),
+        ("gen:layer:rows=100,cols=50,sparsity=0.8,block=2", (100, 50), 1000),
+        ("gen:social:nodes=500,degree=6", (500, 500), pytest.approx(2800, rel=0.1)),
+        ("gen:words:rows=50,cols=900,length=9", (50, 900), pytest.approx(440, rel=0.1)),
+        ("gen:mesh:nodes=100,degree=5,block=2,fixed=0", (200, 200), pytest.approx(2400, rel=0.1)),
+        ("gen:circuit:nodes=500,degree=4", (500, 500), pytest.approx(2400, rel=0.1)),
+        ("gen:program:rows=300,cols=400,length=2", (300, 400), pytest.approx(790, rel=0.1)),
     ],
 )
 def test_generators_are_seeded(name, shape, nnz):

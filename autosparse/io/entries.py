@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autosparse.errors import InputError
-from autosparse.pattern import Pattern, checked_indptr
+from autosparse.pattern import Pattern, checked_indptr, sort_with_scipy
 
 
 class Entries(NamedTuple):
@@ -33,6 +33,21 @@ def from_compressed(layout: str, indptr: Any, indices: Any, values: Any, shape: 
         return Entries(Pattern.from_csr(indptr, indices, shape), values)
     lengths = np.diff(checked_indptr(indptr, shape[1], len(indices)))
     return Entries(Pattern.from_coo(indices, np.repeat(np.arange(shape[1]), lengths), shape), values)
+
+
+def from_triangle(
+    shape: tuple[int, int], row: np.ndarray, col: np.ndarray, values: Any, symmetry: str
+) -> Entries:
+    """A file's entries and then, unless it is "general", their mirror images. Sorting waits for a use."""
+    if symmetry != "general":
+        off = row != col
+        row, col = np.append(row, col[off]), np.append(col, row[off])
+        if symmetry == "skew-symmetric":
+            values = np.ones(len(off)) if values is None else values
+            values = np.append(values, -values[off])
+        elif values is not None:
+            values = np.append(values, values[off].conj() if symmetry == "hermitian" else values[off])
+    return Entries(Pattern.from_coo(row, col, shape, sort_with_scipy), values)
 
 
 def from_sparse_torch(tensor: Any) -> Entries:

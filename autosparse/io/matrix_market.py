@@ -1,65 +1,123 @@
-"""Matrix Market files.
+"""Matrix Market files, of every field and symmetry."""
 
-SciPy parses them, but it takes the longest number at the start of a value and skips the rest of the
-line, so "1,5" would become 1. The entries' text is therefore checked first.
-"""
-
-import bz2
-import gzip
-import io
+import itertools
 import re
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from autosparse.errors import InputError
-from autosparse.io.entries import Entries, from_dense, from_scipy
-from autosparse.pattern import checked_shape
+from autosparse.io.entries import Entries, from_dense, from_triangle
+from autosparse.io.limits import require_room
+from autosparse.io.text import Line, Table, lines_of
 
-_OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open}
-_HEADER = re.compile(rb"[^\n]*\n(?:[ \t\r]*(?:%[^\n]*)?\n)*+[^\n]*\n")  # the banner, comments and the size
-_INTEGER_TEXT = b"0123456789+- \t\r\n"
-_REAL_TEXT = _INTEGER_TEXT + b".eEdDinftyaINFTYA"
-_NUMBERS_IN_A_VALUE = {"pattern": 0, "complex": 2}
-
-
-def read_matrix_market(path: Path) -> Entries:
-    from scipy.io import mminfo, mmread
-
-    with _OPENERS.get(path.suffix.lower(), open)(path, "rb") as file:
-        text = file.read() + b"\n"  # SciPy crashes on some last lines that have no end
-    rows, cols, _, layout, field, symmetry = mminfo(io.BytesIO(text))
-    shape = checked_shape((rows, cols))
-    if symmetry != "general" and rows != cols:  # SciPy crashes on this, and on the next
-        raise InputError(f"a {symmetry} matrix must be square, but the header says {rows}x{cols}")
-    if layout == "array" and 0 in shape:
-        return from_dense(np.zeros(shape))
-    start = header.end() if (header := _HEADER.match(text)) else len(text)
-    _check_entries(text, start, layout, field)
-    if text.find(b"D", start) >= 0 or text.find(b"d", start) >= 0:  # Fortran's exponent
-        text = text[:start] + text[start:].translate(bytes.maketrans(b"Dd", b"ee"))
-    matrix = mmread(io.BytesIO(text), spmatrix=False)
-    entries = from_dense(matrix) if isinstance(matrix, np.ndarray) else from_scipy(matrix)
-    return Entries(entries.pattern, None) if field == "pattern" and (entries.values == 1).all() else entries
+_BANNER = re.compile(r"\s*%%?\s*matrixmarket\b", re.IGNORECASE)
+_TITLE_LINES = 20  # that may stand above the banner
+_VALUES = {
+    "real": ["float64"],
+    "double": ["float64"],
+    "complex": ["float64", "float64"],
+    "integer": ["int64"],
+    "unsigned-integer": ["uint64"],
+    "pattern": [],
+}
+_WORDS = (
+    ("matrix",),
+    ("coordinate", "array"),
+    _VALUES,
+    ("general", "symmetric", "skew-symmetric", "hermitian"),
+)
 
 
-def _check_entries(text: bytes, start: int, layout: str, field: str) -> None:
-    """Every line must hold only numbers, and the first one as many as the header says."""
+def has_banner(content: Any) -> bool:
+    return any(_BANNER.match(line.text) for line in itertools.islice(lines_of(content), _TITLE_LINES))
 
-    def refuse(at: int, cause: str) -> InputError:
-        line = text[text.rfind(b"\n", 0, at) + 1 : text.find(b"\n", at)].strip()
-        number = text.count(b"\n", 0, at) + 1
-        return InputError(f"line {number}, {line[:60].decode(errors='replace')!r}: {cause}")
 
-    allowed = _INTEGER_TEXT if "integer" in field or field == "pattern" else _REAL_TEXT
-    if stray := text[start:].translate(None, allowed)[:1]:
-        hint = "; write decimals with a point" if stray == b"," else ""
-        raise refuse(text.index(stray, start), f"not a valid {field} entry{hint}")
-    if first := re.compile(rb"\S[^\n]*").search(text, start):
-        indices, words = 2 * (layout == "coordinate"), first.group().split()
-        values = _NUMBERS_IN_A_VALUE.get(field, 1)
-        if len(words) != indices + values or not all(word.isdigit() for word in words[:indices]):
-            raise refuse(
-                first.start(), f"the header promises {indices} integer indices and {values} value(s)"
-            )
+def read_matrix_market(content: Any) -> Entries:
+    if not has_banner(content):
+        raise InputError("line 1: expected a banner that starts with %%MatrixMarket")
+    lines = lines_of(content)
+    banner = next(line for line in lines if _BANNER.match(line.text))
+    layout, field, symmetry = _kind(banner)
+    size = next((line for line in lines if not line.text.lstrip().startswith(("%", "#"))), None)
+    if size is None:
+        raise banner.refusal("the file is cut off before its size")
+    indices = ["int32", "int32"] * (layout == "coordinate")
+    shape, count = _size(size, bool(indices), symmetry)
+
+    dtypes = dict(enumerate(indices + _VALUES[field]))
+    table = Table(content, size.end, size.number + 1, " ", len(dtypes), dtypes)
+    value = f"one {field} value" + " with a decimal point" * (field == "real")
+    columns = table.columns(
+        " and ".join(["a row, a column"] * bool(indices) + [value] * (field != "pattern"))
+    )
+    if (found := len(columns[0])) > count:
+        raise table.line_of(count).refusal(f"line {size.number} promises only {count:,} entries")
+    if found < count:
+        last = table.line_of(found - 1) if found else size
+        raise last.refusal(f"the file is cut off here, after {found:,} of {count:,} entries")
+    numbers = columns[len(indices) :]
+    values = np.column_stack(numbers).view(complex)[:, 0] if field == "complex" else next(iter(numbers), None)
+    if not indices:
+        return _array(shape, values, symmetry)
+    for name, index, side in zip(("row", "column"), columns, shape, strict=False):
+        index -= 1
+        table.require(index.view(np.uint32) < side, f"the {name} is outside 1 to {side:,}")
+    return from_triangle(shape, *_summed(columns[0], columns[1], values), symmetry)
+
+
+def _summed(row: np.ndarray, col: np.ndarray, values: Any) -> tuple[np.ndarray, np.ndarray, Any]:
+    """Lines for one position add up, in the place of the first. A sorted file soon shows it has none."""
+    if _ascend(col, row) or _ascend(row, col):
+        return row, col, values
+    positions = np.column_stack([row, col]).view(np.int64)[:, 0]
+    positions.sort()
+    if (positions[1:] != positions[:-1]).all():
+        return row, col, values
+    _, first, which = np.unique(row.astype(np.int64) << 32 | col, return_index=True, return_inverse=True)
+    values = np.ones(len(row), np.float32) if values is None else values
+    np.add.at(sums := np.zeros_like(values), first[which], values)
+    first.sort()
+    return row[first], col[first], sums[first]
+
+
+def _ascend(major: np.ndarray, minor: np.ndarray) -> bool:
+    before, after = major[:-1], major[1:]
+    return bool((after >= before).all() and ((after > before) | (minor[1:] > minor[:-1])).all())
+
+
+def _kind(banner: Line) -> list[str]:
+    words = _BANNER.sub("", banner.text).lower().split()
+    for word, choices in itertools.zip_longest(words[: len(_WORDS)], _WORDS):
+        if word not in choices:
+            raise banner.refusal(f"expected {' or '.join(choices)}, got {word or 'nothing'}")
+    if words[1:3] == ["array", "pattern"]:
+        raise banner.refusal("an array cannot be a pattern")
+    return words[1:4]
+
+
+def _size(line: Line, is_sparse: bool, symmetry: str) -> tuple[tuple[int, int], int]:
+    """The shape, and the lines that are to come."""
+    words = line.text.partition("%")[0].split()
+    if len(words) != 2 + is_sparse or not all(word.isdecimal() for word in words):
+        raise line.refusal(
+            f"expected the numbers of rows{', columns and entries' if is_sparse else ' and columns'}"
+        )
+    rows, cols, *entries = map(int, words)
+    if symmetry != "general" and rows != cols:
+        raise line.refusal(f"a {symmetry} matrix must be square")
+    triangle = rows * (rows - 1) // 2 + rows * (symmetry != "skew-symmetric")
+    count = entries[0] if is_sparse else rows * cols if symmetry == "general" else triangle
+    try:
+        return require_room((rows, cols), count), count
+    except InputError as error:
+        raise line.refusal(str(error)) from None
+
+
+def _array(shape: tuple[int, int], values: Any, symmetry: str) -> Entries:
+    """It is stored by columns."""
+    if symmetry == "general":
+        return from_dense(values.reshape(shape, order="F"))
+    col, row = np.triu_indices(shape[0], symmetry == "skew-symmetric")
+    pattern, values = from_triangle(shape, row, col, values, symmetry)
+    return from_dense(pattern.to_scipy(pattern.to_sorted_order(values)).toarray())

@@ -1,0 +1,41 @@
+"""What a user can say where a file leaves something open."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from autosparse.errors import InputError, InputTypeError
+
+_LISTED = 12  # names in a message
+
+
+@dataclass(frozen=True)
+class Options:
+    key: str | None = None  # which of a file's matrices
+    columns: Sequence[str | int] | None = None  # an edge list's source, target and perhaps weight
+    renumber: bool = False  # whether an edge list's ids are names, to be numbered in sorted order
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.key, str | None):
+            raise InputTypeError(f"key must be a name, got {self.key!r}")
+        if isinstance(self.columns, str):
+            object.__setattr__(self, "columns", self.columns.split(","))
+        if self.columns is not None and not (
+            isinstance(self.columns, Sequence) and len(self.columns) in (2, 3)
+        ):
+            raise InputError(f"columns must be a source, a target and perhaps a weight; got {self.columns!r}")
+
+    def pick(self, names: Collection[str], *usual: str) -> str:
+        """The matrix that `key` names, or else the only one, or the one that by custom is meant."""
+        shown = ", ".join([*list(names)[:_LISTED], *["..."] * (len(names) > _LISTED)])
+        if not names:
+            raise InputError("it holds no matrix")
+        if self.key is not None and self.key not in names:
+            raise InputError(f"it has no matrix {self.key!r}: key= (or --key) takes one of {shown}")
+        meant = [name for name in names if name == self.key or (self.key is None and name in usual)] or list(
+            names
+        )
+        if len(meant) > 1:
+            raise InputError(f"it holds {len(names)} matrices: choose one with key= (or --key) from {shown}")
+        return meant[0]

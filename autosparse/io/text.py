@@ -1,0 +1,144 @@
+"""Lines of numbers, as Matrix Market files and edge lists hold them.
+
+Arrow parses them, as fast as SciPy's reader. That one takes the longest number at the start of a value
+and skips the rest of the line, so it reads "1,5" as 1 and can lose entries.
+"""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+import json
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from autosparse.errors import InputError
+
+_LINE = re.compile(rb"([^\r\n]*)(?:\r\n?|\n|\Z)")
+_FORTRAN_EXPONENT = re.compile(rb"[dD](?<=[\d.].)(?=[-+]?\d)")
+_PIECE = 1 << 20
+
+
+class Line(NamedTuple):
+    number: int
+    text: str
+    start: int
+    end: int
+
+    def refusal(self, cause: str) -> InputError:
+        return InputError(f"line {self.number:,}, {self.text[:60]!r}: {cause}")
+
+
+def in_utf8(content: Any) -> Any:
+    encoding = json.detect_encoding(bytes(content[:4]))  # by its byte-order mark
+    return content if encoding == "utf-8" else str(content, encoding, "replace").encode()
+
+
+def lines_of(content: Any) -> Iterator[Line]:
+    """Those that are not blank."""
+    for number, match in enumerate(_LINE.finditer(content), start=1):
+        if match[1].strip():
+            yield Line(number, match[1].decode(errors="replace").rstrip(" "), *match.span())
+
+
+@dataclass(frozen=True)
+class Table:
+    """All from byte `start`, which is on line `first_line`. A separator of " " is any run of blanks."""
+
+    content: Any
+    start: int
+    first_line: int
+    separator: str
+    width: int
+    dtypes: Mapping[int, str]  # of the columns that are wanted
+    decimal: str = "."
+
+    def columns(self, expected: str) -> list[np.ndarray]:
+        """`expected` says in words what a line should hold."""
+        from pyarrow import ArrowInvalid
+
+        try:
+            return self._parsed(memoryview(self.content)[self.start :], quoted=False)
+        except ArrowInvalid:
+            if (columns := self._if_valid(self._tidy)) is None:
+                raise self._first_bad_line().refusal(f"expected {expected}") from None
+            return columns
+
+    def line_of(self, entry: int) -> Line:
+        match = next(itertools.islice(re.finditer(rb"[^\n]+", self._tidy), entry, None))
+        return self._line_at(match.start())
+
+    def require(self, right: np.ndarray, cause: str) -> None:
+        if not right.all():
+            raise self.line_of(int(right.argmin())).refusal(cause)
+
+    @cached_property
+    def _tidy(self) -> bytes:
+        """Without comments, empty rows and spare blanks, but with every line still in its place."""
+        text = b"\n" + bytes(self.content[self.start :]).replace(b"\r\n", b"\n").replace(b"\r", b"\n") + b"\n"
+        if b"#" in text or b"%" in text:
+            text = re.sub(rb'\n[ \t"]*[#%][^\n]*', b"\n", text)
+            text = re.sub(rb'[ \t][#%][^\n",;]*(?=\n)', b"", text)
+        if self.separator == " ":
+            text = text.replace(b"\t", b" ")
+            while b"  " in text:
+                text = text.replace(b"  ", b" ")
+            text = text.replace(b"\n ", b"\n").replace(b" \n", b"\n")
+        else:
+            text = re.sub(rb'\n[ \t,;"]+(?=\n)', b"\n", text)
+        if "string" not in self.dtypes.values():
+            text = _FORTRAN_EXPONENT.sub(b"e", text) if b"d" in text or b"D" in text else text
+            text = text.replace(f"{self.separator}+".encode(), self.separator.encode())
+        return text[1:]
+
+    def _parsed(self, text: Any, *, quoted: bool) -> list[np.ndarray]:
+        import pyarrow
+        from pyarrow import csv
+
+        names = {str(column): dtype for column, dtype in self.dtypes.items()}
+        if not len(text):
+            return [np.empty(0, dtype.replace("string", "O")) for dtype in names.values()]
+        table = csv.read_csv(
+            pyarrow.BufferReader(pyarrow.py_buffer(text)),
+            csv.ReadOptions(column_names=list(map(str, range(self.width)))),
+            csv.ParseOptions(delimiter=self.separator, quote_char=quoted and '"'),
+            csv.ConvertOptions(
+                column_types=names, include_columns=list(names), null_values=[], decimal_point=self.decimal
+            ),
+        )
+        return [
+            np.concatenate(
+                [
+                    part.to_numpy(zero_copy_only=False)
+                    for part in column.chunks or [pyarrow.array([], column.type)]
+                ]
+            )
+            for column in table
+        ]
+
+    def _if_valid(self, text: bytes) -> list[np.ndarray] | None:
+        from pyarrow import ArrowInvalid
+
+        try:
+            columns = self._parsed(text, quoted=True)
+        except ArrowInvalid:
+            return None
+        swallowed = b'"' in text and len(columns[0]) != sum(map(bool, text.split(b"\n")))  # by an open quote
+        return None if swallowed else columns
+
+    def _first_bad_line(self) -> Line:
+        text, start = self._tidy, 0
+        while (stop := text.find(b"\n", start + _PIECE) + 1) and self._if_valid(text[start:stop]) is not None:
+            start = stop
+        starts = [start, *(start + m.end() for m in re.finditer(rb"\n", text[start : stop or None]))]
+        count = bisect.bisect_left(starts, True, key=lambda end: self._if_valid(text[start:end]) is None)
+        return self._line_at(starts[count - 1])
+
+    def _line_at(self, at: int) -> Line:
+        text = self._tidy[at : at + 100].partition(b"\n")[0].decode(errors="replace")
+        return Line(self.first_line + self._tidy.count(b"\n", 0, at), text, at, at)

@@ -1,25 +1,38 @@
 """Matrices, references and process helpers that the tests share."""
 
 import json
-import sqlite3
 import subprocess
 import sys
 import textwrap
 import zlib
-from contextlib import closing
+from contextlib import redirect_stderr, redirect_stdout
+from io import StringIO
 
 import numpy as np
 from hypothesis import strategies as st
+from sqlalchemy import NullPool, create_engine, text
 
 import autosparse as asp
+from autosparse.cli import run
 from autosparse.formats import FORMATS
 from autosparse.job import Job
+from autosparse.measure.result import Result
+from autosparse.records.connection import reading
+from autosparse.records.writer import journal_in
+from autosparse.schedule.defaults import with_defaults
 
 COMMAND = [sys.executable, "-m", "autosparse"]
 
 
 def cli(*args):
     return subprocess.run([*COMMAND, *map(str, args)], capture_output=True, text=True, timeout=200)
+
+
+def run_cli(*args):
+    """As `cli`, but in this process, which is quicker."""
+    with redirect_stdout(StringIO()) as out, redirect_stderr(StringIO()) as err:
+        status = run(list(map(str, args)))
+    return subprocess.CompletedProcess(args, status, out.getvalue(), err.getvalue())
 
 
 def random_matrix(rng, rows, cols, nnz, dtype="float32"):
@@ -92,14 +105,36 @@ def workload_of(A, width=None, dtype=None, **where):
     return Job.of(op, A, width=width, dtype=dtype, format=None, params={}, **where).workload
 
 
+def execute(db, sql, **values):
+    """Plain SQL, on a file or a server. Returns its rows."""
+    url = str(db).replace("postgresql:", "postgresql+psycopg:") if "://" in str(db) else f"sqlite:///{db}"
+    with create_engine(url, poolclass=NullPool).begin() as connection:
+        result = connection.execute(text(sql), values)
+        return [dict(row) for row in result.mappings()] if result.returns_rows else []
+
+
 def logged(db, table):
-    """A table's rows, by plain SQL."""
-    with closing(sqlite3.connect(db)) as connection:
-        connection.row_factory = sqlite3.Row
-        rows = [dict(row) for row in connection.execute(f"select * from {table} order by rowid")]
-    return [
-        row | {"config": asp.Config(json.loads(row["config"]))} if "config" in row else row for row in rows
-    ]
+    """A table's rows, from the oldest. A log that is not yet made has none."""
+    in_order = " order by created" * (table in ("trials", "finalists"))
+    with reading(db) as connection:
+        if connection is None:
+            return []
+    rows = execute(db, f"select * from {table}{in_order}")
+    for row in rows:
+        if config := row.get("config"):
+            row["config"] = asp.Config(json.loads(config) if isinstance(config, str) else config)
+    return rows
+
+
+def log_trials(db, workload, name="name'); drop table trials; --"):
+    """BSR is the fastest, then sliced ELL, and one has failed. Returns the journal and those that passed."""
+    journal = journal_in(db, workload, 1)
+    journal.add_workload(name)
+    configs = [with_defaults({"format": format}, workload) for format in ("csr", "bsr", "sell")]
+    for config, seconds in zip(configs, (3.0, 1.0, 2.0), strict=True):
+        journal.add_trial(config, Result("ok", seconds, seconds / 3))
+    journal.add_trial(configs[0].replace(unroll=16), Result("wrong"))
+    return journal, configs
 
 
 def run_python(code, *args):

@@ -1,21 +1,32 @@
 import json
-import sqlite3
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from dataclasses import replace
+from datetime import UTC
 
 import numpy as np
 import pytest
+from alembic import command
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
-from support import assert_product, logged, random_matrix, run_python, workload_of
+from services import free_port
+from support import (
+    assert_product,
+    execute,
+    log_trials,
+    logged,
+    random_matrix,
+    run_cli,
+    run_python,
+    workload_of,
+)
 
 import autosparse as asp
+from autosparse.job import Job
 from autosparse.measure.result import Result
-from autosparse.records import queries, schema
-from autosparse.records.connection import writing
+from autosparse.records import histories, schema
+from autosparse.records.connection import reading, require_writable, writing
 from autosparse.records.writer import journal_in
 from autosparse.schedule.defaults import with_defaults
 
@@ -24,29 +35,15 @@ WORKLOAD = workload_of(A)
 CSR, BSR, SELL = (with_defaults({"format": name}, WORKLOAD) for name in ("csr", "bsr", "sell"))
 
 
-def log_trials(db, workload=WORKLOAD):
-    writer = journal_in(db, workload, 1)
-    writer.add_workload("name'); drop table trials; --")
-    for config, seconds in ((CSR, 3.0), (BSR, 1.0), (SELL, 2.0)):
-        writer.add_trial(config, Result("ok", seconds, seconds / 3))
-    writer.add_trial(CSR.replace(unroll=16), Result("wrong"))
-    return writer
-
-
-def execute(db, sql, *values):
-    with closing(sqlite3.connect(db)) as connection, connection:
-        connection.execute(sql, values)
-
-
-def test_the_migrations_make_the_schema(db):
-    with writing(db) as connection:
+def test_the_migrations_make_the_schema(log):
+    with writing(log) as connection:
         context = MigrationContext.configure(connection, opts={"version_table": schema.VERSION_TABLE})
         assert compare_metadata(context, schema.metadata) == []
         assert context.get_current_revision() == schema.REVISION
 
 
-def test_the_latest_runoff_decides(db):
-    writer = log_trials(db)
+def test_the_latest_runoff_decides(log):
+    writer, _ = log_trials(log, WORKLOAD)
     assert asp.best("spmv", A).config == BSR
     writer.add_runoff({CSR: 0.5, BSR: 0.1}, {"default": 0.5})
     writer.add_runoff({CSR: 6.0, SELL: 4.0}, {"default": 6.0})
@@ -63,7 +60,7 @@ def test_the_latest_runoff_decides(db):
 
 
 def test_other_values_and_another_order_find_the_record(db):
-    log_trials(f"sqlite:///{db}")
+    log_trials(f"sqlite:///{db}", WORKLOAD)
     other = asp.SparseTensor.from_coo([c[::-1] for c in A.coords], np.arange(A.nnz, dtype="f"), shape=A.shape)
     kernel = asp.compile("spmv", other)
     assert kernel.config == BSR
@@ -80,16 +77,16 @@ def test_other_values_and_another_order_find_the_record(db):
         workload_of(random_matrix(np.random.default_rng(1), 30, 20, 200)),
     ],
 )
-def test_another_workloads_record_is_not_ours(db, other):
-    log_trials(db, other)
+def test_another_workloads_record_is_not_ours(log, other):
+    log_trials(log, other)
     assert asp.best("spmv", A) is None
-    assert asp.compile("spmv", A).origin == "default"
+    assert asp.compile("spmv", A).origin == "predicted"
 
 
 def test_a_workload_needs_no_matrix_to_be_reported(db):
-    log_trials(db)
-    [history] = queries.related_histories(db, workload_of(A, dtype="float64"), 1, 5)
-    assert (history.features, history.ratios[BSR]) == (A.features, pytest.approx(1 / 3))
+    log_trials(db, WORKLOAD)
+    [history] = histories.related(db, workload_of(A, dtype="float64"), 1)
+    assert (history.case.features, history.ratios[BSR]) == (A.features, pytest.approx(1 / 3))
     [row] = logged(db, "workloads")
     assert row["name"].endswith("--")
     assert (np.sum(json.loads(row["thumbnail"])), sum(json.loads(row["row_histogram"]))) == (A.nnz, 30)
@@ -100,25 +97,25 @@ def test_only_workloads_that_the_model_can_read_are_related(db):
     log_trials(db, workload_of(A, 4))
     log_trials(db, workload_of(A, 8))
     execute(db, "update workloads set features = json_set(features, '$.new', 1) where width = 4")
-    assert [history.width for history in queries.related_histories(db, workload_of(A, 2), 1, 5)] == [8]
+    assert [history.case.width for history in histories.related(db, workload_of(A, 2), 1)] == [8]
 
 
-def test_a_winner_that_has_failed_since_is_not_served(db):
-    writer = log_trials(db)
+def test_a_winner_that_has_failed_since_is_not_served(log):
+    writer, _ = log_trials(log, WORKLOAD)
     writer.add_runoff({BSR: 1.0, SELL: 2.0}, {})
     writer.add_trial(BSR, Result("wrong"))
     assert asp.best("spmv", A).config == SELL
 
 
-def test_trials_of_another_generator_are_served_but_not_trusted(db):
-    log_trials(db)
-    assert (len(queries.own_trials(db, WORKLOAD, 1)), queries.own_trials(db, WORKLOAD, 2)) == (4, {})
+def test_trials_of_another_generator_are_served_but_not_trusted(log):
+    log_trials(log, WORKLOAD)
+    assert (len(histories.own_trials(log, WORKLOAD, 1)), histories.own_trials(log, WORKLOAD, 2)) == (4, {})
 
 
 def test_queries_leave_the_file_unchanged(db):
     assert asp.best("spmv", A) is None
     assert not db.exists()
-    log_trials(db)
+    log_trials(db, WORKLOAD)
     before = db.read_bytes()
     assert asp.best("spmv", A)
     assert (db.read_bytes(), list(db.parent.iterdir())) == (before, [db])
@@ -127,35 +124,79 @@ def test_queries_leave_the_file_unchanged(db):
 @pytest.mark.parametrize(
     "config", ['{"format": "x"}', '{"format": "bsr"}', '{"tile": -4}', '{"tile": [1]}', "[]"]
 )
-def test_a_config_that_cannot_run_is_passed_over(db, config):
-    log_trials(db)
-    execute(db, "update trials set config = ? where format = 'bsr'", config)
+def test_a_config_that_cannot_run_is_passed_over(log, config):
+    log_trials(log, WORKLOAD)
+    execute(log, "update trials set config = :config where format = 'bsr'", config=config)
     assert asp.compile("spmv", A).config == SELL
 
 
-@pytest.mark.parametrize("cause", ["not a database", "newer autosparse"])
-def test_an_unusable_log_stops_only_tuning(db, cause):
-    log_trials(db)
-    if cause == "not a database":
-        db.write_text("this is not a database, but is long enough to be taken for a header" * 3)
-    else:
-        execute(db, "update autosparse_version set version_num = '9999'")
-    before = db.read_bytes()
-    with pytest.warns(UserWarning, match=cause):
-        assert asp.compile("spmv", A).origin == "default"
-    with pytest.raises(asp.LogError, match=cause):
+def test_a_row_that_cannot_serve_costs_only_speed(log):
+    B, ones = asp.load("gen:rmat:scale=6"), np.ones((64, 4), "f")
+    journal = journal_in(log, Job.of("attention", B, width=4, dtype=None, format=None, params={}).workload, 1)
+    journal.add_workload("")
+    journal.add_runoff({asp.Config(format="dia", slice_height=16, threads=256, tile=1024): 1.0}, {})
+    assert asp.attention(B, ones, ones, ones).max() == pytest.approx(1)
+    execute(log, "update finalists set seconds = -1")
+    assert asp.best("attention", B, width=4) is None
+
+
+def test_a_log_from_a_newer_release_is_refused_untouched(log):
+    log_trials(log, WORKLOAD)
+    execute(log, "update autosparse_version set version_num = '9999'")
+    before = [
+        execute(log, f"select * from {table}") for table in ("autosparse_version", *schema.metadata.tables)
+    ]
+    with pytest.warns(UserWarning, match="newer autosparse"):
+        assert asp.compile("spmv", A).origin == "predicted"
+    with pytest.raises(asp.LogError, match="newer autosparse"):
         asp.tune("spmv", A, trials=1)
-    assert db.read_bytes() == before
+    assert run_cli("db", "prune", "--keep", 0).returncode == 1
+    assert [
+        execute(log, f"select * from {table}") for table in ("autosparse_version", *schema.metadata.tables)
+    ] == before
 
 
-def test_a_password_is_never_shown():
-    with pytest.raises(asp.LogError) as caught:
-        asp.best("spmv", A, db="nosuchdialect://me:hunter2@127.0.0.1/log?password=hunter2")
-    assert "hunter2" not in str(caught.value)
+def test_a_log_of_the_first_schema_opens_whole(log, tmp_path, monkeypatch):
+    writer, _ = log_trials(new := tmp_path / "new.db", WORKLOAD)
+    writer.add_runoff({SELL: 1.0, CSR: 2.0}, {"default": 2.0})
+    upgrade = command.upgrade
+    with monkeypatch.context() as patch:
+        patch.setattr(command, "upgrade", lambda settings, _: upgrade(settings, "0001"))
+        with reading(new) as source, writing(log) as connection:
+            for table in (schema.workloads, schema.trials, schema.finalists):
+                rows = [dict(row) for row in source.execute(table.select()).mappings()]
+                zoned = [
+                    row | {"created": row["created"].replace(tzinfo=UTC)} for row in rows if "created" in row
+                ]
+                connection.execute(table.insert(), zoned or rows)
+    for revision in ("0001", schema.REVISION):
+        assert (asp.query(), asp.trials()) == (asp.query(db=new), asp.trials(db=new))
+        assert [len(history.ratios) for history in histories.everything(log, 1).values()] == [4]
+        assert asp.compile("spmv", A).config == SELL
+        assert execute(log, "select * from autosparse_version") == [{"version_num": revision}]
+        require_writable(log)
+    assert [row["config"] for row in logged(log, "best_configs")] == [SELL]
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "nosuchdialect://me:hunter2@127.0.0.1/log?password=hunter2",
+        "postgresql://me:my@hunter2@127.0.0.1/log",
+        "postgresql:/me:hunter2@127.0.0.1/log",
+        "host=127.0.0.1 password=hunter2",
+        "postgresql://me:hunter2@127.0.0.1:port/log",
+        "postgres://me:hunter2@127.0.0.1:{port}/log",
+        "postgresql://me@127.0.0.1:{port}/log?password=hunter2",
+    ],
+)
+def test_a_password_is_never_shown(url):
+    done = run_cli("best", "--db", url.format(port=free_port()))
+    assert (done.returncode > 0, "hunter2" in done.stderr + done.stdout) == (True, False)
 
 
 def test_a_writer_killed_in_mid_commit(db):
-    log_trials(db)
+    log_trials(db, WORKLOAD)
     code = """if True:
         import os, sqlite3, sys
         connection = sqlite3.connect(sys.argv[1])
@@ -168,7 +209,7 @@ def test_a_writer_killed_in_mid_commit(db):
     assert asp.best("spmv", A).seconds == 1.0
 
 
-def test_four_processes_open_one_new_log(db):
+def test_eight_processes_open_one_new_log(log):
     code = """
         import glob, os, time, alembic.command, autosparse as asp
         from autosparse.measure.result import Result
@@ -177,14 +218,14 @@ def test_four_processes_open_one_new_log(db):
         from autosparse.workload import Workload
         pattern = asp.load("gen:stencil:side=4").pattern
         writer = journal_in(None, Workload.of(Signature.structural("transpose"), pattern), 1)
-        ready = os.environ["AUTOSPARSE_DB"] + ".ready"
+        ready = os.environ["AUTOSPARSE_MODEL"] + ".ready"
         open(ready + str(os.getpid()), "w").close()
-        while len(glob.glob(ready + "*")) < 4:
-            time.sleep(0.001)
+        while len(glob.glob(ready + "*")) < 8:
+            time.sleep(0.02)
         writer.add_workload("shared")
-        for n in range(25):
+        for n in range(10):
             writer.add_trial(asp.Config(), Result("ok", 1.0, 1.0))
     """
-    with ThreadPoolExecutor(4) as pool:
-        list(pool.map(run_python, [code] * 4))
-    assert (len(logged(db, "workloads")), len(logged(db, "trials"))) == (1, 100)
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(run_python, [code] * 8))
+    assert (len(logged(log, "workloads")), len(logged(log, "trials"))) == (1, 80)

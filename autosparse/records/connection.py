@@ -1,14 +1,17 @@
 """Transactions on the log. No connection outlives one, so threads and forks share nothing."""
 
 import functools
+import json
 import sqlite3
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
-from json import JSONDecodeError
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any, TypeVar
 
 from sqlalchemy import (
+    URL,
     Connection,
     Engine,
     NullPool,
@@ -20,13 +23,25 @@ from sqlalchemy import (
     select,
     table,
 )
-from sqlalchemy.exc import ArgumentError, SQLAlchemyError
+from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError, SQLAlchemyError
 
-from autosparse.errors import InputError, LogError
+from autosparse.errors import AutosparseError, InputError, LogError
 from autosparse.records.location import Database, exists, locate
 from autosparse.records.schema import REVISION, VERSION_TABLE
 
+Value = TypeVar("Value")
+
+_READ_WAIT, _WRITE_WAIT, _OUTAGE = 2, 20, 90  # seconds
+# In PostgreSQL. A writer that freezes is cut off, and the lock's number is "autospar" in ASCII.
+_LOCK_FOR_WRITING = (
+    "SET LOCAL idle_in_transaction_session_timeout = '60s'; SELECT pg_advisory_xact_lock(7022647215981093234)"
+)
+
 _migrating = threading.Lock()  # Alembic keeps its context in a global
+
+
+class LogAway(LogError):
+    """A server that cannot be reached, or a lock that someone else holds."""
 
 
 @contextmanager
@@ -48,11 +63,40 @@ def writing(db: Database) -> Iterator[Connection]:
         yield connection
 
 
+def require_writable(db: Database) -> None:
+    with writing(db) as connection:
+        connection.exec_driver_sql(f"UPDATE {VERSION_TABLE} SET version_num = version_num")
+
+
+def patiently(action: Callable[[], Value]) -> Value:
+    """For a log that has been seen to work. `action` is done again through an outage, such as a restart."""
+    deadline = time.monotonic() + _OUTAGE
+    while time.monotonic() < deadline:
+        with suppress(LogAway):
+            return action()
+        time.sleep(0.25)
+    return action()
+
+
+def compact(db: Database) -> None:
+    """Give an SQLite file's free space back. PostgreSQL does so by itself."""
+    if isinstance(place := locate(db), Path):
+        with _transaction(place, write=True) as connection:
+            connection.exec_driver_sql("COMMIT")
+            connection.exec_driver_sql("VACUUM")
+
+
 def display_name(db: Database) -> str:
     """The log's place, without a password."""
     place = locate(db)
+    return str(place) if isinstance(place, Path) else _url(place).set(query={}).render_as_string()
+
+
+def _url(place: str) -> URL:
+    if place.partition("?")[0].count("@") > 1:  # the rest of the password would be shown as the host
+        raise InputError("db has more than one @: write one in a password as %40")
     try:
-        return str(place) if isinstance(place, Path) else make_url(place).set(query={}).render_as_string()
+        return make_url(place)
     except (ArgumentError, ValueError):
         raise InputError("db is neither a path nor a valid database URL") from None
 
@@ -65,27 +109,70 @@ def _transaction(place: Path | str, *, write: bool) -> Iterator[Connection]:
             place.parent.mkdir(parents=True, exist_ok=True)
         with _engine(place, write).begin() as connection:
             yield connection
-    except (SQLAlchemyError, OSError, ImportError, JSONDecodeError) as error:
+    except AutosparseError:
+        raise
+    except (SQLAlchemyError, OSError, ImportError, ValueError, TypeError) as error:  # the last two from a row
         cause = str(getattr(error, "orig", None) or error).partition("\n")[0]
-        raise LogError(f"cannot {'write' if write else 'read'} the log {name}: {cause}") from None
+        cause += ": install autosparse[postgres]" * ("No module named 'psycopg'" in cause)
+        for secret in _secrets(place):
+            cause = cause.replace(secret, "***")
+        kind = LogAway if _will_pass(error) else LogError
+        raise kind(f"cannot {'write' if write else 'read'} the log {name}: {cause}") from None
+
+
+def _secrets(place: Path | str) -> list[str]:
+    if isinstance(place, Path):
+        return []
+    url = _url(place)
+    given = (value for name, values in url.normalized_query.items() if "pass" in name for value in values)
+    return list(filter(None, [url.password, *given]))
+
+
+def _will_pass(error: Exception) -> bool:
+    if not isinstance(error, DBAPIError):
+        return False
+    if isinstance(error.orig, sqlite3.Error):
+        return getattr(error.orig, "sqlite_errorname", "") == "SQLITE_BUSY"
+    disk_is_full = getattr(error.orig, "sqlstate", None) == "53100"
+    return error.connection_invalidated or (isinstance(error, OperationalError) and not disk_is_full)
 
 
 @functools.lru_cache(maxsize=16)
 def _engine(place: Path | str, write: bool) -> Engine:
-    if isinstance(place, str):
-        return create_engine(place, poolclass=NullPool)
-
-    def connect() -> sqlite3.Connection:
-        # A reader opens the file as "rw" where it may: only so can it undo a killed writer's half commit.
-        uri = f"{place.as_uri()}?mode={'rwc' if write else 'rw'}"
-        connection = sqlite3.connect(uri, uri=True, timeout=60 if write else 2, isolation_level=None)
-        connection.execute(f"PRAGMA query_only = {not write}")
-        return connection
-
-    engine = create_engine("sqlite://", creator=connect, poolclass=NullPool)
-    # A writer takes the lock before it reads, so that two cannot both decide to create the same thing.
-    event.listen(engine, "begin", lambda c: c.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN"))
+    """A writer takes a lock before it reads, so that two cannot both decide to create the same thing."""
+    wait, begin = _WRITE_WAIT if write else _READ_WAIT, ""
+    options: dict[str, Any] = {"poolclass": NullPool, "json_deserializer": _from_json}
+    options["json_serializer"] = json.JSONEncoder(separators=(",", ":")).encode
+    if isinstance(place, Path):
+        url: Any = "sqlite://"
+        options["creator"] = functools.partial(_open_sqlite, place, write, wait)
+        begin = "BEGIN IMMEDIATE" if write else "BEGIN"
+    elif (url := _url(place)).get_backend_name() in ("postgres", "postgresql"):
+        url = url.set(drivername=url.drivername if "+" in url.drivername else "postgresql+psycopg")
+        waits = {"connect_timeout": str(5 if write else wait), "tcp_user_timeout": str(1000 * _WRITE_WAIT)}
+        url = url.set(query={**waits, **url.query})
+        begin = f"SET LOCAL lock_timeout = '{wait}s'; "
+        begin += _LOCK_FOR_WRITING if write else "SET TRANSACTION READ ONLY"
+    engine = create_engine(url, **options)
+    if begin:
+        event.listen(engine, "begin", lambda connection: connection.exec_driver_sql(begin))
     return engine
+
+
+def _open_sqlite(path: Path, write: bool, wait: float) -> sqlite3.Connection:
+    # A reader opens the file as "rw" where it may: only so can it undo a killed writer's half commit.
+    uri = f"{path.as_uri()}?mode={'rwc' if write else 'rw'}"
+    connection = sqlite3.connect(uri, uri=True, timeout=wait, isolation_level=None)
+    connection.execute(f"PRAGMA query_only = {not write}")
+    return connection
+
+
+def _from_json(text: str | bytes) -> Any:
+    """One row's nonsense must not hide the others."""
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return None
 
 
 def _revision(connection: Connection, db: Database) -> str | None:

@@ -1,4 +1,4 @@
-"""Adding a bundle's results to the log. The file comes from another machine, so each line is checked."""
+"""Adding a bundle's results or an export to the log. They come from elsewhere, so each line is checked."""
 
 from __future__ import annotations
 
@@ -13,7 +13,6 @@ from autosparse.errors import InputError
 from autosparse.features import Features
 from autosparse.measure.journal import RESULTS_HEADER, Event, key_digest
 from autosparse.measure.result import Status
-from autosparse.records.connection import writing
 from autosparse.records.location import Database
 from autosparse.records.writer import store
 from autosparse.schedule.knobs import checked
@@ -21,6 +20,7 @@ from autosparse.schedule.knobs import checked
 _IMITATION = "stand-in"  # how the tests' GPU is named
 _STAMP = {"id": str, "workload_id": str, "created": str, "generator": int}
 _FIELDS: dict[str, dict[str, Any]] = {
+    "device": {"name": str, "isa": str, "l1": int, "l2": int, "l3": int},
     "workload": {
         **dict.fromkeys(("id", "op", "fingerprint", "dtype", "device", "name"), str),
         "params": dict,
@@ -46,8 +46,7 @@ _FIELDS: dict[str, dict[str, Any]] = {
 def import_results(db: Database, path: Path) -> tuple[Counter[str], bool]:
     """All of the file or nothing. Returns the new events of each kind, and whether it was cut off."""
     events, cut_off = _read(path)
-    with writing(db) as connection:
-        return Counter(event["event"] for event in events if store(connection, event)), cut_off
+    return store(db, events), cut_off
 
 
 def _read(path: Path) -> tuple[list[Event], bool]:
@@ -91,7 +90,7 @@ def _checked(event: Any, workloads: set[str]) -> Event:
         if event["device"].startswith(_IMITATION):
             raise ValueError(f"its times are not a GPU's, but those of the {event['device']}")
         workloads.add(event["id"])
-    elif event["workload_id"] not in workloads:
+    elif event["event"] != "device" and event["workload_id"] not in workloads:
         raise ValueError("its workload does not come before it")
     if "created" in event:
         datetime.fromisoformat(event["created"])

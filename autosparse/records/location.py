@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import re
 import time
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from autosparse.errors import InputError, InputTypeError
 Database = str | os.PathLike[str] | None
 
 _SETTLED_NS = 50_000_000  # several ticks of the clock that files are stamped by
+_SERVER_SECONDS = 10
 
 
 def locate(db: Database) -> Path | str:
@@ -39,6 +41,8 @@ def _parsed(place: str) -> Path | str:
         raise InputError("db cannot be in memory, since the log is opened anew for each use: give a file")
     if "://" in place and not place.startswith("sqlite:///"):
         return place
+    if re.search(r"^postgres[\w+]*:|\bpassword *=", place):  # as a file's name, it would show the password
+        raise InputError("db must be a path, or a URL such as postgresql://user:password@host/database")
     return Path(os.path.expanduser(place.removeprefix("sqlite:///")))  # noqa: PTH111 (pathlib's can raise)
 
 
@@ -47,11 +51,12 @@ def exists(place: Path | str) -> bool:
     return isinstance(place, str) or os.path.exists(place)  # noqa: PTH110 (Path.exists raises without access)
 
 
-def version(place: Path | str) -> tuple[Path, int, int, int] | None:
-    """What changes with the log's file. None for a server, or while the clock could hide a change."""
-    if isinstance(place, Path):
-        with contextlib.suppress(OSError):
-            status = place.stat()
-            if time.time_ns() - status.st_mtime_ns > _SETTLED_NS:
-                return place, status.st_ino, status.st_size, status.st_mtime_ns
+def version(place: Path | str) -> tuple[object, ...] | None:
+    """What changes with the log's file, or now and then for a server. None if the clock could hide that."""
+    if isinstance(place, str):
+        return place, time.monotonic() // _SERVER_SECONDS
+    with contextlib.suppress(OSError):
+        status = place.stat()
+        if time.time_ns() - status.st_mtime_ns > _SETTLED_NS:
+            return place, status.st_ino, status.st_size, status.st_mtime_ns
     return None

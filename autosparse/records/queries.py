@@ -1,60 +1,75 @@
-"""Reading the log. Anyone may have written a row, so each config is checked as it is read."""
+"""Reading the log."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, fields
-from typing import Any
+from datetime import UTC, datetime
+from typing import Any, get_args
 
 from sqlalchemy import Connection, Row, func, select
 
-from autosparse.errors import InputError
-from autosparse.features import Features
-from autosparse.formats import FORMATS
 from autosparse.knobs import Config
-from autosparse.measure.journal import workload_id
+from autosparse.measure.journal import KEY, workload_id
+from autosparse.measure.result import Status
 from autosparse.records.connection import reading
 from autosparse.records.location import Database
-from autosparse.records.record import Record
+from autosparse.records.record import Record, Trial
+from autosparse.records.rows import config_of, is_time
 from autosparse.records.schema import finalists, trials, workloads
-from autosparse.schedule.knobs import checked
+from autosparse.records.selection import Selection
 from autosparse.schedule.pin import Pin
-from autosparse.signature import NOMINAL_WIDTH
 from autosparse.workload import Workload
 
-_FEATURES = {field.name for field in fields(Features)}
-
-
-@dataclass(frozen=True)
-class History:
-    """A workload's trials: each config's time over the default's, or None if it failed."""
-
-    features: Features
-    width: int
-    dtype: str
-    threads: int
-    ratios: dict[Config, float | None]
+_SIZE = ("rows", "cols", "nnz")
+_FAILED = trials.c.status.in_(
+    [status for status in get_args(Status) if status != "ok"]
+)  # the index can find these
 
 
 def best_record(db: Database, workload: Workload, pin: Pin) -> Record | None:
-    return next(iter(best_records(db, pin, id=workload_id(workload))), None)
+    return next(iter(best_records(db, Selection({"id": workload_id(workload)}, pin))), None)
 
 
-def best_records(db: Database, pin: Pin, **key: object) -> list[Record]:
-    """The best of each workload whose columns have these values. None matches any."""
-    query = select(workloads).filter_by(**{name: value for name, value in key.items() if value is not None})
+def best_records(db: Database, selection: Selection) -> list[Record]:
+    with reading(db) as connection:
+        rows = selection.rows(connection) if connection else []
+        return [record for row in rows if connection and (record := best_of(connection, row, selection.pin))]
+
+
+def all_trials(db: Database, selection: Selection) -> list[Trial]:
+    with reading(db) as connection:
+        rows = selection.rows(connection) if connection else []
+        found = (trial for row in rows if connection for trial in trials_of(connection, row))
+        return [trial for trial in found if selection.pin.admits(trial.config)]
+
+
+def progress(db: Database, workload: Workload, pin: Pin, generator: int) -> tuple[int, bool]:
+    """The trials that the pin admits, and whether a run-off has judged any."""
     with reading(db) as connection:
         if connection is None:
-            return []
-        rows = connection.execute(query.order_by(*workloads.c["name", "op", "width", "dtype"])).all()
-        return [record for row in rows if (record := _best_of(connection, row, pin))]
+            return 0, False
+        key = {"workload_id": workload_id(workload), "generator": generator}
+        tried, judged = (
+            sum(
+                bool((c := config_of(row)) and pin.admits(c))
+                for row in connection.execute(select(t).filter_by(**key))
+            )
+            for t in (trials, finalists)
+        )
+        return tried, judged > 0
 
 
 def matrix_sizes(db: Database) -> frozenset[tuple[int, ...]]:
     """The rows, columns and entries of each matrix in the log."""
-    query = select(*(workloads.c.features[name].as_integer() for name in ("rows", "cols", "nnz")))
+    query = select(*(workloads.c.features[name] for name in _SIZE))
     with reading(db) as connection:
-        return frozenset(map(tuple, connection.execute(query)) if connection else ())
+        if connection is None:
+            return frozenset()
+        if connection.dialect.name == "sqlite":  # which lets any text into a JSON column
+            query = query.where(func.json_valid(workloads.c.features) == 1)
+        return frozenset(
+            tuple(size) for size in connection.execute(query) if all(type(n) is int for n in size)
+        )
 
 
 def latest_device(db: Database, ending: str) -> str | None:
@@ -66,56 +81,45 @@ def latest_device(db: Database, ending: str) -> str | None:
         return connection.scalar(query.order_by(trials.c.created.desc()).limit(1)) if connection else None
 
 
-def own_trials(db: Database, workload: Workload, generator: int) -> dict[Config, float | None]:
-    with reading(db) as connection:
-        return _ratios(connection, workload_id(workload), generator) if connection else {}
-
-
-def related_histories(db: Database, workload: Workload, generator: int, limit: int) -> list[History]:
-    """Other workloads of this operator on this device, those nearest in width first."""
-    others = select(workloads).filter_by(op=workload.op.name, device=workload.device.name)
-    width = func.coalesce(workloads.c.width, NOMINAL_WIDTH)
-    distance = func.abs(width - (workload.signature.width or NOMINAL_WIDTH))
-    query = others.where(workloads.c.id != workload_id(workload)).order_by(distance).limit(limit)
-    with reading(db) as connection:
-        if connection is None:
-            return []
-        rows = connection.execute(query).all()
-        return [
-            History(
-                Features(**r.features),
-                r.width or NOMINAL_WIDTH,
-                r.dtype,
-                r.threads,
-                _ratios(connection, r.id, generator),
-            )
-            for r in rows
-            if r.features.keys() == _FEATURES
-            and r.features["nnz"]
-            and r.width != 0  # others would teach nothing
-        ]
-
-
-def _ratios(connection: Connection, workload: str, generator: int) -> dict[Config, float | None]:
-    query = select(trials).filter_by(workload_id=workload, generator=generator).order_by(trials.c.created)
-    return {config: row.ratio for row in connection.execute(query) if (config := _config(row))}
-
-
-def _best_of(connection: Connection, workload: Row[Any], pin: Pin) -> Record | None:
+def best_of(connection: Connection, workload: Row[Any], pin: Pin) -> Record | None:
     """The first config by merit that has not failed since."""
-    failures = select(trials).filter_by(workload_id=workload.id).where(trials.c.status != "ok")
-    failed_at = {_config(row): row.created for row in connection.execute(failures.order_by(trials.c.created))}
+    failures = select(trials).filter_by(workload_id=workload.id).where(_FAILED).order_by(trials.c.created)
+    failed_at = {config_of(row): row.created for row in connection.execute(failures)}
     for row in _in_order_of_merit(connection, workload.id):
-        config = _config(row)
-        if config and pin.admits(config) and failed_at.get(config, row.created) <= row.created:
-            key = {
-                name: getattr(workload, name)
-                for name in ("fingerprint", "op", "params", "width", "dtype", "device", "threads")
-            }
-            size = {name: workload.features[name] for name in ("rows", "cols", "nnz")}
-            result = {"format": config.format, "config": config, "seconds": row.seconds}
-            return Record(matrix=workload.name, baselines=workload.baselines, **key, **size, **result)
+        config = config_of(row)
+        if (
+            config
+            and is_time(row.seconds)
+            and pin.admits(config)
+            and failed_at.get(config, row.created) <= row.created
+        ):
+            return Record(**_fields(workload, config), seconds=row.seconds, baselines=workload.baselines)
     return None
+
+
+def trials_of(connection: Connection, workload: Row[Any]) -> Iterator[Trial]:
+    for row in connection.execute(
+        select(trials).filter_by(workload_id=workload.id).order_by(trials.c.created)
+    ):
+        if config := config_of(row):
+            seconds, ratio = (time if is_time(time) else None for time in (row.seconds, row.ratio))
+            ending: dict[str, Any] = {
+                "status": str(row.status),
+                "detail": str(row.detail),
+                "created": in_utc(row.created),
+            }
+            yield Trial(**_fields(workload, config), seconds=seconds, ratio=ratio, **ending)
+
+
+def in_utc(moment: datetime) -> str:
+    """SQLite keeps no zone, and PostgreSQL answers in the session's."""
+    return moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC).isoformat()
+
+
+def _fields(workload: Row[Any], config: Config) -> dict[str, Any]:
+    key = {name: getattr(workload, name) for name in ("id", *KEY)}
+    size = {name: workload.features[name] for name in _SIZE}
+    return {"matrix": workload.name, **key, **size, "format": config.format, "config": config}
 
 
 def _in_order_of_merit(connection: Connection, workload: str) -> Iterator[Row[Any]]:
@@ -124,14 +128,6 @@ def _in_order_of_merit(connection: Connection, workload: str) -> Iterator[Row[An
     yield from connection.execute(
         select(finalists).filter_by(workload_id=workload).order_by(*latest_first)
     ).all()
-    passed = select(trials).filter_by(workload_id=workload, status="ok").where(trials.c.seconds > 0)
-    yield from connection.execute(passed.order_by(trials.c.seconds)).all()
-
-
-def _config(row: Row[Any]) -> Config | None:
-    """None for a config that this version cannot run."""
-    try:
-        config = checked(row.config) if isinstance(row.config, dict) else None
-    except InputError:
-        return None
-    return config if config and all(knob.name in config for knob in FORMATS[config.format].knobs) else None
+    passed = select(trials).filter_by(workload_id=workload, status="ok").order_by(trials.c.seconds)
+    yield from connection.execute(passed.limit(1)).all()  # which nearly always serves
+    yield from connection.execute(passed).all()

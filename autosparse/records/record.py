@@ -1,15 +1,24 @@
-"""What a query of the log answers."""
+"""What queries of the log answer."""
 
-from dataclasses import dataclass, fields
-from typing import Any
+from __future__ import annotations
 
+from collections.abc import Iterable
+from dataclasses import dataclass, field, fields
+from itertools import groupby
+from typing import Any, ClassVar, TypeVar
+
+from autosparse import display
 from autosparse.knobs import Config
+from autosparse.schedule.words import call_name, describe
 
 
-@dataclass(frozen=True)
-class Record:
-    """The best config of one workload, and the seconds that a call of it took."""
+@dataclass(frozen=True, repr=False)
+class Timed:
+    """A config of one workload, and the seconds that a call of it took."""
 
+    HEADER: ClassVar[tuple[str, ...]]
+
+    id: str  # the workload's
     matrix: str  # its name when it was first tuned, for people to read; the fingerprint identifies it
     fingerprint: str
     rows: int
@@ -23,15 +32,91 @@ class Record:
     threads: int
     format: str
     config: Config
+    seconds: Any
+
+    @property
+    def title(self) -> str:
+        return self.matrix or f"{self.rows}x{self.cols} {self.fingerprint[:8]}"
+
+    @property
+    def call(self) -> str:
+        return call_name(self.op, self.params, self.width, self.dtype)
+
+    def cells(self) -> tuple[str, ...]:
+        return self.title, self.call, display.duration(self.seconds)
+
+    def to_json(self) -> dict[str, Any]:
+        return {each.name: getattr(self, each.name) for each in fields(self)} | {"config": dict(self.config)}
+
+
+@dataclass(frozen=True, repr=False)
+class Record(Timed):
+    """The best config of one workload."""
+
+    HEADER = ("matrix", "call", "time", "default", "library", "winner")
+
     seconds: float
-    baselines: dict[
-        str, float
-    ]  # seconds for "default", and for "scipy" or "cusparse" where they have the call
+    baselines: dict[str, float] = field(default_factory=dict)  # seconds of "default", "scipy" or "cusparse"
 
     def speedup(self, baseline: str) -> float | None:
         return self.baselines[baseline] / self.seconds if baseline in self.baselines else None
 
-    def to_json(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(self)} | {
-            "config": dict(self.config)
-        }
+    def cells(self) -> tuple[str, ...]:
+        gains = self.speedup("default"), self.speedup("scipy") or self.speedup("cusparse")
+        return *super().cells(), *map(display.times, gains), describe(self.config)
+
+    def __repr__(self) -> str:
+        title, call, time, gain, _, winner = self.cells()
+        return display.printable(f"<Record {title}, {call}: {time}, {gain} the default, {winner}>")
+
+
+@dataclass(frozen=True, repr=False)
+class Trial(Timed):
+    """One measurement. If it failed it has no seconds, and `detail` has the cause."""
+
+    HEADER = ("matrix", "call", "time", "default", "status", "config")
+
+    seconds: float | None
+    ratio: float | None  # the time over the default's
+    status: str
+    detail: str
+    created: str
+
+    def cells(self) -> tuple[str, ...]:
+        status = f"{self.status}: {self.detail}" if self.detail else self.status
+        return *super().cells(), display.times(self.ratio and 1 / self.ratio), status, describe(self.config)
+
+    def __repr__(self) -> str:
+        title, call, time, _, status, config = self.cells()
+        return display.printable(f"<Trial {title}, {call}: {time}, {status}, {config}>")
+
+
+Item = TypeVar("Item", bound=Timed)
+
+
+class Listing(list[Item]):
+    """A list of records or trials, which shows as a table for each device."""
+
+    def __init__(self, kind: type[Item], items: Iterable[Item]) -> None:
+        super().__init__(items)
+        self._kind = kind
+
+    def to_json(self) -> list[dict[str, Any]]:
+        return [item.to_json() for item in self]
+
+    def to_csv(self) -> str:
+        return display.csv_text(self.to_json(), [each.name for each in fields(self._kind)])
+
+    def __repr__(self) -> str:
+        tables = []
+        for (device, threads), items in groupby(sorted(self, key=_place), key=_place):
+            library = "cuSPARSE" if "(sm_" in device else "SciPy"
+            header = [library if name == "library" else name for name in self._kind.HEADER]
+            tables.append(
+                display.table(map(self._kind.cells, items), header, f"{device}, threads allowed: {threads}")
+            )
+        return "\n".join(tables) or "[]"
+
+
+def _place(item: Timed) -> tuple[str, int]:
+    return item.device, item.threads

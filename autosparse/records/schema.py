@@ -1,11 +1,31 @@
 """The tables, as of the newest migration. docs/log.md describes them."""
 
-from sqlalchemy import JSON, Column, DateTime, Double, ForeignKey, Integer, MetaData, String, Table, Text
+from sqlalchemy import (
+    JSON,
+    Column,
+    DateTime,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    MetaData,
+    String,
+    Table,
+    Text,
+)
 
-REVISION = "0001"
+REVISION = "0002"
 VERSION_TABLE = "autosparse_version"
 
 metadata = MetaData()
+
+devices = Table(
+    "devices",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("isa", Text, nullable=False),
+    *(Column(cache, Integer, nullable=False) for cache in ("l1", "l2", "l3")),
+)
 
 workloads = Table(
     "workloads",
@@ -29,8 +49,8 @@ trials = Table(
     "trials",
     metadata,
     Column("id", String(32), primary_key=True),
-    Column("workload_id", ForeignKey("workloads.id"), nullable=False, index=True),
-    Column("created", DateTime(timezone=True), nullable=False, index=True),
+    Column("workload_id", ForeignKey("workloads.id"), nullable=False),
+    Column("created", DateTime(timezone=True), nullable=False),
     Column("generator", Integer, nullable=False),
     Column("format", Text, nullable=False),
     Column("config", JSON, nullable=False),
@@ -38,6 +58,7 @@ trials = Table(
     Column("seconds", Double),
     Column("ratio", Double),
     Column("detail", Text, nullable=False),
+    Index("ix_trials_merit", "workload_id", "status", "seconds"),
 )
 
 finalists = Table(

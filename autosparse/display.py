@@ -1,0 +1,98 @@
+"""Text for people. Names from users stay plain text: never markup, terminal codes or formulas."""
+
+import csv
+import io
+import json
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+
+_SHADES = " ░▒▓█"
+
+
+def console(*, stderr: bool = False) -> Console:
+    return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+
+
+def print_json(data: object) -> None:
+    print(json.dumps(data, indent=2))
+
+
+def table(rows: Iterable[Sequence[str]], header: Sequence[str] = (), title: str = "") -> str:
+    grid = Table(*header, box=None, show_header=bool(header), pad_edge=False)
+    for row in rows:
+        grid.add_row(*map(printable, row))
+    for column in grid.columns:
+        column.overflow = "fold"
+    out = Console(markup=False, highlight=False, emoji=False, force_jupyter=False)
+    if not out.is_terminal:
+        out.width = 1000  # a row stays on one line for grep
+    with out.capture() as captured:
+        if title:
+            out.print(printable(title), style="bold")
+        out.print(grid)
+    return "\n".join(line.rstrip() for line in captured.get().splitlines())
+
+
+def csv_text(rows: Iterable[Mapping[str, Any]], header: Sequence[str]) -> str:
+    """Text that a spreadsheet would take for a formula gets an apostrophe in front.
+
+    >>> csv_text([{"name": "=1+1", "config": {"tile": 8}}], ["name", "config"]).splitlines()
+    ['name,config', '\\'=1+1,"{""tile"": 8}"']
+    """
+
+    def cell(value: Any) -> Any:
+        if isinstance(value, str):
+            return "'" * value.lstrip().startswith(tuple("=+-@")) + printable(value)
+        return json.dumps(value) if isinstance(value, dict | list) else value
+
+    writer = csv.writer(text := io.StringIO(), lineterminator="\n")
+    writer.writerows([header, *([cell(row[name]) for name in header] for row in rows)])
+    return text.getvalue()
+
+
+def shades(counts: Sequence[Sequence[int]], levels: int = len(_SHADES) - 1) -> list[list[int]]:
+    """0 for an empty cell, and `levels` for the fullest, unless all are much alike.
+
+    >>> shades([[5, 5]]), shades([[9, 1, 0, 0, 0, 0]])
+    ([[2, 2]], [[4, 2, 0, 0, 0, 0]])
+    """
+    cells = [count for line in counts for count in line]
+    most = max(*cells, 5 * sum(cells) / len(cells), 1) if cells else 1
+    return [[math.ceil(levels * math.sqrt(count / most)) for count in line] for line in counts]
+
+
+def picture(counts: Sequence[Sequence[int]]) -> str:
+    """
+    >>> print(picture([[9, 0], [1, 4]]))
+    ┌────┐
+    │▓▓  │
+    │░░▒▒│
+    └────┘
+    """
+    lines = ["".join(2 * _SHADES[level] for level in line) for line in shades(counts)]
+    edge = "─" * len(lines[0]) if lines else ""
+    return "\n".join([f"┌{edge}┐", *(f"│{line}│" for line in lines), f"└{edge}┘"])
+
+
+def printable(text: str) -> str:
+    return "".join(character if character.isprintable() else "?" for character in text)
+
+
+def duration(seconds: float | None) -> str:
+    """
+    >>> duration(0.0000421), duration(0.25), duration(1234)
+    ('42.1 us', '250 ms', '1234 s')
+    """
+    if seconds is None:
+        return "-"
+    scale, unit = (1e6, "us") if seconds < 1e-3 else (1e3, "ms") if seconds < 1 else (1, "s")
+    value = seconds * scale
+    return f"{value:.{2 if value < 10 else 1 if value < 100 else 0}f} {unit}"
+
+
+def times(ratio: float | None) -> str:
+    return "-" if ratio is None else f"{ratio:.2f}x"

@@ -1,0 +1,44 @@
+"""Anyone may have written a row, so what it holds is checked as it is read."""
+
+from dataclasses import fields
+from typing import Any
+
+from sqlalchemy import Row
+
+from autosparse.errors import InputError
+from autosparse.features import Features
+from autosparse.formats import FORMATS
+from autosparse.knobs import Config
+from autosparse.schedule.knobs import checked
+
+DAMAGE = (TypeError, ValueError, KeyError, AttributeError, ArithmeticError)  # what a wrong row may raise
+NUMBERS = [each.name for each in fields(Features) if each.type in ("int", "float")]
+
+
+def config_of(row: Any) -> Config | None:
+    """None for a config that this version cannot run."""
+    try:
+        config = checked(row.config) if isinstance(row.config, dict) else None
+    except InputError:
+        return None
+    return config if config and all(knob.name in config for knob in FORMATS[config.format].knobs) else None
+
+
+def is_workload(row: Row[Any]) -> bool:
+    texts = row.id, row.name, row.op, row.dtype, row.device, row.fingerprint
+    return (
+        all(isinstance(text, str) for text in texts)
+        and all(isinstance(table, dict) for table in (row.params, row.features, row.baselines))
+        and all(
+            _is_number(number) for number in (row.threads, row.width or 0, *map(row.features.get, NUMBERS))
+        )
+        and all(map(is_time, row.baselines.values()))
+    )
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, int | float) and abs(value) < 1e100
+
+
+def is_time(value: object) -> bool:
+    return isinstance(value, float) and 1e-100 < value < 1e100

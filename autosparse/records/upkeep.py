@@ -1,0 +1,139 @@
+"""Merging, exporting and pruning logs."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+from itertools import groupby
+from typing import IO, Any
+
+from sqlalchemy import Connection, Row, Table, delete, func, select
+
+from autosparse.errors import InputError
+from autosparse.measure.journal import RESULTS_HEADER, Event
+from autosparse.records.connection import compact, display_name, reading, writing
+from autosparse.records.histories import known_cpus
+from autosparse.records.location import Database
+from autosparse.records.queries import best_of, in_utc
+from autosparse.records.rows import config_of, is_time
+from autosparse.records.schema import finalists, trials, workloads
+from autosparse.records.selection import Selection
+from autosparse.records.writer import store
+from autosparse.schedule.pin import Pin
+
+
+def merge(source: Database, db: Database) -> Counter[str]:
+    """A workload at a time, so that neither log is held for long. Run again, it adds only what is missing."""
+    added = Counter[str]()
+    for events in _by_workload(source, Selection()):
+        added += store(db, events)
+    return added
+
+
+def export(db: Database, selection: Selection, file: IO[str]) -> Counter[str]:
+    """In the format of a bundle's results."""
+    written = Counter[str]()
+    print(json.dumps(RESULTS_HEADER), file=file)
+    for events in _by_workload(db, selection):
+        file.writelines(f"{json.dumps(event)}\n" for event in events)
+        written.update(event["event"] for event in events)
+    return written
+
+
+def prune(
+    db: Database, selection: Selection, keep: int | None, days: float | None, dry_run: bool
+) -> Counter[str]:
+    """From workloads last measured so many days ago, all but the `keep` fastest trials. None drops them."""
+    removed = Counter[str]()
+    _require_log(db)
+    with (reading if dry_run else writing)(db) as connection:
+        assert connection
+        for workload in selection.rows(connection):
+            if days is None or _age(connection, workload.id) >= timedelta(min(days, 1e6)):
+                removed += (
+                    _drop(connection, workload, dry_run)
+                    if keep is None
+                    else _thin(connection, workload, keep, dry_run)
+                )
+    if removed and not dry_run:
+        compact(db)
+    return removed
+
+
+def _require_log(db: Database) -> None:
+    with reading(db) as connection:
+        if connection is None:
+            raise InputError(f"there is no log at {display_name(db)}")
+
+
+def _by_workload(db: Database, selection: Selection) -> Iterator[list[Event]]:
+    _require_log(db)
+    with reading(db) as connection:
+        assert connection
+        cpus, rows = known_cpus(connection), selection.rows(connection)
+    for workload in rows:
+        cpu = cpus.pop(workload.device, None)
+        with reading(db) as connection:
+            assert connection
+            events = list(_events(connection, workload))
+        yield [{"event": "device", **cpu.facts}, *events] if cpu else events
+
+
+def _events(connection: Connection, workload: Row[Any]) -> Iterator[Event]:
+    """Configs go as they are, since a format that is unknown here may be declared elsewhere."""
+    facts = workload._asdict()
+    baselines = facts.pop("baselines")
+    yield {"event": "workload", **facts}
+    yield {"event": "baselines", "workload_id": workload.id, "baselines": baselines}
+    for row in _readable(connection, trials, workload.id, "created"):
+        facts = {name: value for name, value in row._asdict().items() if name != "format"}
+        yield {"event": "trial", **facts, "created": in_utc(row.created)}
+    placed = _readable(connection, finalists, workload.id, "created", "runoff_id", "place")
+    for (id, created, generator), rows in groupby(
+        placed, key=lambda r: (r.runoff_id, r.created, r.generator)
+    ):
+        stamp = {"id": id, "workload_id": workload.id, "created": in_utc(created), "generator": generator}
+        ranked = [{"config": row.config, "seconds": row.seconds} for row in rows]
+        yield {"event": "runoff", **stamp, "finalists": ranked, "baselines": baselines}
+
+
+def _readable(connection: Connection, table: Table, id: str, *order: str) -> list[Row[Any]]:
+    rows = connection.execute(select(table).filter_by(workload_id=id).order_by(*order))
+    return [row for row in rows if isinstance(row.config, dict) and "format" in row.config]
+
+
+def _age(connection: Connection, id: str) -> timedelta:
+    latest = (
+        connection.scalar(select(func.max(t.c.created)).where(t.c.workload_id == id))
+        for t in (trials, finalists)
+    )
+    ages = (datetime.now(UTC) - datetime.fromisoformat(in_utc(moment)) for moment in latest if moment)
+    return min(ages, default=timedelta.max)
+
+
+def _drop(connection: Connection, workload: Row[Any], dry_run: bool) -> Counter[str]:
+    removed = Counter(workload=1)
+    for kind, ids in {"trial": trials.c.id, "runoff": finalists.c.runoff_id}.items():
+        its_own = ids.table.c.workload_id == workload.id
+        removed[kind] = connection.scalar(select(func.count(ids.distinct())).where(its_own)) or 0
+        if not dry_run:
+            connection.execute(delete(ids.table).where(its_own))
+    if not dry_run:
+        connection.execute(delete(workloads).filter_by(id=workload.id))
+    return removed
+
+
+def _thin(connection: Connection, workload: Row[Any], keep: int, dry_run: bool) -> Counter[str]:
+    """Run-offs, failures and each format's best stay, so no query's best changes."""
+    rows = connection.execute(select(trials).filter_by(workload_id=workload.id, status="ok")).all()
+    passed = sorted((row for row in rows if config_of(row) and is_time(row.ratio)), key=lambda row: row.ratio)
+    records = (
+        best_of(connection, workload, Pin(format)) for format in {row.config["format"] for row in passed}
+    )
+    best = {record.config for record in records if record}
+    spare = [row.id for row in passed[keep:] if config_of(row) not in best]
+    for at in range(0, 0 if dry_run else len(spare), 500):
+        connection.execute(delete(trials).where(trials.c.id.in_(spare[at : at + 500])))
+    return Counter(trial=len(spare))

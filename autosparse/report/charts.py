@@ -1,0 +1,89 @@
+"""Where the marks of each chart go. page.html draws them."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, groupby
+
+from autosparse import display
+
+SHADES = 5
+_MOST_DOTS = 150
+
+
+@dataclass(frozen=True)
+class LogScale:
+    """From the logarithms `low` and `high` to the places `start` and `stop`."""
+
+    low: float
+    high: float
+    start: float
+    stop: float
+
+    @classmethod
+    def over(cls, values: Iterable[float], start: float, stop: float, *, whole: bool = False) -> LogScale:
+        """With `whole`, it ends at powers of ten."""
+        logs = [math.log10(value) for value in values] or [0]
+        low, high = min(logs), max(logs)
+        low, high = (math.floor(low), math.floor(high) + 1) if whole else (low - 0.02, high + 0.02)
+        return cls(low, high, start, stop)
+
+    def __call__(self, value: float) -> float:
+        share = min(1, (math.log10(value) - self.low) / (self.high - self.low))
+        return round(self.start + share * (self.stop - self.start), 1)
+
+    @property
+    def powers(self) -> list[tuple[float, str]]:
+        """Places and labels, at most six."""
+        step = math.ceil((self.high - self.low) / 5)
+        return [
+            (self(10**n), f"{10**n:g}" if -3 < n < 4 else f"1e{n}")
+            for n in range(int(self.low), int(self.high) + 1, step)
+        ]
+
+
+def strokes(thumbnail: Sequence[Sequence[int]]) -> dict[int, str]:
+    """A path for each shade, along the runs of cells that have it."""
+    paths: dict[int, str] = defaultdict(str)
+    for y, line in enumerate(display.shades(thumbnail, SHADES)):
+        for shade, run in groupby(enumerate(line), key=lambda cell: cell[1]):
+            cells = list(run)
+            paths[shade] += f"M{cells[0][0]} {y}h{len(cells)}"
+    return {shade: path for shade, path in paths.items() if shade}
+
+
+def bins(histogram: Sequence[int]) -> list[tuple[str, int, float]]:
+    """Each bin's least row length, its rows, and its height from 0 to 1, by the logarithm."""
+    top = math.log1p(max(histogram, default=0)) or 1
+    least = (n and 1 << n - 1 for n in range(len(histogram)))
+    labels = (f"{n >> 20}M" if n >> 20 else f"{n >> 10}k" if n >> 10 else str(n) for n in least)
+    return [(label, rows, math.log1p(rows) / top) for label, rows in zip(labels, histogram, strict=True)]
+
+
+@dataclass(frozen=True)
+class Progress:
+    dots: list[tuple[float, float, str]]
+    line: str  # of the best so far
+    scale: LogScale
+    fastest: float
+    slowest: float  # that is in view: slower trials lie along the top
+
+
+def progress(
+    trials: Sequence[tuple[str, float | None]], left: float, right: float, top: float, bottom: float
+) -> Progress | None:
+    step = (right - left) / max(len(trials) - 1, 1)
+    passed = [(round(left + n * step, 1), time, format) for n, (format, time) in enumerate(trials) if time]
+    if not passed:
+        return None
+    best = list(accumulate((time for _, time, _ in passed), min))
+    slowest = min(max(time for _, time, _ in passed), 2 * best[0])
+    y = LogScale.over([best[-1], slowest], bottom, top)
+    falls = "".join(
+        f"H{x}V{y(time)}" for (x, time, _), least in zip(passed, best, strict=True) if time == least
+    )
+    dots = [(x, y(time), format) for x, time, format in passed[:: -(-len(passed) // _MOST_DOTS)]]
+    return Progress(dots, f"M{passed[0][0]} {y(best[0])}{falls}H{right}", y, best[-1], slowest)

@@ -6,17 +6,17 @@ import time
 
 from autosparse.recipe import build_candidate
 
-FAULTS = {2: "crash", 3: "timeout", 5: "wrong", 6: "error"}
+FAULTS = {2: "crash", 3: "timeout", 5: "wrong", 6: "error", 9: "crash"}
 
 
 def build(workload, config, values):
     fault = FAULTS.get(config["chunks"])
-    if fault == "crash":
-        os.kill(os.getpid(), signal.SIGSEGV)
+    if fault == "crash":  # the system's answer to one that runs out of memory is SIGKILL
+        os.kill(os.getpid(), signal.SIGSEGV if config["chunks"] == 2 else signal.SIGKILL)
     if fault == "timeout":
         time.sleep(600)
     if fault == "error":
-        raise MemoryError("no room")
+        bytearray(2**60)
     if fault == "wrong":
         values = values.copy()
         values[len(values) // 2] = 0

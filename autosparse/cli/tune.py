@@ -2,156 +2,132 @@
 
 from __future__ import annotations
 
-import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import partial
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
-from autosparse.cli import options, output
+from autosparse import display
+from autosparse.cli import options, progress
 from autosparse.cli.bundle import write_bundle
 from autosparse.errors import InputError
 
 if TYPE_CHECKING:
-    from autosparse.knobs import Config
-    from autosparse.measure.result import Result
-    from autosparse.schedule.pin import Pin
-    from autosparse.search.limits import Limits
-    from autosparse.search.tuner import Listener, Outcome
-    from autosparse.workload import Workload
+    from autosparse.batch.running import Report
+    from autosparse.batch.tasks import Task
 
 
 def tune(
-    matrices: Annotated[list[str], Argument(metavar="MATRIX...", help=options.MATRIX_HELP)],
-    op: Annotated[str, Option(help=options.OP_HELP)] = "spmm",
+    matrices: Annotated[
+        list[str],
+        Argument(metavar="MATRIX...", help=f"{options.MATRIX_HELP} Or a folder, a glob or a .toml job."),
+    ],
+    op: Annotated[str | None, Option(help=f"{options.OP_HELP} Default: spmm.")] = None,
     width: options.Width = None,
-    budget: Annotated[float | None, Option(help="Seconds for each matrix. Default: 20.")] = None,
-    trials: Annotated[int | None, Option(help="Stop after this many new measurements.")] = None,
-    target: options.Target = "cpu",
+    budget: Annotated[float | None, Option(help="The most seconds for each workload. Default: 20.")] = None,
+    trials: Annotated[int | None, Option(help="Stop after this many measurements.")] = None,
+    target: Annotated[
+        str | None, Option(help=f"{options.TARGET_HELP} Or all, for every kind of device.")
+    ] = None,
     threads: options.Threads = None,
     dtype: options.Dtype = None,
     format: options.Format = None,
     param: options.Param = None,
     space: Annotated[str | None, Option(metavar="FILE", help="Your own search space, in TOML.")] = None,
-    seed: Annotated[int, Option(help="Seeds the search and the test values.")] = 0,
+    seed: Annotated[int | None, Option(min=0, help="Seeds the search and the test values.")] = None,
+    sampler: Annotated[
+        str | None, Option(help="model (the default), or Optuna's plain tpe or random.")
+    ] = None,
+    again: Annotated[
+        bool | None,
+        Option("--again/--missing", help="Tune finished workloads further, or skip them. A job skips them."),
+    ] = None,
+    scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Measure on this Dask cluster.")] = None,
+    wait: Annotated[float, Option(min=0, help="Seconds to wait for a cluster's workers.")] = 60,
     bundle: Annotated[
         Path | None,
         Option(metavar="DIR", help="Measure nothing: write candidates for a GPU on another machine."),
     ] = None,
     arch: Annotated[str | None, Option(help="That GPU's architecture, such as sm_90.")] = None,
+    key: options.Key = None,
+    columns: options.Columns = None,
+    renumber: options.Renumber = False,
     db: options.Db = None,
     json: options.Json = False,
 ) -> None:
     """Measure candidates for each matrix, log them, and show the winner."""
-    from autosparse.device import Gpu
-    from autosparse.search.launch import start_worker
-    from autosparse.search.limits import Limits
-
-    limits = Limits(time.monotonic(), budget, trials)
-    params = options.parameters(param)
-    where: dict[str, Any] = {
-        "width": width,
-        "target": target,
-        "threads": threads,
-        "dtype": dtype,
-        "format": format,
+    started = time.monotonic()
+    call = {"op": op, "width": width, "target": target, "threads": threads, "dtype": dtype, "format": format}
+    search = {
+        "budget": budget,
+        "trials": trials,
+        "space": space,
+        "seed": seed,
+        "sampler": sampler,
+        "again": again,
     }
+    given = (
+        call
+        | search
+        | {"params": param and options.parameters(param), "reading": options.reading(key, columns, renumber)}
+    )
+    tasks = _tasks(
+        matrices, {name: value for name, value in given.items() if value is not None}, bool(scheduler)
+    )
     if bundle or arch:
-        if not (bundle and arch) or target != "cuda" or budget:
+        if not (bundle and arch) or scheduler or any(task.target != "cuda" or task.budget for task in tasks):
             raise InputError(
                 "a bundle takes --bundle, --arch and --target cuda together, and --trials but no --budget"
             )
-        where["target"] = Gpu.any_of(arch)
-        jobs = partial(_job, op=op, params=params, **where)
-        write_bundle(bundle, arch, matrices, jobs, trials, json=json, db=db, space=space, seed=seed)
+        write_bundle(bundle, arch, tasks, db, json=json)
         return
-    results = []
+    tally = progress.Tally(len(tasks), json=json)
     try:
-        with start_worker() as worker:
-            from autosparse.io import require_readable
-
-            for matrix in matrices:
-                require_readable(matrix)
-            for matrix in matrices:
-                name, workload, pin = _job(matrix, op, params=params, **where)
-                from autosparse.search.tuner import Tuner  # after the input is checked: it takes seconds
-
-                tuner = Tuner(workload, pin, name=name, db=db, space=space, seed=seed)
-                with _progress(name, limits) as listener:
-                    outcome = tuner.run(worker, limits, listener)
-                results.append(outcome.to_json() | {"matrix": name})
-                if not json:
-                    _show(name, outcome)
-                limits = Limits(time.monotonic(), budget, trials)
+        with closing(
+            _on_cluster(tasks, db, scheduler, wait) if scheduler else _here(tasks, db, started)
+        ) as reports:  # type: ignore[type-var]
+            for report in reports:
+                tally.add(report)
     except KeyboardInterrupt:
-        print(
-            "autosparse: stopped. Finished trials are logged, and the same command goes on.", file=sys.stderr
-        )
+        progress.say("stopped. Finished trials are logged, and the same command goes on.")
         raise Exit(130) from None
     finally:
-        if json and results:
-            output.print_json(results)
+        if json and tally.results:
+            display.print_json(tally.results)
+    raise Exit(tally.close())
 
 
-def _job(matrix: str, op: str, **arguments: Any) -> tuple[str, Workload, Pin]:
-    """Tuning needs only the pattern, so the values are let go."""
-    from autosparse.api import load
-    from autosparse.job import Job
+def _tasks(matrices: list[str], given: dict[str, Any], on_cluster: bool) -> list[Task]:
+    """Matrices that are named one by one are tuned further. A job does only what is missing."""
+    from autosparse import io
+    from autosparse.batch.job_file import read_job
+    from autosparse.batch.tasks import Task, is_collection, sources_in
 
-    job = Job.of(op, load(matrix), **arguments)
-    return job.tensor.name, job.workload, job.pin
-
-
-@contextmanager
-def _progress(name: str, limits: Limits) -> Iterator[Listener]:
-    """A bar on a terminal, and elsewhere a line for each improvement."""
-    from rich.progress import BarColumn, Progress, TextColumn
-
-    console = output.console(stderr=True)
-    columns = TextColumn("{task.description}", markup=False), BarColumn(), TextColumn("{task.fields[state]}")
-    # It is drawn only between trials: a thread that redraws it would disturb the timings.
-    bar = Progress(
-        *columns, console=console, transient=True, auto_refresh=False, disable=not console.is_terminal
-    )
-    task = bar.add_task(output.printable(name), total=1, state="starting")
-    count, best = 0, 0.0
-
-    def listener(config: Config, result: Result) -> None:
-        nonlocal count, best
-        count, speedup = count + 1, 1 / result.ratio if result.ratio else 0
-        if result.status != "ok":
-            console.print(
-                f"trial {count} ({config.format}) failed: {result.status}, {result.detail}", soft_wrap=True
-            )
-        elif speedup > best and not console.is_terminal:
-            console.print(f"trial {count} ({config.format}): {speedup:.2f}x the default")
-        best = max(best, speedup)
-        state = f"{count} trials, best {best:.2f}x the default"
-        bar.update(task, completed=limits.progress(count), state=state, refresh=True)
-
-    with bar:
-        yield listener
+    tasks = []
+    for matrix in matrices:
+        if matrix.lower().endswith(".toml"):
+            tasks += read_job(io.expanded(matrix), given)
+        else:
+            fields: dict[str, Any] = {"again": not on_cluster and not is_collection(matrix), **given}
+            tasks += [Task(source, **fields) for source in sources_in(matrix)]
+    return list({repr(task): task for task in tasks}.values())
 
 
-def _show(name: str, outcome: Outcome) -> None:
-    from autosparse.schedule.words import call_name, describe
+def _here(tasks: list[Task], db: str | None, started: float) -> Iterator[Report]:
+    from autosparse.search.station import Station
 
-    record, calls = outcome.record, outcome.calls_to_repay
-    peers = {"default": "the default", "scipy": "SciPy", "cusparse": "cuSPARSE"}
-    gains = ", ".join(
-        f"{output.times(record.speedup(peer))} {peers[peer]}" for peer in peers if peer in record.baselines
-    )
-    failed = f" ({outcome.failures} failed)" if outcome.failures else ""
-    repaid = f"repaid after {calls:,} calls" if calls else "nothing beat the default"
-    rows = [
-        ("winner", describe(record.config)),
-        ("speed", f"{output.duration(record.seconds)} a call: {gains}"),
-        ("tuning", f"{outcome.trials} trials{failed} in {outcome.seconds:.1f} s, {repaid}"),
-    ]
-    output.print_table(
-        rows, title=f"{name}: {call_name(record.op, record.params, record.width, record.dtype)}"
-    )
+    with Station() as station:
+        from autosparse.batch.running import run_here
+
+        yield from run_here(tasks, station, db, progress.watch, started)
+
+
+def _on_cluster(tasks: list[Task], db: str | None, scheduler: str, wait: float) -> Iterator[Report]:
+    try:
+        from autosparse.batch.cluster import run_on_cluster
+    except ModuleNotFoundError as error:
+        raise InputError(f"--scheduler needs {error.name}: install autosparse[cluster]") from None
+    yield from run_on_cluster(tasks, scheduler, db, wait, progress.say)

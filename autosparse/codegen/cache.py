@@ -1,6 +1,7 @@
 """Generated kernels on disk, in a folder that only the user can reach."""
 
 import contextlib
+import errno
 import functools
 import hashlib
 import os
@@ -11,6 +12,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from platformdirs import user_cache_path
+
+from autosparse.errors import TuningError
 
 _MAX_FILES = 2000
 
@@ -26,19 +29,37 @@ def cached(key: str, generate: Callable[[], bytes]) -> bytes:
     try:
         path = _private_folder() / f"{_digest(key.encode())}.kernel"
     except OSError as error:
-        warnings.warn(f"autosparse is not caching kernels: {error}", stacklevel=1)
+        _say_once(f"autosparse is not caching kernels in {_folder()}: {error.strerror}")
         return generate()
     with contextlib.suppress(OSError):
         checksum, _, code = path.read_bytes().partition(b"\n")
         if checksum == _digest(key.encode() + code).encode():
-            path.touch()
+            with contextlib.suppress(OSError):  # a read-only cache still serves
+                path.touch()
             return code
+        _say_once(f"autosparse is building damaged kernels again in {path.parent}")
     code = generate()
     try:
         _store(path, _digest(key.encode() + code).encode() + b"\n" + code)
     except OSError as error:
-        warnings.warn(f"autosparse is not caching kernels in {path.parent}: {error.strerror}", stacklevel=1)
+        _say_once(f"autosparse is not caching kernels in {path.parent}: {error.strerror}")
     return code
+
+
+def require_cache() -> None:
+    """Tuning builds hundreds of kernels, and the winner would have to be built again in every process."""
+    try:
+        with tempfile.TemporaryFile(dir=_private_folder(), buffering=0) as probe:
+            probe.write(b"?")
+    except OSError as error:
+        raise TuningError(
+            f"cannot write the kernel cache {_folder()}: {error.strerror}. Set AUTOSPARSE_CACHE elsewhere"
+        ) from None
+
+
+@functools.cache
+def _say_once(message: str) -> None:
+    warnings.warn(message, stacklevel=1)
 
 
 @functools.cache
@@ -51,19 +72,27 @@ def source_digest() -> str:
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
 
 
+def _folder() -> Path:
+    return Path(os.environ.get("AUTOSPARSE_CACHE") or user_cache_path("autosparse")) / "kernels"
+
+
 def _private_folder() -> Path:
-    folder = Path(os.environ.get("AUTOSPARSE_CACHE") or user_cache_path("autosparse")) / "kernels"
+    folder = _folder()
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     status = folder.stat()
     if status.st_uid != os.geteuid() or status.st_mode & 0o022:
-        raise PermissionError(f"other users can write to {folder}, and its files are run as code")
+        raise PermissionError(errno.EPERM, "other users can write there, and its files are run as code")
     return folder
 
 
 def _store(path: Path, content: bytes) -> None:
-    with tempfile.NamedTemporaryFile("wb", dir=path.parent, suffix=".kernel", delete=False) as file:
-        file.write(content)
-    Path(file.name).replace(path)
+    new = path.with_suffix(f".{os.getpid()}.{threading.get_ident()}.kernel")
+    try:
+        new.touch(0o600)
+        new.write_bytes(content)
+        new.replace(path)
+    finally:
+        new.unlink(missing_ok=True)
     files = list(path.parent.glob("*.kernel"))
     if len(files) > _MAX_FILES:
         with contextlib.suppress(FileNotFoundError):  # another process is at the same job

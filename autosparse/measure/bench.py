@@ -1,5 +1,7 @@
 """Checks and times the candidates for one workload. It lives in the worker process."""
 
+import math
+import statistics
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -14,7 +16,8 @@ from autosparse.workload import Workload
 
 Build = Callable[..., Any]  # on a CPU: from a workload, a config and the values to `candidate(operands, out)`
 
-_TRIAL_SECONDS = 0.06
+_TRIAL_SECONDS, _ANCHOR_SECONDS = 0.06, 0.02
+_ANCHORS = 7
 _CLEAR_WINNER, _CLEAR_LOSER = 0.9, 1.25  # times the pacer
 _KEPT_BYTES = 128 << 20  # of packed matrices that wait for the run-off
 _MAX_FINALISTS = 6
@@ -39,7 +42,7 @@ class Bench:
         self._leaders: dict[Config, tuple[float, Callable[[], object]]] = {}
         # A machine's speed drifts, and not alike for all kernels. So each candidate is timed in turns
         # with the last clear winner, which is both the one to beat and the most like it.
-        self._pacer = (1.0, self._default_call)
+        self._pacer, self._pacer_ratios = self._default_call, [1.0] * _ANCHORS
 
     def baselines(self) -> dict[str, float]:
         """Of the default, and of each peer's fastest way."""
@@ -52,18 +55,17 @@ class Bench:
             call = self._verified(config)
         except WrongAnswer as error:
             return Result("wrong", detail=str(error))
-        pacer_ratio, pacer = self._pacer
         seconds, pace = time_in_turns(
-            [call, pacer],
+            [call, self._pacer],
             _TRIAL_SECONDS,
             sample=self._sample,
             give_up=lambda times: times[0] > _CLEAR_LOSER * times[1],
         )
-        ratio = seconds / pace * pacer_ratio
+        ratio = seconds / pace * self._pacer_ratio()
         self._leaders[config] = (ratio, call)
         room = room_for_leaders(self._workload)
         if room and seconds < _CLEAR_WINNER * pace:
-            self._pacer = (ratio, call)
+            self._pacer, self._pacer_ratios = call, [ratio]
         if len(self._leaders) > room:
             del self._leaders[max(self._leaders, key=lambda c: self._leaders[c][0])]
         return Result("ok", seconds, ratio)
@@ -81,6 +83,15 @@ class Bench:
         return dict(
             zip(calls, time_in_turns(list(calls.values()), seconds, sample=self._sample), strict=True)
         )
+
+    def _pacer_ratio(self) -> float:
+        """It is measured again over its first trials, or each lucky winner would flatter all that follow."""
+        if len(self._pacer_ratios) < _ANCHORS:
+            pace, default = time_in_turns(
+                [self._pacer, self._default_call], _ANCHOR_SECONDS, sample=self._sample
+            )
+            self._pacer_ratios.append(pace / default)
+        return math.exp(statistics.median(map(math.log, self._pacer_ratios)))
 
     def _attempt(self, verify: Callable[[], None]) -> Result:
         try:

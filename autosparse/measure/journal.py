@@ -52,6 +52,8 @@ class Journal:
             "thumbnail": thumbnail(pattern),
             "row_histogram": row_histogram(pattern),
         }
+        if not self.workload.on_gpu:
+            self.write({"event": "device", **self.workload.cpu.facts})
         self.write(
             {"event": "workload", "id": workload_id(self.workload), **workload_key(self.workload), **facts}
         )

@@ -7,6 +7,7 @@ module, so it works from an unguarded script or a notebook.
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
 import pickle
 import select
@@ -17,9 +18,10 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
 
-from autosparse.errors import DeviceError
+from autosparse.errors import DeviceError, TuningError
 from autosparse.measure.result import Result, Status
 
 # tvm_ffi would spend seconds importing torch, which the worker never uses.
@@ -30,6 +32,8 @@ sys.modules["torch"] = None
 from autosparse.measure.worker import serve
 serve(sys.argv[1])
 """
+# A spinning BLAS thread would spoil the timings, and so would Dask's setting for the allocator.
+_DASKS_MALLOC = "MALLOC_TRIM_THRESHOLD_"
 _ONE_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
@@ -38,37 +42,38 @@ class WorkerFailure(Exception):
         super().__init__(detail)
         self.status, self.detail = status, detail
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return WorkerFailure, (self.status, self.detail)
+
 
 class Worker:
     """Starts at once, and imports `preload` while its owner does other things."""
+
+    _owner = 0  # the process that started it, and not a fork of that
 
     def __init__(self, preload: str, patience: float | None = None) -> None:
         """`patience` is the seconds that making the hosted object may take."""
         self._preload, self._patience = preload, patience
         self._guest: tuple[Callable[..., Any], tuple[Any, ...]] | None = None
         self._start()
+        self._owner = os.getpid()
 
     def host(self, make: Callable[..., Any], *args: Any) -> None:
         """Make the object that calls go to. It is made again whenever the process has to be."""
         self._guest = (make, args)
         self._hosting = False
-        self.revive()
+        self._despite_a_kill(self._revive)
 
     @property
     def is_alive(self) -> bool:
         return self._process.poll() is None
 
-    def revive(self) -> None:
-        if not self.is_alive:
-            self.close()
-            self._start()
-        if not self._hosting:
-            self._exchange(self._guest, self._patience)
-            self._hosting = True
-
     def call(self, method: str, *args: Any, timeout: float | None = None) -> Any:
-        self.revive()
-        return self._exchange((method, args), timeout)
+        def request() -> Any:
+            self._revive()
+            return self._exchange((method, args), timeout)
+
+        return self._despite_a_kill(request)
 
     def attempt(self, method: str, *args: Any, timeout: float) -> Result:
         """A call that gives a result, as does its failure."""
@@ -78,17 +83,44 @@ class Worker:
             return Result(failure.status, detail=failure.detail)
 
     def close(self) -> None:
-        self._process.kill()
-        with contextlib.suppress(BrokenPipeError):
-            self._process.__exit__(None, None, None)
-        self._process.wait()
-        self._stderr.close()
+        self._stop()
 
-    def __enter__(self) -> Worker:
+    def __del__(self) -> None:
+        if self._owner == os.getpid():
+            self.close()
+
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _despite_a_kill(self, action: Callable[[], Any]) -> Any:
+        """SIGKILL comes from outside, so it is blamed on the call only if that is killed twice."""
+        try:
+            return action()
+        except WorkerFailure as failure:
+            if failure.detail != _ended_by(signal.SIGKILL):
+                raise
+        return action()
+
+    def _revive(self) -> None:
+        if not self.is_alive:
+            self._stop()
+            self._start()
+        if not self._hosting:
+            self._exchange(self._guest, self._patience)
+            self._hosting = True
+
+    def _stop(self) -> None:
+        """With any compiler that it has started."""
+        if self._process.returncode is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+        with contextlib.suppress(BrokenPipeError):
+            self._process.__exit__(None, None, None)
+        self._process.wait()
+        self._stderr.close()
 
     def _start(self) -> None:
         self._hosting = False
@@ -98,7 +130,7 @@ class Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._stderr,
-            env=os.environ | _ONE_THREAD,  # a spinning BLAS thread would spoil the timings
+            env={name: value for name, value in os.environ.items() if name != _DASKS_MALLOC} | _ONE_THREAD,
             process_group=0,  # Ctrl-C is for the owner to handle
         )
 
@@ -110,25 +142,29 @@ class Worker:
             answer = select.poll()
             answer.register(process.stdout, select.POLLIN)
             if not answer.poll(None if timeout is None else timeout * 1000):
-                process.kill()
-                process.wait()
+                self._stop()
                 raise WorkerFailure("timeout", f"no answer in {timeout:.1f} s")
             status, value = pickle.load(process.stdout)
         except (BrokenPipeError, EOFError, pickle.UnpicklingError):
             raise WorkerFailure("crash", self._cause_of_death()) from None
         if status == "crash":  # a kernel's fault spoils the GPU for the rest of the process
-            process.kill()
-            process.wait()
+            self._stop()
+        if status == "machine":
+            raise TuningError(f"the machine cannot measure: {value}")
         if status != "ok":
             raise WorkerFailure(status, value)
         return value
 
     def _cause_of_death(self) -> str:
         if (code := self._process.wait()) < 0:
-            return f"the worker ended by {signal.Signals(-code).name}"
+            return _ended_by(-code)
         self._stderr.seek(0)
         last_words = self._stderr.read().decode(errors="replace").strip().rpartition("\n")[2]
         return f"the worker ended with status {code}: {last_words}"
+
+
+def _ended_by(number: int) -> str:
+    return f"the worker ended by {signal.Signals(number).name}"
 
 
 def serve(preload: str) -> None:
@@ -136,6 +172,8 @@ def serve(preload: str) -> None:
     requests, answers = os.fdopen(0, "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # what a library prints must not reach the pipe
     threading.Thread(target=_die_with, args=(os.getppid(),), daemon=True).start()
+    with contextlib.suppress(OSError):  # if memory runs out, the system ends this and not its owner
+        Path("/proc/self/oom_score_adj").write_text("1000")
     __import__(preload)
     guest = None
     while requests.peek(1):
@@ -147,16 +185,20 @@ def serve(preload: str) -> None:
             else:
                 answer = ("ok", getattr(guest, action)(*args))
         except Exception as error:
-            answer = (
-                "crash" if isinstance(error, DeviceError) else "error",
-                f"{type(error).__name__}: {error}",
-            )  # type: ignore[assignment]
+            answer = (_status_of(error), f"{type(error).__name__}: {error}")  # type: ignore[assignment]
         pickle.dump(answer, answers)
         answers.flush()
+
+
+def _status_of(error: Exception) -> str:
+    """A full disk is no candidate's fault."""
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS):
+        return "machine"
+    return "crash" if isinstance(error, DeviceError) else "error"
 
 
 def _die_with(owner: int) -> None:
     """A hung kernel never reads the end of its input, so watch for the owner's death."""
     while os.getppid() == owner:
-        time.sleep(0.5)
-    os._exit(1)
+        time.sleep(0.25)
+    os.killpg(0, signal.SIGKILL)

@@ -1,0 +1,91 @@
+"""A job's tasks, from paths, folders and globs."""
+
+from __future__ import annotations
+
+import glob
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from autosparse import io
+from autosparse.dtypes import numpy_dtype
+from autosparse.errors import InputError
+from autosparse.io.files import is_matrix_file
+from autosparse.io.generators import PREFIX
+from autosparse.ops import registry
+from autosparse.schedule.pin import Pin
+from autosparse.schedule.words import call_name
+from autosparse.search.limits import Limits
+from autosparse.signature import requested
+from autosparse.workload import thread_limit
+
+EVERY_KIND = "all"  # the target that stands for each kind of device
+
+_TARGET = re.compile(rf"cpu|x86-64-v3|cuda(:[0-9]+)?|{EVERY_KIND}")
+_NOTES = re.compile(r"\.|(readme|licen[sc]e|manifest|sources|notes|requirements)\b", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Task:
+    """One matrix and call. All but the matrix is checked as it is made, before anything is measured."""
+
+    source: str = ""
+    reading: io.Options = field(default_factory=io.Options)
+    op: str = "spmm"
+    params: Mapping[str, Any] = field(default_factory=dict)
+    width: int | None = None
+    dtype: str | None = None
+    target: str = "cpu"
+    threads: int | None = None
+    format: str | None = None
+    budget: float | None = None
+    trials: int | None = None
+    space: registry.Space = None
+    seed: int = 0
+    sampler: str = "model"
+    again: bool = False  # whether it is tuned further if the log has its result
+
+    def __post_init__(self) -> None:
+        requested(self.op, self.width, self.params)
+        Limits(0, self.budget, self.trials)
+        Pin.of(self.format)
+        thread_limit(self.threads)
+        numpy_dtype(self.dtype or "float32")
+        if not isinstance(self.target, str) or not _TARGET.fullmatch(self.target):
+            raise InputError(
+                f"unknown target {self.target!r}: choose from cpu, x86-64-v3, cuda, cuda:N and {EVERY_KIND}"
+            )
+
+    @property
+    def search(self) -> dict[str, Any]:
+        return {"space": self.space, "seed": self.seed, "sampler": self.sampler}
+
+    def __str__(self) -> str:
+        return f"{self.source}, {call_name(self.op, self.params, self.width or 1, self.dtype or '')}".strip()
+
+
+def is_collection(source: str) -> bool:
+    """Whether it is a folder or a glob. A file's name wins over what its brackets could mean."""
+    path = io.expanded(source)
+    return not source.startswith(PREFIX) and (
+        path.is_dir() or (glob.escape(source) != source and not path.exists())
+    )
+
+
+def sources_in(source: str) -> Iterator[str]:
+    """A folder gives its matrix files, at any depth. One that has none stands for itself, and so fails."""
+    found: list[Path] = []
+    if is_collection(source):
+        path = io.expanded(source)
+        for match in [path] if path.is_dir() else map(Path, glob.glob(str(path), recursive=True)):  # noqa: PTH207 (absolute)
+            inside = (
+                file for file in match.rglob("*") if not any(map(_NOTES.match, file.relative_to(match).parts))
+            )
+            found += [
+                file
+                for file in (inside if match.is_dir() else [match])
+                if file.is_file() and is_matrix_file(file)
+            ]
+    yield from sorted(map(str, set(found))) or [source]

@@ -1,4 +1,4 @@
-"""Keeps every test, and the docstrings' examples, away from the user's log and kernel cache."""
+"""Keeps every test, and the docstrings' examples, away from the user's log, model and kernel cache."""
 
 from unittest import mock
 
@@ -38,4 +38,8 @@ def declared_formats():
 def db(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.setenv("AUTOSPARSE_CACHE", str(tmp_path_factory.getbasetemp() / "cache"))
     monkeypatch.setenv("AUTOSPARSE_DB", str(tmp_path / "results.db"))
+    monkeypatch.setenv("AUTOSPARSE_MODEL", str(tmp_path / "model.ubj"))
+    monkeypatch.setenv(
+        "AUTOSPARSE_LOCKS", str(tmp_path_factory.getbasetemp())
+    )  # no test relies on its timings
     return tmp_path / "results.db"

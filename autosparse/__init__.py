@@ -21,7 +21,8 @@ if TYPE_CHECKING:
     from autosparse.knobs import Config
     from autosparse.ops.formulas import PerEntry, Reduction, Softmax
     from autosparse.ops.terms import VALUE, at_column, at_entry, at_row
-    from autosparse.records.record import Record
+    from autosparse.querying import query, source, trials
+    from autosparse.records.record import Record, Trial
     from autosparse.runtime.exported import load_kernel
     from autosparse.runtime.kernel import Kernel
     from autosparse.solvers import aslinearoperator
@@ -38,7 +39,8 @@ _MODULES = {
     "knobs": "Config",
     "ops.formulas": "PerEntry Reduction Softmax",
     "ops.terms": "VALUE at_column at_entry at_row",
-    "records.record": "Record",
+    "querying": "query source trials",
+    "records.record": "Record Trial",
     "runtime.exported": "load_kernel",
     "runtime.kernel": "Kernel",
     "solvers": "aslinearoperator",

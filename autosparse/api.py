@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from numpy.typing import DTypeLike
@@ -15,8 +16,8 @@ from autosparse.job import Job
 from autosparse.ops import registry
 from autosparse.records.location import Database
 from autosparse.runtime.kernel import Kernel
-from autosparse.search.launch import start_worker
 from autosparse.search.limits import Limits
+from autosparse.search.station import Station
 from autosparse.tensor import SparseTensor
 
 if TYPE_CHECKING:
@@ -25,13 +26,22 @@ if TYPE_CHECKING:
 Width = int | tuple[int | None, ...] | None  # the operands' feature axes, where None is any size
 
 
-def load(source: str | os.PathLike[str]) -> SparseTensor:
-    """Read a Matrix Market or SciPy .npz file, or generate a matrix.
+def load(
+    source: str | os.PathLike[str],
+    *,
+    key: str | None = None,
+    columns: Sequence[str | int] | None = None,
+    renumber: bool = False,
+) -> SparseTensor:
+    """Read a matrix file of any kind in docs/files.md, or generate a matrix.
+
+    `key` names one of a file's several matrices. `columns` are an edge list's source, target and perhaps
+    weight, by header or from 1. With `renumber` its ids are names, which are numbered in sorted order.
 
     >>> load("gen:stencil:side=4")
-    <SparseTensor 16x16, 64 float32 entries>
+    <SparseTensor 'gen:stencil:side=4' 16x16, 64 float32 entries>
     """
-    (pattern, values), name = io.read(source)
+    (pattern, values), name = io.read(source, io.Options(key, columns, renumber))
     return SparseTensor.from_pattern(pattern, values, name)
 
 
@@ -44,6 +54,7 @@ def tune(
     trials: int | None = None,
     space: registry.Space = None,
     seed: int = 0,
+    sampler: str = "model",
     target: str = "cpu",
     threads: int | None = None,
     dtype: DTypeLike | None = None,
@@ -53,17 +64,20 @@ def tune(
 ) -> Kernel:
     """Measure candidates on this machine, log them, and return the best kernel.
 
-    It stops after `budget` seconds or `trials` new measurements, whichever comes first, and after
-    20 seconds if neither is given. Run again, it goes on from what the log holds.
+    It stops after `budget` seconds or `trials` new measurements, whichever comes first. Without `trials`
+    it also stops when no gain is likely, and the budget is 20 seconds unless given. Run again, it goes
+    on from what the log holds.
     """
     limits = Limits(time.monotonic(), budget, trials)
     job = Job.of(
         op, A, width=width, target=target, threads=threads, dtype=dtype, format=format, params=params
     )
-    with start_worker() as worker:
+    with Station() as worker:
         from autosparse.search.tuner import Tuner
 
-        tuner = Tuner(job.workload, job.pin, name=job.tensor.name, db=db, space=space, seed=seed)
+        tuner = Tuner(
+            job.workload, job.pin, name=job.tensor.name, db=db, space=space, seed=seed, sampler=sampler
+        )
         load_pool()  # imports the compiler while the worker starts, and within the budget
         outcome = tuner.run(worker, limits, builds_after=1)
     return job.kernel(
@@ -77,6 +91,7 @@ def compile(
     *,
     width: Width = None,
     config: Mapping[str, Any] | str | None = None,
+    expected_calls: float | None = None,
     target: str = "cpu",
     threads: int | None = None,
     dtype: DTypeLike | None = None,
@@ -84,16 +99,18 @@ def compile(
     db: Database = None,
     **params: Any,
 ) -> Kernel:
-    """The logged best kernel, or else the default one. Never measures.
+    """The logged best kernel, or else the one that the cost model predicts. Never measures.
 
+    A prediction takes only such packing as `expected_calls` repay, and by default the fastest call.
     `config` asks for a given `Config`, or with "default" for the plain CSR kernel.
     """
     job = Job.of(
         op, A, width=width, target=target, threads=threads, dtype=dtype, format=format, params=params
     )
+    calls = math.inf if expected_calls is None else dispatch.checked_calls(expected_calls)
     load_pool()
     if config is None:
-        return job.chosen_kernel(db)
+        return job.chosen_kernel(calls, db)
     return job.kernel(dispatch.from_config(job.workload, job.pin, config), "default")
 
 

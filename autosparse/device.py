@@ -30,6 +30,17 @@ class Cpu:
     llvm_name: str | None = None  # None asks LLVM for the host's
 
     @property
+    def facts(self) -> dict[str, str | int]:
+        """As the log keeps them."""
+        return {"name": self.name, "isa": self.isa, "l1": self.l1, "l2": self.l2, "l3": self.l3}
+
+    @property
+    def is_plausible(self) -> bool:
+        return self.isa in _VECTOR_UNITS and all(
+            type(kib) is int and kib > 0 for kib in (self.l1, self.l2, self.l3)
+        )
+
+    @property
     def vector_bits(self) -> int:
         return _VECTOR_UNITS[self.isa][0]
 

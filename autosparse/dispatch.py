@@ -2,29 +2,68 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import math
+import time
 import warnings
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from numbers import Real
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
 
+from autosparse.codegen import GENERATOR_VERSION
 from autosparse.errors import InputError, LogError
+from autosparse.history import History
 from autosparse.knobs import Config
 from autosparse.ops.structural import Structural
 from autosparse.records.location import Database, exists, locate, version
 from autosparse.runtime.kernel import Origin
-from autosparse.schedule.defaults import default_config, sensible_configs, with_defaults
+from autosparse.schedule.defaults import default_config, usual_config, with_defaults
+from autosparse.schedule.effort import break_even
 from autosparse.schedule.knobs import checked
+from autosparse.schedule.memory import require_memory
 from autosparse.schedule.pin import Pin
+from autosparse.schedule.space import Space
 from autosparse.workload import Workload
 
+if TYPE_CHECKING:
+    from autosparse.model.prediction import Predictor
 
-def choose(workload: Workload, pin: Pin, db: Database) -> tuple[Config, Origin]:
-    """The logged best, or else a default. A log that cannot be read only costs speed."""
-    if logged := _logged_best(workload, pin, db):
-        return with_defaults(logged, workload), "measured"
-    if pin.admits(default := default_config(workload)):
-        return default, "default"
-    return sensible_configs(workload, pin)[0], "default"
+
+Value = TypeVar("Value")
+
+_RETRY_SECONDS = 60
+
+_retry_at: dict[Path | str, float] = {}  # for each log that has failed
+
+
+def choose(workload: Workload, pin: Pin, db: Database, calls: float = math.inf) -> tuple[Config, Origin]:
+    """The logged best, or else the model's choice for so many calls, or else a default."""
+    if logged := _from_log(db, lambda place: _logged_best(workload, pin, place, hurried=calls < math.inf)):
+        return logged, "measured"
+    worthwhile = calls == math.inf or (not workload.on_gpu and calls >= break_even(workload))
+    if worthwhile and (predictor := predictor_for(workload, pin, db)):
+        return predictor.best(calls).config, "predicted"
+    return usual_config(workload, pin), "default"
+
+
+def predictor_for(workload: Workload, pin: Pin, db: Database) -> Predictor | None:
+    """With what the log holds of similar matrices. None where the model has nothing to go by."""
+    if not workload.pattern.nnz or not all(workload.signature.result_features):
+        return None
+    from autosparse.model import files
+    from autosparse.model.prediction import Predictor
+
+    related = _from_log(db, lambda place: _related(workload, place)) or []
+    predictor = Predictor(files.current(), workload, Space(workload, pin), related)
+    return predictor if predictor.model.knows(predictor.case) else None
+
+
+def checked_calls(expected_calls: object) -> float:
+    if not isinstance(expected_calls, Real) or not 0 <= float(expected_calls) <= math.inf:
+        raise InputError(f"expected_calls must be a number of at least 0, got {expected_calls!r}")
+    return float(expected_calls)
 
 
 def from_config(workload: Workload, pin: Pin, config: Mapping[str, Any] | str) -> Config:
@@ -42,20 +81,37 @@ def from_config(workload: Workload, pin: Pin, config: Mapping[str, Any] | str) -
     return with_defaults(choices.replace(format="csr") if moves_entries else choices, workload)
 
 
-def _logged_best(workload: Workload, pin: Pin, db: Database) -> Config | None:
-    try:
-        if not exists(place := locate(db)):  # spares importing SQLAlchemy
-            return None
-        size = (*workload.pattern.shape, workload.pattern.nnz)
-        if (seen := version(place)) and size not in _sizes_in(seen):
-            return None  # so a stream of new graphs runs no query
-        from autosparse.records.queries import best_record
-
-        record = best_record(db, workload, pin)
-    except LogError as error:
-        warnings.warn(f"autosparse is using its default kernel: {error}", stacklevel=1)
+def _from_log(db: Database, read: Callable[[Path | str], Value]) -> Value | None:
+    """A log that cannot be read only costs speed: it is named once, and left alone for a while."""
+    place = locate(db)
+    if not exists(place) or time.monotonic() < _retry_at.get(place, 0):  # which spares importing SQLAlchemy
         return None
-    return record.config if record else None
+    try:
+        return read(place)
+    except LogError as error:
+        is_news, _retry_at[place] = place not in _retry_at, time.monotonic() + _RETRY_SECONDS
+        if is_news:
+            warnings.warn(f"autosparse is going on without its log: {error}", stacklevel=1)
+        return None
+
+
+def _logged_best(workload: Workload, pin: Pin, place: Path | str, *, hurried: bool) -> Config | None:
+    size = (*workload.pattern.shape, workload.pattern.nnz)
+    if hurried and (seen := version(place)) and size not in _sizes_in(seen):
+        return None  # so a stream of new graphs runs no query
+    from autosparse.records.queries import best_record
+
+    if record := best_record(place, workload, pin):
+        with contextlib.suppress(InputError):  # anyone may have written it, for a format that cannot serve
+            require_memory(config := with_defaults(record.config, workload), workload)
+            return config
+    return None
+
+
+def _related(workload: Workload, place: Path | str) -> list[History]:
+    from autosparse.records import histories
+
+    return histories.related(place, workload, GENERATOR_VERSION)
 
 
 @functools.lru_cache(maxsize=4)

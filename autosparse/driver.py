@@ -30,6 +30,12 @@ class Context:
         )
         self.arch = f"sm_{major}{minor}"
 
+    @property
+    def address(self) -> str:
+        """On the PCI bus. Unlike the ordinal, it is the same in every process."""
+        self._call("cuDeviceGetPCIBusId", text := ctypes.create_string_buffer(32), len(text), self._device)
+        return text.value.decode()
+
     @functools.cached_property
     def _handle(self) -> c_void_p:
         return c_void_p(self._ask(c_void_p, "cuDevicePrimaryCtxRetain", self._device))

@@ -72,6 +72,21 @@ class Features:
             block_fill={f"{r}x{c}": r * c * sample.blocks_per_entry(r, c) for r in SIDES for c in SIDES},
         )
 
+    @property
+    def is_plausible(self) -> bool:
+        """For those that come from a log."""
+        ratios = [self.fill(r, c) for r in SIDES for c in SIDES]
+        ratios += [self.padding(height, sorted_rows=flag) for height in SIDES for flag in (False, True)]
+        sizes = self.rows, self.cols, self.nnz, self.row_mean, self.row_variance, self.row_max, self.bandwidth
+        shares = (
+            self.density,
+            self.locality + 0.5,
+            self.row_overlap + 0.5,
+            self.diagonal_share,
+            self.empty_rows,
+        )
+        return all(0 < ratio < 2**32 for ratio in ratios) and all(0 <= n < 2**64 for n in (*sizes, *shares))
+
     def fill(self, block_rows: int, block_cols: int) -> float:
         """The fill of this block shape, or of the next larger one that is listed."""
         return self.block_fill[f"{_listed(block_rows)}x{_listed(block_cols)}"]
@@ -81,10 +96,10 @@ class Features:
         return (self.sorted_padding if sorted_rows else self.slice_padding)[str(_listed(height))]
 
 
-def thumbnail(pattern: Pattern, side: int = 32) -> list[list[int]]:
-    """Entry counts on a grid of at most `side` by `side` cells."""
+def thumbnail(pattern: Pattern, height: int = 32, width: int = 32) -> list[list[int]]:
+    """Entry counts on a grid of at most `height` by `width` cells."""
     rows, cols = pattern.shape
-    cells = np.zeros((min(side, rows), min(side, cols)), np.int64)
+    cells = np.zeros((min(height, rows), min(width, cols)), np.int64)
     bounds = pattern.indptr[-(-np.arange(len(cells) + 1) * rows // max(len(cells), 1))]
     for line, start, stop in zip(cells, bounds, bounds[1:], strict=False):
         for at in range(start, stop, _BATCH):

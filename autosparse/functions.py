@@ -1,4 +1,7 @@
-"""The operators as functions. Each chooses its kernel as `compile` does, and keeps it on A."""
+"""The operators as functions. Each keeps its kernel on A.
+
+That is the logged best, or else the default until the calls made, or `expected_calls`, repay a predicted one.
+"""
 
 from __future__ import annotations
 
@@ -7,12 +10,14 @@ from collections.abc import Callable
 from typing import Any
 
 from autosparse import ops
+from autosparse.dispatch import checked_calls
 from autosparse.errors import InputTypeError
 from autosparse.ops import registry
 from autosparse.ops.formulas import Formula
 from autosparse.ops.gspmm import Function
 from autosparse.ops.terms import Operand
 from autosparse.runtime.cuda.arrays import as_array, on_host
+from autosparse.runtime.torch_tensors import is_compiling
 from autosparse.segments import reduce_segments
 from autosparse.tensor import SparseTensor, as_tensor
 
@@ -20,20 +25,28 @@ _SUM, _MEAN = ops.segment.segment_sum.bind(1), ops.segment.segment_mean.bind(1)
 _SQRT_N = ops.segment.segment_sqrt_n.bind(1)
 
 
-def spmv(A: Any, x: Any, *, out: Any = None) -> Any:
+def spmv(A: Any, x: Any, *, out: Any = None, expected_calls: float | None = None) -> Any:
     """`A @ x` for a dense vector."""
-    return as_tensor(A).call("spmv", (x,), out)
+    return _matrix(A, expected_calls).call("spmv", (x,), out)
 
 
-def spmm(A: Any, X: Any, *, out: Any = None) -> Any:
+def spmm(A: Any, X: Any, *, out: Any = None, expected_calls: float | None = None) -> Any:
     """`A @ X` for a dense X with any feature axes after its first."""
-    return as_tensor(A).call("spmm", (X,), out)
+    return _matrix(A, expected_calls).call("spmm", (X,), out)
 
 
-def linear(X: Any, A: Any, bias: Any = None, *, relu: bool = False, out: Any = None) -> Any:
+def linear(
+    X: Any,
+    A: Any,
+    bias: Any = None,
+    *,
+    relu: bool = False,
+    out: Any = None,
+    expected_calls: float | None = None,
+) -> Any:
     """`X @ A.T + bias` for X of shape [..., columns], and with `relu` no less than zero."""
     operands = (X,) if bias is None else (X, bias)
-    return as_tensor(A).call("linear", operands, out, relu=relu)
+    return _matrix(A, expected_calls).call("linear", operands, out, relu=relu)
 
 
 def gspmm(
@@ -45,6 +58,7 @@ def gspmm(
     *,
     identity: float | None = None,
     out: Any = None,
+    expected_calls: float | None = None,
 ) -> Any:
     """Row `i` reduces `message(X[j], E[e])` over its entries, or is zero. E defaults to A's values.
 
@@ -52,27 +66,46 @@ def gspmm(
     [5.0, 0.0]
     """
     operands = (X,) if E is None else (X, E)
-    return as_tensor(A).call("gspmm", operands, out, message=message, reduce=reduce, identity=identity)
+    return _matrix(A, expected_calls).call(
+        "gspmm", operands, out, message=message, reduce=reduce, identity=identity
+    )
 
 
-def sddmm(A: Any, U: Any, V: Any) -> SparseTensor:
+def sddmm(A: Any, U: Any, V: Any, *, expected_calls: float | None = None) -> SparseTensor:
     """Entry (i, j) is `a_ij * dot(U[i], V[j])`. Any middle axes become the values' features."""
-    return as_tensor(A).call("sddmm", (U, V))
+    return _matrix(A, expected_calls).call("sddmm", (U, V))
 
 
-def gsddmm(A: Any, U: Any, V: Any, message: str | Function = "add", *, out: Any = None) -> Any:
+def gsddmm(
+    A: Any,
+    U: Any,
+    V: Any,
+    message: str | Function = "add",
+    *,
+    out: Any = None,
+    expected_calls: float | None = None,
+) -> Any:
     """`message(U[i], V[j])` for each entry, as a dense array in the order of `coords`."""
-    return as_tensor(A).call("gsddmm", (U, V), out, message=message)
+    return _matrix(A, expected_calls).call("gsddmm", (U, V), out, message=message)
 
 
-def softmax(A: Any) -> SparseTensor:
+def softmax(A: Any, *, expected_calls: float | None = None) -> SparseTensor:
     """Over each row's stored entries, and for each of their features alone."""
-    return as_tensor(A).call("softmax", ())
+    return _matrix(A, expected_calls).call("softmax", ())
 
 
-def attention(A: Any, Q: Any, K: Any, V: Any, scale: float | None = None, *, out: Any = None) -> Any:
+def attention(
+    A: Any,
+    Q: Any,
+    K: Any,
+    V: Any,
+    scale: float | None = None,
+    *,
+    out: Any = None,
+    expected_calls: float | None = None,
+) -> Any:
     """Row `i` attends to the columns of its entries. Operands are [n, d] or [n, heads, d]."""
-    return as_tensor(A).call("attention", (Q, K, V), out, scale=scale)
+    return _matrix(A, expected_calls).call("attention", (Q, K, V), out, scale=scale)
 
 
 def add(D: Any, A: Any, *, out: Any = None) -> Any:
@@ -133,3 +166,12 @@ def operator(*operands: Operand, space: registry.Space = None) -> Callable[[Call
         return call
 
     return register
+
+
+def _matrix(A: Any, expected_calls: float | None) -> SparseTensor:
+    """Another library's matrix is converted for each call, so no packing of it is ever repaid."""
+    if expected_calls is not None and not is_compiling():
+        calls = checked_calls(expected_calls)
+        if isinstance(A, SparseTensor):
+            A.valued.expect(calls)
+    return as_tensor(A)

@@ -77,9 +77,8 @@ class Job:
         run = self._rearranging(config) if recipe is None else self._computing(config, recipe)
         return Kernel(workload.signature, config, origin, run)
 
-    def chosen_kernel(self, db: Database = None) -> Kernel:
-        """The logged best, or else the default."""
-        return self.kernel(*dispatch.choose(self.workload, self.pin, db))
+    def chosen_kernel(self, calls: float, db: Database = None) -> Kernel:
+        return self.kernel(*dispatch.choose(self.workload, self.pin, db, calls))
 
     def adopt(self, config: Config) -> None:
         self.tensor.valued.use(self.workload, config)

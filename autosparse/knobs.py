@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, ItemsView, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,6 +22,13 @@ class Config(Mapping[str, Any]):
 
     def __init__(self, values: Mapping[str, Value] | None = None, /, **more: Value) -> None:
         self._values: dict[str, Value] = {"format": "csr", **(values or {}), **more}
+        self._hash = hash(frozenset(self._values.items()))
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self._values.get(name, default)
+
+    def items(self) -> ItemsView[str, Any]:
+        return self._values.items()
 
     @property
     def format(self) -> str:
@@ -41,7 +47,14 @@ class Config(Mapping[str, Any]):
         return len(self._values)
 
     def __hash__(self) -> int:
-        return hash(frozenset(self._values.items()))
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return self._values == (other._values if isinstance(other, Config) else other)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A string's hash differs between processes."""
+        return Config, (self._values,)
 
     def __repr__(self) -> str:
         return f"Config({', '.join(f'{name}={value!r}' for name, value in self._values.items())})"
@@ -71,8 +84,6 @@ class Knob:
             raise InputError(f"{self.name} must be {legal}, got {value!r}")
         return value
 
-    def encode(self, value: Value | None) -> float:
-        """The value as the cost model sees it: NaN where the knob does not apply."""
-        if value is None:
-            return math.nan
+    def encode(self, value: Value) -> float:
+        """The value as the cost model sees it."""
         return float(self.values.index(value) if isinstance(value, str) else value)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -50,10 +52,11 @@ class Recipe:
         if (config is default or not pattern.nnz) and not isinstance(workload.op.formula, Scatter):
             key = workload.signature, workload.device, default, pattern.order is None
             plan, code = _plain.get(key) or keep(_plain, key, _compiled_with_kin(workload, default))
-        else:
-            require_memory(config, workload)
-            plan, code = _compiled(workload, config if pattern.nnz else default)
-        return cls(workload, plan, code, lay_out(pattern, plan.arrangement))
+            return cls(workload, plan, code, lay_out(pattern, plan.arrangement))
+        require_memory(config, workload)
+        plan = Plan.of(workload, config if pattern.nnz else default)
+        layout = _in_background(partial(lay_out, pattern, plan.arrangement))  # both take about as long
+        return cls(workload, plan, _code(workload, plan), layout.result())
 
     def filled(self, values: Any) -> Filled:
         return Filled(self, on_host(values) if self.workload.op.reads_values else None)
@@ -77,8 +80,25 @@ def _compiled_with_kin(workload: Workload, default: Config) -> tuple[Plan, Code 
 
 
 def _compiled(workload: Workload, config: Config) -> tuple[Plan, Code | None]:
-    plan = Plan.of(workload, config)
-    return plan, load_code(plan.spec) if all(workload.signature.result_features) else None
+    return (plan := Plan.of(workload, config)), _code(workload, plan)
+
+
+def _code(workload: Workload, plan: Plan) -> Code | None:
+    return load_code(plan.spec) if all(workload.signature.result_features) else None
+
+
+def _in_background(pack: Callable[[], Layout]) -> Future[Layout]:
+    """An executor would refuse to work once the program's main thread has ended."""
+    future: Future[Layout] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(pack())
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future
 
 
 class Filled:

@@ -22,7 +22,7 @@ from autosparse.pattern import MAX_SIZE
 
 Sizes = tuple[int | None, ...]  # None is any size
 
-NOMINAL_WIDTH, _NOMINAL_HEADS = 64, 4  # at which a kernel for any width is tuned
+NOMINAL_WIDTH, NOMINAL_HEADS = 64, 4  # at which a kernel for any width is tuned
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Signature:
 
         def size(back: int) -> int:
             known = values[-back] if back <= len(values) else 1
-            return known if known and known != 1 else NOMINAL_WIDTH if back == 1 else _NOMINAL_HEADS
+            return known if known and known != 1 else NOMINAL_WIDTH if back == 1 else NOMINAL_HEADS
 
         return {
             name: tuple(size(len(shape) - at) if n is None else n for at, n in enumerate(shape))

@@ -14,6 +14,8 @@ from autosparse.search.portfolio import tune_together
 from autosparse.tensor import SparseTensor, as_tensor
 from autosparse.usage import Use
 
+_BLOCK_PRODUCTS = 1000  # that a solver may be expected to ask for
+
 
 def aslinearoperator(
     A: Any, *, budget: float | None = None, block: int = 0, adjoint: bool = False
@@ -72,4 +74,4 @@ class _Operator(LinearOperator):
     @cached_property
     def _any_width(self) -> Kernel:
         """So a block that shrinks as its vectors converge compiles nothing."""
-        return _job("spmm", self._tensor).chosen_kernel()
+        return _job("spmm", self._tensor).chosen_kernel(_BLOCK_PRODUCTS)

@@ -271,8 +271,8 @@ class SparseTensor:
     def __repr__(self) -> str:
         features = f" of {self.stored.shape[1:]}" if self.stored is not None and self.stored.ndim > 1 else ""
         pinned = f", pinned to {self.format}" if self.structure.pin.name else ""
-        shape = "x".join(map(str, self.shape))
-        return f"<SparseTensor {shape}, {self.nnz:,} {self.dtype} entries{features}{pinned}>"
+        name, shape = f"{self.name!r} " * bool(self.name), "x".join(map(str, self.shape))
+        return f"<SparseTensor {name}{shape}, {self.nnz:,} {self.dtype} entries{features}{pinned}>"
 
 
 def as_tensor(A: Any) -> SparseTensor:

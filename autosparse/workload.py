@@ -29,12 +29,16 @@ class Workload:
 
     @classmethod
     def of(
-        cls, signature: Signature, pattern: Pattern, target: str | Gpu = "cpu", threads: int | None = None
+        cls,
+        signature: Signature,
+        pattern: Pattern,
+        target: str | Cpu | Gpu = "cpu",
+        threads: int | None = None,
     ) -> Workload:
         """Check a user's arguments and fill in the machine's."""
         if signature.op.name != "reshape":
             pattern.require_matrix(signature.op.name)
-        if isinstance(device := target if isinstance(target, Gpu) else device_for(target), Cpu):
+        if isinstance(device := target if isinstance(target, Cpu | Gpu) else device_for(target), Cpu):
             return cls(signature, pattern, device, thread_limit(threads))
         if threads is not None:
             raise InputError(f"threads is for the CPU, and means nothing on a GPU; got {threads!r}")

@@ -21,8 +21,8 @@ from summary import print_summary
 import autosparse as asp
 from autosparse.job import Job
 from autosparse.schedule.pin import Pin
-from autosparse.search.launch import start_worker
 from autosparse.search.limits import Limits
+from autosparse.search.station import Station
 from autosparse.search.tuner import Tuner
 
 CALLS = {
@@ -85,7 +85,7 @@ def main():
         libraries += [peers.mkl_peer] if peers.mkl_library() else []
         sparse = [stack.enter_context(Peer(partial(peers.products, library))) for library in libraries]
         dense = stack.enter_context(Peer(partial(peers.products, peers.dense_peer)))
-        worker = stack.enter_context(start_worker())
+        worker = stack.enter_context(Station())
         for call in args.calls:
             for number, path in enumerate(args.paths):
                 name = {"family": path.parent.name, "matrix": path.stem, "call": call}

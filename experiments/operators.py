@@ -23,8 +23,8 @@ from summary import read
 import autosparse as asp
 from autosparse.job import Job
 from autosparse.schedule.pin import Pin
-from autosparse.search.launch import start_worker
 from autosparse.search.limits import Limits
+from autosparse.search.station import Station
 from autosparse.search.tuner import Tuner
 
 CALLS = {
@@ -104,7 +104,7 @@ def main():
             writer.writeheader()
         libraries = (peers.autosparse_library, peers.torch_library, peers.scipy_library)
         contestants = [stack.enter_context(Peer(partial(peers.calls_of, library))) for library in libraries]
-        worker = stack.enter_context(start_worker())
+        worker = stack.enter_context(Station())
         for call, features in CALLS.items():
             op = call.split()[0]
             for path in (path for path in paths if op in args.ops and (path.stem, call) not in done):

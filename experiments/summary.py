@@ -32,10 +32,10 @@ LINES = [
     ("SpMM on ordinary arrays, widths 32 and 128", SPMM, lambda row: over_peers(row, mode="_ordinary")),
     ("SpMV, float32", ("spmv",), over_peers),
     ("SpMV, float64", ("spmv-f64",), over_peers),
-    ("Untuned SpMM, widths 32 and 128", SPMM, lambda row: over_peers(row, "default")),
-    ("Untuned SpMV, both dtypes", SPMV, lambda row: over_peers(row, "default")),
-    ("Tuned over untuned SpMM, widths 32 and 128", SPMM, over_default),
-    ("Tuned over untuned SpMV, both dtypes", SPMV, over_default),
+    ("Default SpMM, widths 32 and 128", SPMM, lambda row: over_peers(row, "default")),
+    ("Default SpMV, both dtypes", SPMV, lambda row: over_peers(row, "default")),
+    ("Tuned over default SpMM, widths 32 and 128", SPMM, over_default),
+    ("Tuned over default SpMV, both dtypes", SPMV, over_default),
 ]
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import scipy.io
-from support import COMMAND, cli, logged, run_python
+from support import COMMAND, cli, logged, run_cli, run_python
 
 import autosparse as asp
 from autosparse.job import Job
@@ -18,9 +18,12 @@ from autosparse.records.writer import journal_in
 
 
 def test_inspect():
-    data = json.loads(cli("inspect", "gen:stencil:side=4", "--json").stdout)
-    assert (data["rows"], data["cols"], data["nnz"]) == (16, 16, 64)
-    assert "16 x 16" in cli("inspect", "gen:stencil:side=4").stdout
+    data = json.loads(cli("inspect", "gen:stencil:side=200", "--json").stdout)
+    assert (data["rows"], data["cols"], data["nnz"]) == (40000, 40000, 199200)
+    spmv, spmm, *_ = data["predictions"]
+    assert (spmv["op"], spmv["format"], spmm["op"], len(spmv["drivers"])) == ("spmv", "dia", "spmm", 3)
+    words = run_cli("inspect", "gen:stencil:side=200").stdout
+    assert all(phrase in words for phrase in ("40,000 x 40,000", "│██", "diagonal strips", *spmv["drivers"]))
 
 
 def test_tune_then_best(tmp_path):
@@ -28,14 +31,14 @@ def test_tune_then_best(tmp_path):
     scipy.io.mmwrite(path, asp.load("gen:rmat:scale=7").to_scipy())
     tuned = json.loads(cli("tune", path, "gen:fem:side=3", "--width", 8, "--trials", 3, "--json").stdout)
     assert [(record["op"], record["trials"]) for record in tuned] == [("spmm", 3)] * 2
-    [found] = json.loads(cli("best", path, "--json").stdout)
+    [found] = json.loads(run_cli("best", path, "--json").stdout)
     assert found.items() <= tuned[0].items()
     assert (
-        cli("best", path, "--threads", 77, "--json").stdout
-        == cli("best", "--op", "spmv", "--json").stdout
+        run_cli("best", path, "--threads", 77, "--json").stdout
+        == run_cli("best", "--op", "spmv", "--json").stdout
         == "[]\n"
     )
-    assert path.name in cli("best").stdout
+    assert path.name in run_cli("best").stdout
     words = cli("tune", path, "--op", "spmv", "--trials", 2, "--format", "sell").stdout
     assert all(
         phrase in words for phrase in (path.name, "sliced ELL", "x the default", "x SciPy", "2 trials")
@@ -47,7 +50,11 @@ def test_tune_then_best(tmp_path):
     [
         ("inspect missing.mtx", "No such file"),
         ("tune gen:fem --op gspmm --param reduce=median", "reduce must be"),
-        ("tune gen:fem missing.mtx --op spmv --json", "No such file"),
+        ("tune missing.mtx --op spmv --json", "No such file"),
+        ("tune gen:fem --op spmv --sampler grid", "sampler must be"),
+        ("best --where size<3", "where must"),
+        ("train", "no trials"),
+        ("report", "no record"),
         ("tune gen:fem --width many", "--width"),
         ("tune gen:fem --op spmv --param reduce=max", "no parameter"),
         ("tune gen:fem --op spmv --target tpu", "unknown target"),
@@ -58,7 +65,7 @@ def test_tune_then_best(tmp_path):
     ],
 )
 def test_bad_input_exits_2_with_one_line(args, cause):
-    done = cli(*args.split())
+    done = run_cli(*args.split())
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
     assert cause in done.stderr
 
@@ -92,7 +99,7 @@ def test_a_stopped_run_loses_nothing_and_goes_on(db, how, status):
         os.kill(process.pid, how)
         assert "Traceback" not in process.stderr.read()
     assert process.returncode == status
-    assert len(json.loads(cli("best", "--json").stdout)) == 1
+    assert len(json.loads(run_cli("best", "--json").stdout)) == 1
     assert cli(*args, "--trials", 2).returncode == 0
     after = logged(db, "trials")
     assert after[: len(before)] == before
@@ -116,8 +123,8 @@ def test_an_operator_with_parameters():
     [tuned] = json.loads(cli("tune", *args, "--trials", 2).stdout)
     assert tuned["params"] == {"message": "mul", "reduce": "max", "E": [1]}
     assert asp.best("gspmm", asp.load(args[0]), width=8, reduce="max", E=1).config == tuned["config"]
-    assert [record["config"] for record in json.loads(cli("best", *args).stdout)] == [tuned["config"]]
-    assert cli("best", "--param", "reduce=min", "--json").stdout == "[]\n"
+    assert [record["config"] for record in json.loads(run_cli("best", *args).stdout)] == [tuned["config"]]
+    assert run_cli("best", "--param", "reduce=min", "--json").stdout == "[]\n"
 
 
 @pytest.mark.parametrize(
@@ -130,4 +137,4 @@ def test_best_takes_the_flags_of_tune(db, op, params):
     journal.add_trial(asp.Config(), Result("ok", 1.0, 1.0))
     [setting] = (f"{name}={value}" for name, value in params.items())
     for width in (["--width", 8], []):
-        assert len(json.loads(cli("best", "--op", op, *width, "--param", setting, "--json").stdout)) == 1
+        assert len(json.loads(run_cli("best", "--op", op, *width, "--param", setting, "--json").stdout)) == 1

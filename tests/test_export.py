@@ -36,7 +36,7 @@ def file(tmp_path_factory):
         done = cli(
             "export", "gen:fem:side=4", "--width", 8, "-o", folder / "k", "--db", folder / "db", "--json"
         )
-    assert json.loads(done.stdout)["origin"] == "default"
+    assert json.loads(done.stdout)["origin"] == "predicted"
     return folder / "k"
 
 

@@ -1,72 +1,87 @@
-"""The study, the space and the model, on made-up timings: nothing here measures."""
+"""The study and the space, on recorded timings: nothing here measures."""
 
-import math
-import random
 from functools import partial
 from importlib.resources import files
+from itertools import islice, takewhile
 
+import numpy as np
 import optuna
 import pytest
+from replay import OPS, Replay
 from support import workload_of
 
 import autosparse as asp
 from autosparse.measure.timing import time_in_turns
-from autosparse.records.queries import History
-from autosparse.schedule.defaults import sensible_configs, with_defaults
+from autosparse.model.cost import CostModel
+from autosparse.schedule.defaults import with_defaults
 from autosparse.schedule.knobs import KNOBS, checked
 from autosparse.schedule.pin import Pin
-from autosparse.search.model import CostModel
-from autosparse.search.space import Space
+from autosparse.schedule.space import Space
+from autosparse.search import belief
 from autosparse.search.study import Study
 
 WORKLOAD = workload_of(asp.load("gen:fem:side=8"), 128, threads=4)
 
 
-def made_up_ratio(config):
-    """Least, at 0.5, for a config that no opening move is near."""
-    distance = abs(math.log2(config["tile"] / 16)) + abs(math.log2(config["chunks"] / 16))
-    distance += (config.format != "sell") * 3 + (config["prefetch"] != 32) + (config["threads"] != 4) * 3
-    return 0.5 * 1.1**distance
-
-
-def search(trials, seed=0, pin=None, space=None, others=()):
-    pin = pin or Pin()
-    study = Study(WORKLOAD, Space(WORKLOAD, pin, space), sensible_configs(WORKLOAD, pin), list(others), seed)
-    asked = []
+def search(trials, pin=None, **options):
+    study, asked = Study.resumed(WORKLOAD, pin or Pin(), None, **options), []
     while len(asked) < trials and (config := study.ask()):
         asked.append(config)
-        study.tell(config, made_up_ratio(config))
+        study.tell(config, 1.0)
     return asked
 
 
-def random_configs(count, seed):
-    space, rng = Space(WORKLOAD, Pin()), random.Random(seed)
-    return [space.config_at(space.random_point(rng)) for _ in range(count)]
+def test_without_a_model_it_starts_with_each_format():
+    assert [config.format for config in search(5, model=CostModel())] == [
+        "csr",
+        "bsr",
+        "sell",
+        "ell",
+        "grouped",
+    ]
 
 
-def test_it_starts_with_each_format_and_never_repeats():
-    asked = search(40)
-    assert [config.format for config in asked[:5]] == ["csr", "bsr", "sell", "ell", "grouped"]
-    assert len(set(asked)) == 40
-    assert asked == search(40) != search(40, seed=1)
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_it_beats_random_search(seed):
-    guided = sorted(map(made_up_ratio, search(50, seed)))
-    blind = sorted(map(made_up_ratio, random_configs(50, seed)))
-    assert guided[0] == 0.5
-    assert sum(guided[:10]) < 0.9 * sum(blind[:10])
-
-
-def test_the_model_learns_from_other_workloads():
-    history = partial(History, WORKLOAD.features, 128, "float32", 4)
-    model = CostModel(
-        history({}), [history({config: made_up_ratio(config) for config in random_configs(400, 0)})]
+@pytest.mark.parametrize("sampler", ["model", "tpe", "random"])
+def test_it_is_seeded_explores_and_never_repeats(sampler):
+    first, same, other = (
+        [c for c, _ in islice(Replay("spmv").search(sampler=sampler, seed=s), 25)] for s in (0, 0, 1)
     )
-    unseen = random_configs(200, 1)
-    pick = unseen[model.predict(unseen).argmin()]
-    assert made_up_ratio(pick) <= sorted(map(made_up_ratio, unseen))[5]
+    assert first == same != other
+    assert (len(set(first)), len({config.format for config in first})) == (25, 3)
+
+
+def test_it_needs_a_third_of_the_trials_of_plain_searches():
+    trials = {
+        sampler: sum(
+            Replay(op).trials_to_reach(0.95, sampler=sampler, seed=s) for op in OPS for s in range(5)
+        )
+        for sampler in ("model", "tpe", "random")
+    }
+    assert 3 * trials["model"] <= min(trials["tpe"], trials["random"]), trials
+
+
+@pytest.mark.parametrize("op", OPS)
+@pytest.mark.parametrize("model", [None, CostModel()], ids=["shipped", "blank"])
+def test_it_learns_and_stops_when_no_gain_is_likely(op, model):
+    replay = Replay(op)
+    tried = [config for config, _ in takewhile(lambda step: step[1].expects_gain, replay.search(model=model))]
+    assert len(tried) < len(replay.ratios) / 2
+    assert max(map(replay.share, tried)) >= 0.95
+
+
+def test_the_belief_is_that_of_a_gaussian_process():
+    rng = np.random.default_rng(0)
+    places, prior, seen = (
+        rng.integers(0, 2, (30, 1 + len(KNOBS))),
+        rng.normal(0, 0.2, 30),
+        rng.normal(0, 0.2, 10),
+    )
+    distance = abs(places[:, None] - places) @ belief._WEIGHTS
+    K = 0.1**2 * np.exp(-distance) + belief._LEVEL**2 + belief._SCALE**2 * np.outer(prior, prior)
+    gain = np.linalg.solve(K[:10, :10] + belief._NOISE**2 * np.eye(10), K[:10])
+    found = belief.Belief.of(places, prior, seen, 0.1)
+    np.testing.assert_allclose(found.mean, prior + (seen - prior[:10]) @ gain)
+    np.testing.assert_allclose(found.deviation**2, np.diag(K - K[:10].T @ gain))
 
 
 def test_a_pin_leaves_only_the_schedule():
@@ -85,7 +100,7 @@ def test_a_small_space_is_exhausted(tmp_path):
 def test_the_space_is_conditional_under_any_optuna_sampler():
     study, space = optuna.create_study(sampler=optuna.samplers.RandomSampler(0)), Space(WORKLOAD, Pin())
     for _ in range(100):
-        config = space.suggest(trial := study.ask())
+        config = space.configure((trial := study.ask()).suggest_categorical)
         assert trial.params.keys() == config.keys()
         assert ("block_rows" in config) == (config.format == "bsr")
         assert ("split" in config) == (config["threads"] > 1)

@@ -18,8 +18,9 @@ from autosparse.ops import OPERATORS
 from autosparse.records.writer import journal_in
 from autosparse.schedule.defaults import with_defaults
 from autosparse.schedule.pin import Pin
-from autosparse.search.launch import start_worker
 from autosparse.search.limits import Limits
+from autosparse.search.station import Station
+from autosparse.search.study import Study
 from autosparse.search.tuner import Tuner
 
 NAME = "gen:fem:side=4"
@@ -65,13 +66,13 @@ def test_a_pinned_run_defends_the_standing_winner(db):
 def test_failures_are_logged_and_the_search_goes_on(db, tmp_path, monkeypatch):
     monkeypatch.setattr("autosparse.search.limits._LEAST_PATIENCE", 8)
     monkeypatch.setattr("autosparse.search.limits._PATIENCE_PER_SETUP", 0)
-    (tmp_path / "space.toml").write_text('formats = ["csr"]\n[knobs]\nchunks = [2, 3, 5, 6, 7]')
+    (tmp_path / "space.toml").write_text('formats = ["csr"]\n[knobs]\nchunks = [2, 3, 5, 6, 7, 9]')
     tuner = Tuner(workload_of(asp.load(NAME)), Pin(), space=tmp_path / "space.toml", build=faults.build)
-    with start_worker() as worker:
+    with Station() as worker:
         outcome = tuner.run(worker, Limits(time.monotonic(), None, 10))
     statuses = {trial["config"]["chunks"]: trial["status"] for trial in logged(db, "trials")}
     assert statuses == faults.FAULTS | {1: "ok", 7: "ok"}
-    assert (outcome.failures, outcome.record.config["chunks"] in (1, 7)) == (4, True)
+    assert (outcome.failures, outcome.record.config["chunks"] in (1, 7)) == (5, True)
 
 
 @pytest.mark.parametrize("chunks", [2, 5])
@@ -83,7 +84,7 @@ def test_a_standing_winner_that_now_fails_is_dropped(db, chunks):
     writer.add_workload("")
     writer.add_runoff({broken: 1e-9}, {})
     assert asp.best("spmv", A).config == broken
-    with start_worker() as worker:
+    with Station() as worker:
         Tuner(workload, Pin(), build=faults.build).run(worker, Limits(time.monotonic(), None, 1))
     assert [trial["status"] for trial in logged(db, "trials")] == ["ok", faults.FAULTS[chunks]]
     assert asp.best("spmv", A).config != broken
@@ -97,6 +98,12 @@ class FakeWorker:
 
     def host(self, make, workload, default, *rest):
         self.now, self.default = self.now + 2, default
+
+    def reserve(self, workload):
+        return True
+
+    def release(self):
+        pass
 
     attempt = Worker.attempt
 
@@ -116,11 +123,21 @@ class FakeWorker:
 @pytest.mark.parametrize(("budget", "trial_seconds"), [(5, 0.2), (20, 0.4), (20, 3), (100, 2)])
 @pytest.mark.parametrize("hang_at", [math.inf, 0.2, 0.8])
 def test_the_budget_is_kept(budget, trial_seconds, hang_at, monkeypatch):
+    monkeypatch.setattr(Study, "expects_gain", True)
     worker = FakeWorker(trial_seconds, hang_at * budget)
     monkeypatch.setattr("autosparse.search.limits.time", SimpleNamespace(monotonic=lambda: worker.now))
     outcome = Tuner(workload_of(asp.load(NAME), 32), Pin()).run(worker, Limits(0.0, budget, None))
     assert outcome.seconds <= 1.1 * budget
     assert outcome.seconds >= 0.9 * budget or hang_at < 1
+
+
+@pytest.mark.parametrize(("trials", "expected"), [(None, range(20, 90)), (100, [100])])
+def test_a_search_without_gain_stops_unless_trials_are_asked_for(trials, expected, monkeypatch):
+    worker = FakeWorker(0.1, math.inf)
+    monkeypatch.setattr("autosparse.search.limits.time", SimpleNamespace(monotonic=lambda: worker.now))
+    assert (
+        Tuner(workload_of(asp.load(NAME), 32), Pin()).run(worker, Limits(0.0, 40, trials)).trials in expected
+    )
 
 
 def test_a_matrix_without_entries():
@@ -139,7 +156,7 @@ def test_bad_limits(limits):
 def test_every_operator_is_tuned_logged_and_served(db):
     rng = np.random.default_rng(0)
     cases = {case.op: case for case in CASES}
-    with start_worker() as worker:
+    with Station() as worker:
         for op in list(OPERATORS):
             A, arguments = random_matrix(rng, 60, 50, 900), {}
             if case := cases.get(op):

@@ -9,6 +9,9 @@ from autosparse.cli import db
 from autosparse.cli.best import best
 from autosparse.cli.export import export
 from autosparse.cli.inspect import inspect
+from autosparse.cli.progress import say, status_of
+from autosparse.cli.report import report
+from autosparse.cli.train import train
 from autosparse.cli.tune import tune
 from autosparse.errors import AutosparseError
 
@@ -18,24 +21,25 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (inspect, tune, best, export):
+for command in (inspect, tune, best, report, export, train):
     app.command()(command)
 app.add_typer(db.app, name="db")
 
 
 def main() -> None:
-    """Exits 2 for bad input, 1 for any other failure and 130 for Ctrl-C, each with one line."""
     gc.set_threshold(100_000)  # collecting among freshly imported modules is a fifth of the start-up
-    try:
-        sys.exit(app(sys.argv[1:] or ["--help"], prog_name="autosparse", standalone_mode=False))
-    except typer.TyperException as error:
-        _fail(error.format_message(), 2)
-    except AutosparseError as error:
-        _fail(str(error), 2 if isinstance(error, ValueError | TypeError) else 1)
-    finally:
-        gc.freeze()  # and as much again at exit
-
-
-def _fail(message: str, status: int) -> None:
-    print(f"autosparse: {' '.join(message.split())}", file=sys.stderr)
+    status = run(sys.argv[1:] or ["--help"])
+    gc.freeze()  # and as much again at exit
     sys.exit(status)
+
+
+def run(arguments: list[str]) -> int:
+    """Returns 2 for bad input, 1 for any other failure and 130 for Ctrl-C, each after one line."""
+    try:
+        return app(arguments, prog_name="autosparse", standalone_mode=False) or 0
+    except typer.TyperException as error:
+        say(error.format_message())
+        return 2
+    except AutosparseError as error:
+        say(str(error))
+        return status_of(error)

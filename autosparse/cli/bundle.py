@@ -1,36 +1,32 @@
 """`autosparse tune --bundle`"""
 
-from collections.abc import Callable
+from __future__ import annotations
+
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-from autosparse.cli import output
+from autosparse import display
+
+if TYPE_CHECKING:
+    from autosparse.batch.tasks import Task
 
 
-def write_bundle(
-    folder: Path,
-    arch: str,
-    matrices: list[str],
-    job_for: Callable[[str], tuple[Any, ...]],
-    trials: int | None,
-    *,
-    json: bool,
-    **search: Any,
-) -> None:
-    from autosparse.io import require_readable
+def write_bundle(folder: Path, arch: str, tasks: list[Task], db: str | None, *, json: bool) -> None:
+    from autosparse.batch.board import Kind
+    from autosparse.batch.running import job_of, pattern_of
+    from autosparse.device import Gpu
     from autosparse.search.bundling import CANDIDATES, Bundle
 
-    for matrix in matrices:
-        require_readable(matrix)
-    added = []
-    for matrix in matrices:
-        name, workload, pin = job_for(matrix)
-        job = Bundle(folder, arch).add_search(name, workload, pin, trials or CANDIDATES, **search)
-        added.append({"matrix": name, "op": workload.op.name, "candidates": list(map(dict, job.candidates))})
+    added, gpu = [], Gpu.any_of(arch)
+    for task in tasks:
+        job = job_of(task, pattern_of(task), Kind(gpu, task.threads))
+        name, count = job.tensor.name, task.trials or CANDIDATES
+        bundled = Bundle(folder, arch).add_search(name, job.workload, job.pin, count, db=db, **task.search)
+        added.append({"matrix": name, "op": task.op, "candidates": list(map(dict, bundled.candidates))})
         if not json:
-            print(f"{output.printable(name)}: {len(job.candidates)} candidates")
+            print(f"{display.printable(name)}: {len(bundled.candidates)} candidates")
     if json:
-        output.print_json(added)
+        display.print_json(added)
     else:
-        place = output.printable(str(folder))
+        place = display.printable(str(folder))
         print(f"On the GPU machine run `python {place}`, and then here `autosparse db import results.jsonl`.")

@@ -5,7 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from autosparse.cli import options, output
+from autosparse import display
+from autosparse.cli import options
 
 
 def export(
@@ -18,6 +19,9 @@ def export(
     param: options.Param = None,
     target: options.Target = "cpu",
     threads: options.Threads = None,
+    key: options.Key = None,
+    columns: options.Columns = None,
+    renumber: options.Renumber = False,
     db: options.Db = None,
     json: options.Json = False,
 ) -> None:
@@ -27,16 +31,15 @@ def export(
     from autosparse.job import Job
     from autosparse.schedule.words import describe
 
+    A = load(matrix, key=key, columns=columns, renumber=renumber)
     where = {"target": target, "threads": threads}
-    job = Job.of(
-        op, load(matrix), width=width, dtype=dtype, format=format, params=options.parameters(param), **where
-    )
+    job = Job.of(op, A, width=width, dtype=dtype, format=format, params=options.parameters(param), **where)
     config, origin = dispatch.choose(job.workload, job.pin, db)
     exporting.export(job, config, out)
     if json:
-        output.print_json(
+        display.print_json(
             {"file": str(out), "op": op, "origin": origin, "format": config.format, "config": dict(config)}
         )
     else:
-        how = "the logged best" if origin == "measured" else "not tuned: run `autosparse tune` first"
-        print(f"{output.printable(str(out))}: {describe(config)} ({how})")
+        how = "the logged best" if origin == "measured" else f"{origin}: `autosparse tune` may find better"
+        print(f"{display.printable(str(out))}: {describe(config)} ({how})")

@@ -1,28 +1,65 @@
 """`autosparse inspect`"""
 
+from __future__ import annotations
+
+from collections.abc import Iterator
 from dataclasses import asdict
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument
+from typer import Argument, Option
 
-from autosparse.cli import options, output
+from autosparse import display
+from autosparse.cli import options
+
+if TYPE_CHECKING:
+    from autosparse.tensor import SparseTensor
+
+_MAIN_OPERATORS = ("spmv", "spmm", "linear", "sddmm", "gspmm", "attention")
+_PICTURE_SIDE, _LEAST_SIDE = 24, 4  # cells
 
 
-def inspect(matrix: Annotated[str, Argument(help=options.MATRIX_HELP)], json: options.Json = False) -> None:
-    """Show a matrix's features."""
+def inspect(
+    matrix: Annotated[str, Argument(help=options.MATRIX_HELP)],
+    width: Annotated[int, Option(min=1, max=2**20, help="The width that formats are predicted for.")] = 64,
+    dtype: options.Dtype = None,
+    key: options.Key = None,
+    columns: options.Columns = None,
+    renumber: options.Renumber = False,
+    db: options.Db = None,
+    json: options.Json = False,
+) -> None:
+    """Show a matrix's pattern and features, and the format that is predicted for each main operator."""
     from autosparse.api import load
+    from autosparse.features import thumbnail
+    from autosparse.knobs import Config
+    from autosparse.schedule.words import describe
 
-    A = load(matrix)
-    f = A.features
+    A = load(matrix, key=key, columns=columns, renumber=renumber)
+    predictions = list(_predictions(A, width, dtype, db))
     if json:
-        output.print_json(
-            {"matrix": A.name, "dtype": A.dtype.name, "fingerprint": A.pattern.fingerprint, **asdict(f)}
-        )
+        names = {"matrix": A.name, "dtype": A.dtype.name, "fingerprint": A.pattern.fingerprint}
+        display.print_json({**names, **asdict(A.features), "predictions": predictions})
         return
-    blocks = ("2x1", "3x1", "4x1", "2x2", "3x3", "4x4", "1x8")
+    print(display.table(_features(A).items(), title=A.name))
+    if A.nnz:
+        sides = (max(_LEAST_SIDE, round(_PICTURE_SIDE * side / max(A.shape))) for side in A.shape)
+        print(display.picture(thumbnail(A.pattern, *sides)))
+    rows = []
+    for each in predictions:
+        drivers = ", ".join(
+            f"{name} {value:{',.0f' if value >= 100 else '.3g'}}" for name, value in each["drivers"].items()
+        )
+        rows.append((each["call"], display.times(each["speedup"]), describe(Config(each["config"]))))
+        rows += [("", "", f"driven by: {drivers}")] * bool(drivers)
+    if rows:
+        print(display.table(rows, ("call", "default", "predicted")))
+
+
+def _features(A: SparseTensor) -> dict[str, str]:
+    f, blocks = A.features, ("2x1", "3x1", "4x1", "2x2", "3x3", "4x4", "1x8")
     spread = f"variance {f.row_variance:.1f}, max {f.row_max:,}, skew {f.row_skew:.1f}"
     slices = f"slices of 8 {f.slice_padding['8']:.2f}, sorted slices {f.sorted_padding['8']:.2f}"
-    rows = {
+    return {
         "shape": f"{f.rows:,} x {f.cols:,}",
         "entries": f"{f.nnz:,} of {A.dtype}, density {f.density:.3g}",
         "row length": f"mean {f.row_mean:.1f}, {spread}",
@@ -35,4 +72,18 @@ def inspect(matrix: Annotated[str, Argument(help=options.MATRIX_HELP)], json: op
         "block fill": ", ".join(f"{shape} {f.block_fill[shape]:.2f}" for shape in blocks),
         "": "(padding and fill are values stored for each entry)",
     }
-    output.print_table(rows.items(), title=A.name)
+
+
+def _predictions(A: SparseTensor, width: int, dtype: str | None, db: str | None) -> Iterator[dict[str, Any]]:
+    from autosparse.dispatch import predictor_for
+    from autosparse.job import Job
+    from autosparse.schedule.words import call_name
+
+    for op in _MAIN_OPERATORS[: 2 if A.dtype.kind == "c" else None]:  # the others take no complex numbers
+        params = {"reduce": "max"} if op == "gspmm" else {}
+        job = Job.of(op, A, width=None if op == "spmv" else width, dtype=dtype, format=None, params=params)
+        if predictor := predictor_for(job.workload, job.pin, db):
+            best, signature = predictor.best(), job.workload.signature
+            call = call_name(op, params, signature.width, signature.dtype.name)
+            choice = {"format": best.config.format, "config": dict(best.config), "speedup": best.speedup}
+            yield {"op": op, "call": call, **choice, "drivers": predictor.drivers(best.config)}

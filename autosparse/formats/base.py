@@ -109,6 +109,10 @@ class Format(ABC):
     def fill(self, features: Features, order: str) -> float:
         """About how many values it stores for each entry, with the rows in this order."""
 
+    def indices(self, features: Features, order: str) -> float:
+        """About how many indices it stores for each entry."""
+        return self.fill(features, order) * self.steps[0].indices / self.steps[0].values
+
     @abstractmethod
     def __str__(self) -> str:
         """The format in words."""

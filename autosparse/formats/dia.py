@@ -46,6 +46,10 @@ class Dia(Format):
     def fill(self, features: Features, order: str) -> float:
         return features.padding(self.slice_height, sorted_rows=False) + 2 * (1 - features.diagonal_share)
 
+    def indices(self, features: Features, order: str) -> float:
+        share = features.diagonal_share
+        return self.fill(features, order) * (share / self.slice_height + 1 - share)
+
     @classmethod
     def suggest(cls, features: Features, *, lanes: int, vector_operand: bool) -> dict[str, Value]:
         return {"slice_height": max(lanes, 8) if vector_operand else 2}

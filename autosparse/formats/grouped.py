@@ -46,5 +46,8 @@ class Grouped(Format):
     def fill(self, features: Features, order: str) -> float:
         return 1.0
 
+    def indices(self, features: Features, order: str) -> float:
+        return features.fill(self.group_rows, 1) / self.group_rows
+
     def __str__(self) -> str:
         return f"columns grouped over {self.group_rows} rows"

@@ -21,7 +21,7 @@ Space = str | os.PathLike[str] | dict[str, Any] | None
 # By kernels, and by `tune` and `compile`.
 _RESERVED = {
     *("values", "left", "right", "total", "count", "out", "width", "dtype", "format", "target", "threads"),
-    *("db", "config", "budget", "trials", "space", "seed", "op", "A", "formula"),
+    *("db", "config", "budget", "trials", "space", "seed", "sampler", "expected_calls", "op", "A", "formula"),
 }
 
 

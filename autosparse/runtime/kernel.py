@@ -10,7 +10,7 @@ from autosparse.knobs import Config
 from autosparse.schedule.words import call_name, describe
 from autosparse.signature import Signature
 
-Origin = Literal["measured", "default"]
+Origin = Literal["measured", "predicted", "default"]
 
 
 class Kernel:

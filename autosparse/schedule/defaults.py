@@ -51,6 +51,11 @@ def sensible_configs(workload: Workload, pin: Pin) -> list[Config]:
     return fitting
 
 
+def usual_config(workload: Workload, pin: Pin) -> Config:
+    """The default or, if the pin rules that out, its like in the pinned format."""
+    return default if pin.admits(default := default_config(workload)) else sensible_configs(workload, pin)[0]
+
+
 def variations(config: Config, workload: Workload) -> Iterator[Config]:
     """Changes to a config that often pay, where the features give them a chance."""
     changes = schedules_for(workload).changes(config, workload)

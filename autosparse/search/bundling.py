@@ -22,7 +22,6 @@ from autosparse.errors import InputError
 from autosparse.io.generators import PREFIX
 from autosparse.knobs import Config
 from autosparse.measure.journal import workload_id
-from autosparse.ops import registry
 from autosparse.ops.structural import Structural
 from autosparse.records import queries
 from autosparse.records.location import Database
@@ -73,13 +72,13 @@ class Bundle:
         count: int = CANDIDATES,
         *,
         db: Database = None,
-        space: registry.Space = None,
         seed: int = 0,
+        **search: Any,
     ) -> BundledJob:
         """New candidates, in the light of what the log holds from the latest GPU of this architecture."""
         known = queries.latest_device(db, f"({workload.gpu.arch})") or workload.gpu.name
         there = replace(workload, device=replace(workload.gpu, name=known))
-        study, default = Study.resumed(there, pin, db, space, seed), default_config(workload)
+        study, default = Study.resumed(there, pin, db, seed=seed, **search), default_config(workload)
         if default not in study.ratios:
             study.tell(default, 1.0)  # the runner always measures it
         return self._add(name, workload, study.ask_for(count), standing_winners(db, there, pin), seed, True)

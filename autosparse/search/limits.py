@@ -2,6 +2,8 @@
 
 import math
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from numbers import Integral, Real
 
@@ -35,8 +37,15 @@ class Limits:
     def seconds_left(self) -> float:
         return self.budget - self.elapsed
 
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """The time in this block is not the search's."""
+        elapsed = self.elapsed
+        yield
+        self.started = time.monotonic() - elapsed
+
     def progress(self, trials: int) -> float:
-        return min(1.0, max(self.elapsed / self.budget, trials / self.trials))
+        return min(1.0, max(self.elapsed / self.budget, trials / max(self.trials, 1)))
 
 
 @dataclass

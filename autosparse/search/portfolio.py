@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 from autosparse.measure.journal import workload_id
 from autosparse.records.location import Database
-from autosparse.search.launch import start_worker
 from autosparse.search.limits import Limits
+from autosparse.search.station import Station
 from autosparse.usage import Use
 
 _LEAST_SECONDS = 1.0  # that a search is worth starting for
@@ -26,7 +26,7 @@ def tune_together(uses: Sequence[Use], budget: float, db: Database = None) -> No
     )
     if not jobs:
         return
-    with start_worker() as worker:
+    with Station() as worker:
         from autosparse.search.tuner import Tuner
 
         for done, (cost, group) in enumerate(jobs):

@@ -1,11 +1,11 @@
-"""The Optuna sampler, which proposes many configs and has only the most promising one measured."""
+"""The Optuna sampler, which weighs many configs and has only the most promising one measured."""
 
 from __future__ import annotations
 
 import itertools
+import math
 import random
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,55 +13,55 @@ from optuna import Study
 from optuna.samplers import BaseSampler
 from optuna.trial import FrozenTrial, TrialState
 
+from autosparse.history import Ratios
 from autosparse.knobs import Config
-from autosparse.search.model import CostModel
-from autosparse.search.space import Point, Space
+from autosparse.model.prediction import Predictor
+from autosparse.model.ranking import SLOWEST
+from autosparse.schedule.space import Point, Space
+from autosparse.search.belief import Belief, place_of
 
-_CANDIDATES = 96
-_PARENTS = 4
-_CURIOSITY = 0.08  # what a knob value that was never tried is worth, in the model's logarithms
-_JITTER = 0.02
+_POOL, _OBSERVED = 400, 64  # the candidates that are kept, and both the best and the latest trials
+_PARENTS, _CROSSES, _STRANGERS = 3, 12, 4
+_EXPLORE_EVERY = 5  # trials, one of which leaves the leader's format
+_FAMILIAR_ERROR, _UNFAMILIAR_ERROR = 0.12, 0.25  # of the model, in logarithms
+_JITTER = 0.1  # of an expected gain
 
 
 class SpaceExhausted(Exception):
     """Every promising config has been measured."""
 
 
-def measured(study: Study) -> dict[Config, float | None]:
-    """Each finished trial's config, and its time over the default's, or None if it failed."""
+def measured(study: Study) -> Ratios:
     finished = study.get_trials(deepcopy=False, states=(TrialState.COMPLETE, TrialState.FAIL))
-    return {trial.user_attrs["config"]: trial.value for trial in finished}
+    return {trial.user_attrs["config"]: trial.value for trial in finished if "config" in trial.user_attrs}
 
 
-def leaders(ratios: dict[Config, float | None]) -> list[Config]:
+def leaders(ratios: Ratios) -> list[Config]:
     """The configs that work, from the fastest."""
     passed = {config: ratio for config, ratio in ratios.items() if ratio}
     return sorted(passed, key=passed.__getitem__)
 
 
 class ModelSampler(BaseSampler):
-    """Tries `starts`, then the `variations` of the best of them, then what the model ranks first."""
+    """Tries the `openings`, and then whatever has the greatest expected gain."""
 
-    def __init__(
-        self,
-        space: Space,
-        model: CostModel,
-        starts: Sequence[Config],
-        variations: Callable[[Config], Iterable[Config]],
-        seed: int,
-    ) -> None:
-        self._space, self._model, self._variations = space, model, variations
-        self._rng = random.Random(seed)
-        self._ratios: dict[Config, float | None] = {}
-        self._starts, self._asked = starts, set[Config]()
-        self._openings = self._opening_moves(starts)
+    def __init__(self, space: Space, predictor: Predictor, openings: Sequence[Config], seed: int) -> None:
+        self._space, self._predictor, self._rng = space, predictor, random.Random(seed)
+        self._error = _FAMILIAR_ERROR if predictor.model.is_familiar(predictor.case) else _UNFAMILIAR_ERROR
+        self._openings, self._asked = list(map(space.nearest, openings)), list[Config]()
+        self._pool: dict[Config, list[float]] = {}  # with each one's place
+        self._add(predictor.starts())
         self._point: Point = {}
+        self.expected_gain = math.inf  # of the best candidate, at the latest choice
 
     def before_trial(self, study: Study, trial: FrozenTrial) -> None:
-        self._ratios = measured(study)
-        opening = next(self._untried(self._openings), None)
-        self._point = opening[1] if opening else self._most_promising()
-        self._asked.add(self._space.config_at(self._point))
+        ratios = measured(study)
+        tried = {*ratios, *self._asked}
+        opening = (
+            config for config in self._openings if config not in tried and self._space.is_promising(config)
+        )
+        self._asked.append(next(opening, None) or self._most_promising(ratios, tried))
+        self._point = self._space.point_near(self._asked[-1])
 
     def infer_relative_search_space(self, study: Study, trial: FrozenTrial) -> dict[str, Any]:
         return {}
@@ -76,49 +76,44 @@ class ModelSampler(BaseSampler):
     ) -> Any:
         return self._point[param_name]
 
-    def _opening_moves(self, starts: Sequence[Config]) -> Iterator[Point]:
-        yield from map(self._space.point_near, starts)
-        best = [
-            config
-            for config in leaders(self._ratios) or starts
-            if config.format in self._space.values["format"]
-        ]
-        plain = [config for config in best if config.format == "csr"]
-        for config in plain[:1] + best[:1]:
-            yield from map(self._space.point_near, self._variations(config))
-
-    def _most_promising(self) -> Point:
-        parents = [
-            self._space.point_near(config) for config in (leaders(self._ratios) or self._starts)[:_PARENTS]
-        ]
-        offspring = (self._offspring(parents) for _ in range(_CANDIDATES if parents else 0))
-        strangers = (self._space.random_point(self._rng) for _ in range(2000))
-        candidates = dict(self._untried(offspring)) | dict(itertools.islice(self._untried(strangers), 4))
-        if not candidates:
+    def _most_promising(self, ratios: Ratios, tried: set[Config]) -> Config:
+        best = leaders(ratios)
+        self._grow_pool(best, tried)
+        if not (candidates := [config for config in self._pool if config not in tried]):
             raise SpaceExhausted
-        configs = list(candidates)
-        self._model.learn(self._ratios)
-        tried = Counter(item for config in self._asked | self._ratios.keys() for item in config.items())
-        novelty = np.array([max(1 / (1 + tried[item]) for item in config.items()) for config in configs])
-        jitter = np.array([self._rng.gauss(0, _JITTER) for _ in configs])
-        return candidates[configs[np.argmin(self._model.predict(configs) - _CURIOSITY * novelty + jitter)]]
+        waiting = [config for config in self._asked if config not in ratios]
+        known = list(dict.fromkeys([*best[:_OBSERVED], *list(ratios)[-_OBSERVED:], *waiting]))
+        costs = [math.nan if c in waiting else math.log(min(ratios[c] or SLOWEST, SLOWEST)) for c in known]
+        places = np.array([*map(place_of, known), *(self._pool[config] for config in candidates)])
+        belief = Belief.of(places, np.array(self._predictor.scores(known + candidates)), costs, self._error)
+        gains = belief.expected_gain(belief.mean[: len(known)].min() if known else 0.0)[len(known) :]
+        self.expected_gain = gains.max()
+        gains *= [self._rng.lognormvariate(0, _JITTER) for _ in candidates]
+        ranked = [candidates[n] for n in np.argsort(-gains, kind="stable")]
+        self._pool = {config: self._pool[config] for config in ranked[:_POOL]}
+        if best and len(self._asked) % _EXPLORE_EVERY == _EXPLORE_EVERY - 1:
+            return next((config for config in ranked if config.format != best[0].format), ranked[0])
+        return ranked[0]
 
-    def _offspring(self, parents: list[Point]) -> Point:
-        """A parent with a knob or two changed: to a value nearby, or to another parent's."""
-        rng = self._rng
-        [child] = map(dict, rng.choices(parents, [1 / (1 + place) for place in range(len(parents))]))
-        for name in rng.choices(list(child), k=rng.choice((1, 1, 2))):
-            values = self._space.values[name]
-            at = values.index(child[name])
-            nearby = (
-                values if isinstance(child[name], str) or not child[name] else values[max(0, at - 1) : at + 2]
-            )
-            donated = [parent[name] for parent in parents]
-            child[name] = rng.choice([value for value in nearby + donated if value != child[name]] or values)
-        return child
+    def _grow_pool(self, best: list[Config], tried: set[Config]) -> None:
+        """With the leaders' neighbours, crosses between leaders and candidates, and a few strangers."""
+        space, rng = self._space, self._rng
+        parents = [*best[:_PARENTS], *self._asked[-1:]]
+        self._add(itertools.chain.from_iterable(map(space.neighbours, parents)))
+        mates = [*best[: 2 * _PARENTS], *itertools.islice(self._pool, 4 * _PARENTS)]
+        pairs = (
+            (space.point_near(rng.choice(parents)), rng.choice(mates)) for _ in range(_CROSSES * bool(best))
+        )
+        self._add(
+            space.nearest({name: rng.choice((value, mate.get(name, value))) for name, value in point.items()})
+            for point, mate in pairs
+        )
+        strangers = (space.config_at(space.random_point(rng)) for _ in range(500))
+        self._add(
+            itertools.islice((c for c in strangers if c not in tried and space.is_promising(c)), _STRANGERS)
+        )
 
-    def _untried(self, points: Iterable[Point]) -> Iterator[tuple[Config, Point]]:
-        for point in points:
-            config = self._space.config_at(point)
-            if config not in self._ratios and config not in self._asked and self._space.is_promising(config):
-                yield config, point
+    def _add(self, configs: Iterable[Config]) -> None:
+        for config in configs:
+            if config not in self._pool and self._space.is_promising(config):
+                self._pool[config] = place_of(config)

@@ -1,27 +1,38 @@
 """The Optuna study of one workload. It lives in memory, and starts from what the log holds."""
 
-from functools import partial
+import threading
+from collections.abc import Callable, Sequence
 from itertools import islice
 from numbers import Integral
 
 import optuna
+from optuna.distributions import BaseDistribution, CategoricalDistribution
+from optuna.samplers import BaseSampler, RandomSampler, TPESampler
 from optuna.trial import TrialState, create_trial
 
 from autosparse.codegen import GENERATOR_VERSION
 from autosparse.errors import InputError
+from autosparse.history import History, Ratios
 from autosparse.knobs import Config
+from autosparse.model import files
+from autosparse.model.cost import CostModel
+from autosparse.model.prediction import Predictor
+from autosparse.model.ranking import SLOWEST
 from autosparse.ops import registry
-from autosparse.records import queries
+from autosparse.records import histories, queries
 from autosparse.records.location import Database
-from autosparse.records.queries import History
 from autosparse.schedule.defaults import sensible_configs, variations, with_defaults
 from autosparse.schedule.pin import Pin
-from autosparse.search.model import CostModel
+from autosparse.schedule.space import Space
 from autosparse.search.sampler import ModelSampler, SpaceExhausted, measured
-from autosparse.search.space import Space
 from autosparse.workload import Workload
 
-_RELATED_WORKLOADS = 40
+_PLAIN: dict[str, Callable[..., BaseSampler]] = {"tpe": TPESampler, "random": RandomSampler}
+_DRAWS = 200  # that a plain sampler gets to find a config that is new
+# After so many trials without a gain of this size, the next must promise as much, and the later the more.
+_PATIENCE, _GAIN = 24, 0.02
+
+_quieting = threading.Lock()
 
 
 def standing_winners(db: Database, workload: Workload, pin: Pin) -> list[Config]:
@@ -30,51 +41,86 @@ def standing_winners(db: Database, workload: Workload, pin: Pin) -> list[Config]
     return list(dict.fromkeys(with_defaults(record.config, workload) for record in records if record))
 
 
+def model_sampler(
+    workload: Workload, space: Space, model: CostModel, related: Sequence[History], seed: int
+) -> ModelSampler:
+    """It opens with the model's choice. The less the model knows of this, the more else it opens with."""
+    predictor, sensible = Predictor(model, workload, space, related), sensible_configs(workload, space.pin)
+    if not predictor.model.knows(predictor.case):
+        openings = [*sensible, *variations(sensible[0], workload)]
+    else:
+        openings = [predictor.best().config, *([] if predictor.model.is_familiar(predictor.case) else sensible)]
+    return ModelSampler(space, predictor, [c for c in openings if c.format in space.values["format"]], seed)
+
+
 class Study:
-    def __init__(
-        self, workload: Workload, space: Space, starts: list[Config], others: list[History], seed: int
-    ) -> None:
-        own = History(
-            workload.features, workload.signature.frame.size, workload.dtype.name, workload.threads, {}
-        )
-        starts = [config for config in starts if config.format in space.values["format"]]
-        sampler = ModelSampler(
-            space, CostModel(own, others), starts, partial(variations, workload=workload), seed
-        )
-        verbosity = optuna.logging.get_verbosity()
-        optuna.logging.set_verbosity(optuna.logging.WARNING)  # it would announce the study
-        try:
-            self._study = optuna.create_study(sampler=sampler, direction="minimize")
-        finally:
-            optuna.logging.set_verbosity(verbosity)
+    def __init__(self, space: Space, sampler: BaseSampler) -> None:
+        with _quieting:
+            verbosity = optuna.logging.get_verbosity()
+            optuna.logging.set_verbosity(optuna.logging.WARNING)  # it would announce the study
+            try:
+                self._study = optuna.create_study(sampler=sampler, direction="minimize")
+            finally:
+                optuna.logging.set_verbosity(verbosity)
         self._space = space
         self._open: dict[Config, optuna.Trial] = {}
+        self._best, self._since_gain = SLOWEST, 0
 
     @classmethod
-    def resumed(cls, workload: Workload, pin: Pin, db: Database, space: registry.Space, seed: int) -> "Study":
-        if not isinstance(seed, Integral) or seed < 0:
-            raise InputError(f"seed must be an integer of at least 0, got {seed!r}")
-        choices, starts = Space(workload, pin, space), sensible_configs(workload, pin)
-        others = queries.related_histories(db, workload, GENERATOR_VERSION, _RELATED_WORKLOADS)
-        study = cls(workload, choices, starts, others, int(seed))
-        for config, ratio in queries.own_trials(db, workload, GENERATOR_VERSION).items():
+    def resumed(
+        cls,
+        workload: Workload,
+        pin: Pin,
+        db: Database,
+        *,
+        space: registry.Space = None,
+        seed: int = 0,
+        sampler: str = "model",
+        model: CostModel | None = None,
+    ) -> "Study":
+        if not isinstance(seed, Integral) or not 0 <= seed < 2**32:
+            raise InputError(f"seed must be an integer from 0 to {2**32 - 1}, got {seed!r}")
+        choices = Space(workload, pin, space)
+        if sampler == "model":
+            related = histories.related(db, workload, GENERATOR_VERSION)
+            study = cls(
+                choices, model_sampler(workload, choices, model or files.current(), related, int(seed))
+            )
+        elif isinstance(sampler, str) and sampler in _PLAIN:
+            study = cls(choices, _PLAIN[sampler](seed=int(seed)))
+        else:
+            raise InputError(f"sampler must be model, {' or '.join(_PLAIN)}; got {sampler!r}")
+        for config, ratio in histories.own_trials(db, workload, GENERATOR_VERSION).items():
             study.tell(with_defaults(config, workload), ratio)
         return study
 
     @property
-    def ratios(self) -> dict[Config, float | None]:
+    def ratios(self) -> Ratios:
         return measured(self._study)
+
+    @property
+    def expects_gain(self) -> bool:
+        """Only the model's sampler can tell when there is none."""
+        sampler = self._study.sampler
+        if not isinstance(sampler, ModelSampler) or self._since_gain < _PATIENCE:
+            return True
+        return sampler.expected_gain > _GAIN * self._since_gain / _PATIENCE
 
     def ask(self) -> Config | None:
         """The next config to measure, or None if there is none left."""
-        try:
-            trial = self._study.ask()
-        except SpaceExhausted:
-            return None
-        config = self._space.suggest(trial)
-        trial.set_user_attr("config", config)
-        self._open[config] = trial
-        return config
+        ratios = self.ratios
+        for _ in range(_DRAWS):
+            try:
+                trial = self._study.ask()
+            except SpaceExhausted:
+                break
+            config = self._space.configure(trial.suggest_categorical)
+            if config not in ratios and config not in self._open and self._space.is_promising(config):
+                trial.set_user_attr("config", config)
+                self._open[config] = trial
+                return config
+            self._study.tell(trial, ratios.get(config) or SLOWEST)
+        return None
 
     def ask_for(self, count: int) -> list[Config]:
         """Up to so many configs, none of which waits for another's result."""
@@ -83,7 +129,18 @@ class Study:
     def tell(self, config: Config, ratio: float | None) -> None:
         """Take a config's time over the default's, or None for a failure, whether it was asked for or not."""
         state = TrialState.FAIL if ratio is None else TrialState.COMPLETE
+        if ratio and ratio < self._best * (1 - _GAIN):
+            self._best, self._since_gain = ratio, 0
         if config in self._open:
+            self._since_gain += 1
             self._study.tell(self._open.pop(config), ratio, state)
-        else:
-            self._study.add_trial(create_trial(state=state, value=ratio, user_attrs={"config": config}))
+            return
+        point = {name: value for name, value in self._space.point_near(config).items() if name in config}
+        choices: dict[str, BaseDistribution] = {
+            n: CategoricalDistribution(self._space.values[n]) for n in point
+        }
+        self._study.add_trial(
+            create_trial(
+                state=state, value=ratio, params=point, distributions=choices, user_attrs={"config": config}
+            )
+        )

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import math
+import time
+from typing import Any
 
 from autosparse.codegen import GENERATOR_VERSION
 from autosparse.codegen.cuda import load_task
@@ -12,43 +13,24 @@ from autosparse.errors import TuningError
 from autosparse.formats import declarations
 from autosparse.knobs import Config
 from autosparse.measure.bench import Bench, Build, room_for_leaders
-from autosparse.measure.checks import require_room
 from autosparse.measure.gpu_bench import GpuBench
 from autosparse.measure.result import Result
-from autosparse.measure.worker import Worker, WorkerFailure
-from autosparse.ops import registry
+from autosparse.measure.worker import WorkerFailure
 from autosparse.recipe import build_candidate
 from autosparse.records import queries
+from autosparse.records.connection import patiently, require_writable
 from autosparse.records.location import Database
-from autosparse.records.record import Record
 from autosparse.records.writer import journal_in
-from autosparse.runtime.cuda import nvcc
 from autosparse.schedule.defaults import default_config
 from autosparse.schedule.pin import Pin
 from autosparse.search.limits import Limits, Pace
+from autosparse.search.outcome import Outcome, Watcher
 from autosparse.search.sampler import leaders
+from autosparse.search.station import Measurer
 from autosparse.search.study import Study, standing_winners
 from autosparse.workload import Workload
 
-Listener = Callable[[Config, Result], None]
-
-
-@dataclass(frozen=True)
-class Outcome:
-    record: Record
-    trials: int  # in this run
-    failures: int
-    seconds: float
-
-    @property
-    def calls_to_repay(self) -> int | None:
-        """After how many calls the time saved over the default exceeds the time spent tuning."""
-        saved = self.record.baselines["default"] - self.record.seconds
-        return int(self.seconds / saved) + 1 if saved > 0 else None
-
-    def to_json(self) -> dict[str, object]:
-        run = {"trials": self.trials, "failures": self.failures, "tuning_seconds": self.seconds}
-        return {**self.record.to_json(), **run, "calls_to_repay": self.calls_to_repay}
+_POLL = 0.1  # seconds between looks at cores that are taken
 
 
 class Tuner:
@@ -59,35 +41,45 @@ class Tuner:
         *,
         name: str = "",
         db: Database = None,
-        space: registry.Space = None,
         seed: int = 0,
         build: Build | None = None,
+        **search: Any,
     ) -> None:
+        """`search` is for `Study.resumed`."""
         self._workload, self._pin, self._db = workload, pin, db
         self._bench = GpuBench if workload.on_gpu else Bench
         self._build: Build = build or (load_task if workload.on_gpu else build_candidate)
-        if workload.on_gpu:
-            nvcc.find()
-        require_room(workload)
         self._default = default_config(workload)
-        self._study, self._seed = Study.resumed(workload, pin, db, space, seed), int(seed)
+        self._study, self._seed = Study.resumed(workload, pin, db, seed=seed, **search), int(seed)
         self._standing = standing_winners(db, workload, pin)
-        self._log = journal_in(db, workload, GENERATOR_VERSION)
-        self._log.add_workload(name)
+        require_writable(db)
+        self._log, self._name = journal_in(db, workload, GENERATOR_VERSION), name
         self._asked: list[Config] = []
         self._results: list[Result] = []
 
     def run(
-        self, worker: Worker, limits: Limits, listener: Listener | None = None, *, builds_after: int = 0
+        self, worker: Measurer, limits: Limits, watcher: Watcher | None = None, *, builds_after: int = 0
     ) -> Outcome:
         """`builds_after` is how many kernels the caller will go on to build within the budget."""
-        self._worker, self._listener = worker, listener
+        self._worker, self._watcher = worker, watcher or Watcher()
+        if not worker.reserve(self._workload):
+            self._watcher.waiting()
+            with limits.paused():
+                while not worker.reserve(self._workload):
+                    time.sleep(_POLL)
+        try:
+            return self._run(limits, builds_after)
+        finally:
+            worker.release()
+
+    def _run(self, limits: Limits, builds_after: int) -> Outcome:
+        self._log.add_workload(self._name)
         started = limits.elapsed
         baselines = self._measure_baselines()
         pace = Pace(limits, setup=limits.elapsed - started, builds_after=builds_after)
         self._search(pace)
         self._run_off(pace, baselines)
-        if (record := queries.best_record(self._db, self._workload, self._pin)) is None:
+        if (record := patiently(lambda: queries.best_record(self._db, self._workload, self._pin))) is None:
             details = {result.detail for result in self._results} or {"none was left to try"}
             raise TuningError(f"no kernel worked: {'; '.join(sorted(details))}")
         failures = sum(result.status != "ok" for result in self._results)
@@ -109,6 +101,8 @@ class Tuner:
     def _search(self, pace: Pace) -> None:
         rebuilds = len(self._standing) + (room_for_leaders(self._workload) == 0)  # for the run-off
         while len(self._results) < pace.limits.trials:
+            if pace.limits.trials == math.inf and not self._study.expects_gain:
+                return
             empty_handed = not self._results and not self._finalists()
             if not empty_handed and not pace.allows(builds=1 + rebuilds, restart=not self._worker.is_alive):
                 return
@@ -158,8 +152,7 @@ class Tuner:
         self._log.add_trial(config, result)
         self._study.tell(config, result.ratio)
         self._results.append(result)
-        if self._listener:
-            self._listener(config, result)
+        self._watcher.logged(config, result)
 
     def _finalists(self) -> list[Config]:
         admitted = [config for config in leaders(self._study.ratios) if self._pin.admits(config)]

@@ -106,6 +106,7 @@ int cuGetErrorString(int error, const char** text) { return *text = cudaGetError
 int cuDeviceGetCount(int* count) { return *count = 1, 0; }
 int cuDeviceGet(int* device, int ordinal) { return *device = ordinal, 0; }
 int cuDeviceGetName(char* name, int size, int) { return strncpy(name, "stand-in on the CPU", size), 0; }
+int cuDeviceGetPCIBusId(char* text, int size, int) { return strncpy(text, "0000:00:00.0", size), 0; }
 int cuDeviceGetAttribute(int* value, int which, int) { return *value = which == 38 ? 1024 : which == 75 ? 9 : 0, 0; }
 int cuDevicePrimaryCtxRetain(void** context, int) { return *context = &contexts, 0; }
 int cuCtxPushCurrent_v2(void*) { return contexts++, 0; }

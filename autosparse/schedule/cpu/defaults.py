@@ -43,15 +43,18 @@ def usual(draft: Draft, row_mean: float) -> dict[str, Value]:
     return schedule
 
 
+def work_of(signature: Signature, device: Cpu, shape: Shape, nnz: int) -> int:
+    """About how many vector operations a call takes."""
+    (rows, cols), lanes = shape, device.vector_bits // 8 // arithmetic_dtype(signature.dtype).itemsize
+    work = (nnz + 2 * rows) * -(-signature.frame.size // lanes)
+    return work + rows * cols // lanes * isinstance(signature.op.formula, Scatter)
+
+
 def default_threads(
     signature: Signature, device: Cpu, shape: Shape, nnz: int, allowed: int
 ) -> tuple[int, int]:
     """The threads that a matrix of this size repays, and the chunks for each."""
-    (rows, cols), lanes = shape, device.vector_bits // 8 // arithmetic_dtype(signature.dtype).itemsize
-    work = (nnz + 2 * rows) * -(-signature.frame.size // lanes)
-    if isinstance(signature.op.formula, Scatter):
-        work += rows * cols // lanes
-    threads = max(1, work // _WORK_PER_THREAD)
+    threads = max(1, work_of(signature, device, shape, nnz) // _WORK_PER_THREAD)
     return min(threads, allowed), 4 if threads > 16 else 1
 
 

@@ -6,11 +6,9 @@ import math
 import os
 import random
 import tomllib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
-
-from optuna import Trial
 
 from autosparse.errors import InputError, InputTypeError
 from autosparse.formats import format_named
@@ -27,13 +25,14 @@ Point = dict[str, Value]  # one of the listed values for every knob in the file,
 # Padding in SpMV rides in lanes that would be idle. In SpMM it is work, and from memory it is traffic.
 _MAX_FILL_SPMV, _MAX_FILL_SPMM, _MAX_FILL_FROM_MEMORY = 8, 4, 1.5
 _GPU_CACHE = 32 << 20
+_REMEMBERED = 16
 
 
 class Space:
     def __init__(self, workload: Workload, pin: Pin, path: registry.Space = None) -> None:
-        self._workload, self._pinned = workload, pin.name is not None
+        self._workload, self.pin = workload, pin
         formats, knobs = _read(_own_space(workload) if path is None else path)
-        if self._pinned:
+        if pin.name:
             formats = [name for name in formats if name in pin.formats] or list(pin.formats)
         self.values: dict[str, list[Value]] = {
             "format": formats,
@@ -41,13 +40,28 @@ class Space:
             **{k: [v] for k, v in pin.knobs.items()},
         }
         self._unlisted = {name: value for name, value in default_config(workload).items() if name != "order"}
+        self._known: dict[Config, dict[Config, str]] = {}  # the latest configs' neighbours
 
-    def suggest(self, trial: Trial) -> Config:
-        """Ask an Optuna trial for a format, and then for each knob that applies."""
-        return self._configure(lambda name: trial.suggest_categorical(name, self.values[name]))
+    def configure(self, ask: Callable[[str, list[Any]], Any]) -> Config:
+        """Ask for one of the formats, and then for one of the values of each knob that applies."""
+        format = format_named(ask("format", self.values["format"]))
+        unlisted = {"order": format.orders[0], **self._unlisted}
+
+        def choose(knob: Knob) -> Value:
+            listed = self.values.get(knob.name)
+            return ask(knob.name, listed) if listed else unlisted.get(knob.name, knob.default)
+
+        return configure(self._workload, format.name, choose)
 
     def config_at(self, point: Point) -> Config:
-        return self._configure(point.__getitem__)
+        return self.configure(lambda name, _: point[name])
+
+    def nearest(self, config: Mapping[str, Any]) -> Config:
+        return self.config_at(self.point_near(config))
+
+    def neighbours(self, config: Config, fixed: Collection[str] = ()) -> Iterator[Config]:
+        """With one knob changed: to any other word, or to a number close by, or from or to none."""
+        return (near for near, name in self._changes(config).items() if name not in fixed and near != config)
 
     def point_near(self, config: Mapping[str, Any]) -> Point:
         wanted = {name: config[name] if name in config else knob_named(name).default for name in self.values}
@@ -67,7 +81,7 @@ class Space:
         output_bytes = math.prod(workload.result_shape) * workload.dtype.itemsize
         if config.get("stream") and output_bytes < l3_bytes // 4:
             return False  # timing would not show what it costs whoever reads the result next
-        if self._pinned or len(self.values["format"]) == 1:
+        if self.pin.name or len(self.values["format"]) == 1:
             return True
         if workload.pattern.nnz * (4 + workload.dtype.itemsize) > l3_bytes:
             return fill_of(config, workload) <= _MAX_FILL_FROM_MEMORY
@@ -75,20 +89,27 @@ class Space:
             _MAX_FILL_SPMV if workload.signature.vector_operand else _MAX_FILL_SPMM
         )
 
-    def _configure(self, ask: Callable[[str], Any]) -> Config:
-        format = format_named(ask("format"))
-        unlisted = {"order": format.orders[0], **self._unlisted}
-
-        def choose(knob: Knob) -> Value:
-            return ask(knob.name) if knob.name in self.values else unlisted.get(knob.name, knob.default)
-
-        return configure(self._workload, format.name, choose)
+    def _changes(self, config: Config) -> dict[Config, str]:
+        """Each neighbour, and the knob that it changes."""
+        if (found := self._known.pop(config, None)) is None:
+            point, found = self.point_near(config), {}
+            for name in (name for name in config if name in point and name != "format"):
+                values, at = self.values[name], self.values[name].index(point[name])
+                close = [value for n, value in enumerate(values) if abs(n - at) <= 2 or not value]
+                found |= {
+                    self.config_at(point | {name: value}): name
+                    for value in (close if point[name] else values)
+                }
+        self._known = dict([*self._known.items(), (config, found)][-_REMEMBERED:])
+        return found
 
 
 def _nearest(wanted: Any, values: list[Any]) -> Value:
     """The least value that is not below the wanted one, since fitting only lowers a value."""
+    if wanted in values:
+        return wanted
     if isinstance(wanted, str):
-        return wanted if wanted in values else values[0]
+        return values[0]
     return min(
         values, key=lambda value: value - wanted if value >= wanted else math.ldexp(wanted - value, 40)
     )

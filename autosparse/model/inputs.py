@@ -1,0 +1,132 @@
+"""What the trees see: the matrix, the call, the knobs, and what follows from those and the device.
+
+Sizes are given over the device's caches and registers, so that what is learnt carries to another.
+A saved model asks for its inputs by name: add new ones freely, but keep each name's meaning.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from autosparse.formats import FORMATS
+from autosparse.history import Case
+from autosparse.knobs import Config
+from autosparse.schedule.knobs import KNOBS
+
+Inputs = dict[str, float]
+
+_OF_THE_CALL = ("operand row bytes", "last axis", "element bytes", "threads allowed", "device vector bits")
+_IN_THIS_FORMAT = (
+    "fill",
+    "indices per entry",
+    "operand reads per entry",
+    "bytes moved per entry",
+    "imbalance",
+    "packed matrix over L2",
+    "row length in a panel",
+)
+
+
+def table(case: Case, configs: Sequence[Config], names: Sequence[str]) -> np.ndarray:
+    """A line for each config. An input that does not apply is NaN."""
+    shared = _of_case(case)
+    lines = (shared | _of_knobs(config) | _of_both(case, config) for config in configs)
+    return np.array([[line.get(name, math.nan) for name in names] for line in lines], np.float32)
+
+
+def inputs_of(case: Case, config: Config) -> Inputs:
+    return _of_case(case) | _of_knobs(config) | _of_both(case, config)
+
+
+def features_in(case: Case, config: Config) -> Inputs:
+    """The inputs that tell of the matrix, and not only of the call or the schedule."""
+    own = {
+        name: value
+        for name, value in _of_case(case).items()
+        if name not in (f"operator {case.kind}", *_OF_THE_CALL)
+    }
+    return own | {name: value for name, value in _of_both(case, config).items() if name in _IN_THIS_FORMAT}
+
+
+def _of_knobs(config: Config) -> Inputs:
+    knobs = {name: KNOBS[name].encode(value) for name, value in config.items() if name != "format"}
+    return {f"format {config.format}": 1.0, **knobs}
+
+
+def _of_case(case: Case) -> Inputs:
+    f, row_bytes = case.features, case.size * case.itemsize
+    inputs: Inputs = {
+        f"operator {case.kind}": 1.0,
+        "operand row bytes": row_bytes,
+        "last axis": case.width or 0,
+        "element bytes": case.itemsize,
+        "threads allowed": case.threads,
+        "entries": f.nnz,
+        "rows": f.rows,
+        "density": f.density,
+        "row length": f.row_mean,
+        "column length": f.nnz / max(f.cols, 1),
+        "row length spread": math.sqrt(f.row_variance) / max(f.row_mean, 1),
+        "padding of unsorted rows": f.padding(8, sorted_rows=False),
+        "share of empty rows": f.empty_rows / max(f.rows, 1),
+        "locality": f.locality,
+        "row overlap": f.row_overlap,
+        "share on diagonals": f.diagonal_share,
+    }
+    if cpu := case.cpu:
+        operand, result = f.cols * row_bytes / 1024, f.rows * row_bytes / 1024
+        matrix = f.nnz * (4 + case.itemsize) / 1024
+        inputs |= {
+            "device vector bits": cpu.vector_bits,
+            "operand over L1": operand / cpu.l1,
+            "operand over L2": operand / cpu.l2,
+            "operand band over L2": min(2 * f.bandwidth, f.cols) * row_bytes / 1024 / cpu.l2,
+            "result over L2": result / case.threads / cpu.l2,
+            "working set over L3": (operand + result + matrix) / cpu.l3,
+        }
+    return inputs
+
+
+def _of_both(case: Case, config: Config) -> Inputs:
+    f, get, format = case.features, config.get, FORMATS[config.format].of(config)
+    order, step, threads = get("order", "natural"), format.steps[-1], get("threads", 1)
+    fill, indices = format.fill(f, order), format.indices(f, order)
+    reads = indices * len(set(step.columns)) / step.indices  # of the operand's rows, for each entry
+    matrix_bytes = fill * case.itemsize + indices * get("index_bits", 32) / 8
+    lanes, tile = max(1, get("vector_bits", 0) // 8 // case.itemsize), get("tile", case.size)
+    tiles, vectors = -(-case.size // tile), -(-tile // lanes)
+    band_bytes = (tile if get("tile_tasks") or case.kind == "linear" else case.size) * case.itemsize
+    columns = max(1, min(get("panel_kib", 0) * 1024 / band_bytes or f.cols, f.cols))
+    row_entries, tasks = f.row_mean * columns / max(f.cols, 1), threads * get("chunks", 1)
+    inputs: Inputs = {
+        "fill": fill,
+        "indices per entry": indices,
+        "operand reads per entry": reads,
+        "bytes moved per entry": matrix_bytes + reads * case.size * case.itemsize,
+        "vector loads per entry": indices + reads + fill / min(lanes, step.values),
+        "rows in a unit": format.height,
+        "vectors of values in a pass": step.values * get("unroll", 1) / lanes,
+        "passes over a row": row_entries * format.height * indices / step.indices / get("unroll", 1),
+        "row length in a panel": row_entries,
+        "panels": f.cols / columns,
+        "tiles in a row": tiles,
+        "share of tiles used": case.size / (tiles * vectors * lanes),
+        "vectors in a pass": vectors * step.values * get("unroll", 1),
+        "work for a thread": (f.nnz + 2 * f.rows) * -(-case.size // lanes) / threads,
+        "share of threads used": threads / case.threads,
+        "imbalance": 0 if get("split") == "entries" else f.row_max * threads / max(f.nnz, 1),
+        "uses of a column in a task": f.nnz / max(f.cols, 1) / tasks * (tiles if get("tile_tasks") else 1),
+        "prefetch over row length": get("prefetch", 0) / max(row_entries, 1),
+    }
+    if cpu := case.cpu:
+        inputs |= {
+            "share of vector width": get("vector_bits", 0) / cpu.vector_bits,
+            "share of registers": format.height * vectors / cpu.registers,
+            "panel over L1": columns * band_bytes / 1024 / cpu.l1,
+            "panel over L2": columns * band_bytes / 1024 / cpu.l2,
+            "packed matrix over L2": f.nnz * matrix_bytes / threads / 1024 / cpu.l2,
+        }
+    return inputs

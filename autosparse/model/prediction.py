@@ -1,0 +1,98 @@
+"""The model's choice among a workload's configs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from autosparse.history import Case, History
+from autosparse.knobs import Config
+from autosparse.model.cost import CostModel
+from autosparse.schedule.defaults import sensible_configs, usual_config, variations
+from autosparse.schedule.effort import setup_in_calls
+from autosparse.schedule.space import Space
+from autosparse.workload import Workload
+
+_WINNERS = 16  # of the nearest workloads, which are tried on this one
+_CLIMBS, _CLIMBERS = 3, 2
+_ROUNDS_ON_OWN_LOG = 20
+_REMEMBERED = 2000  # scores
+# The least predicted gain for which the default is left, and for which one more knob is changed.
+_FAMILIAR_MARGINS, _UNFAMILIAR_MARGINS = (1.03, 1.005), (1.12, 1.03)
+
+
+@dataclass(frozen=True)
+class Prediction:
+    config: Config
+    speedup: float  # over the default
+
+
+class Predictor:
+    """Scores one workload's configs. `related` is what the user's log has of similar workloads."""
+
+    def __init__(
+        self, model: CostModel, workload: Workload, space: Space, related: Sequence[History] = ()
+    ) -> None:
+        self.case, self._workload, self._space = Case.of(workload), workload, space
+        self.model = model.taught(related, _ROUNDS_ON_OWN_LOG)
+        self._usual, self._scores = usual_config(workload, space.pin), dict[Config, float]()
+
+    def scores(self, configs: Sequence[Config]) -> list[float]:
+        """The logarithm of each one's time over the default's."""
+        if len(self._scores) > _REMEMBERED:
+            self._scores.clear()
+        if new := [config for config in dict.fromkeys(configs) if config not in self._scores]:
+            usual, *scores = self.model.scores(self.case, [self._usual, *new])
+            self._scores |= {config: score - usual for config, score in zip(new, scores, strict=True)}
+        return [self._scores[config] for config in configs]
+
+    def starts(self) -> list[Config]:
+        """Each format with its usual variations, and the winners on similar matrices."""
+        workload, space = self._workload, self._space
+        sensible = sensible_configs(workload, space.pin)
+        varied = [variation for config in sensible for variation in variations(config, workload)]
+        borrowed = [
+            winner.replace(threads=self._usual.get("threads", 1))
+            for winner in self.model.winners_near(self.case, _WINNERS)
+            if winner.format in space.values["format"]
+        ]
+        return self._promising(map(space.nearest, [*sensible, *varied, *borrowed]))
+
+    def best(self, calls: float = math.inf) -> Prediction:
+        """The config that makes so many calls quickest, the time to pack and build it included."""
+        familiar = self.model.is_familiar(self.case)
+        to_leave, to_climb = _FAMILIAR_MARGINS if familiar else _UNFAMILIAR_MARGINS
+        costs = self._costs(self.starts(), calls)
+        for _ in range(_CLIMBS):
+            for parent in sorted(costs, key=costs.__getitem__)[:_CLIMBERS]:
+                near = self._promising(self._space.neighbours(parent, fixed=() if familiar else ("threads",)))
+                costs |= {
+                    c: cost for c, cost in self._costs(near, calls).items() if cost * to_climb < costs[parent]
+                }
+        costs[self._usual] = self._costs([self._usual], calls)[self._usual] / to_leave
+        config = min(costs, key=costs.__getitem__)
+        return Prediction(config, math.exp(-self.scores([config])[0]))
+
+    def drivers(self, config: Config, count: int = 3) -> dict[str, float]:
+        """What ranks it ahead of the best start in another format."""
+        rivals = [other for other in self.starts() if other.format != config.format] or [self._usual]
+        rival = (
+            self._usual
+            if config.format != self._usual.format
+            else min(rivals, key=lambda c: self.scores([c]))
+        )
+        return self.model.drivers(self.case, config, rival, count)
+
+    def _costs(self, configs: list[Config], calls: float) -> dict[Config, float]:
+        """Of one call, in calls of the default."""
+        scored = zip(configs, self.scores(configs), strict=True)
+        if calls == math.inf:
+            return {config: math.exp(score) for config, score in scored}
+        return {
+            config: math.exp(score) + setup_in_calls(config, self._workload) / calls
+            for config, score in scored
+        }
+
+    def _promising(self, configs: Iterable[Config]) -> list[Config]:
+        return [config for config in dict.fromkeys(configs) if self._space.is_promising(config)]

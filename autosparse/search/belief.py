@@ -1,0 +1,62 @@
+"""What a run's trials say about the configs that it has not tried.
+
+The model's error is taken as a Gaussian process over the knobs: configs that differ in few of them
+have nearly the same error. That learns from a handful of trials, as trees cannot, and says how sure it is.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import ndtr
+
+from autosparse.formats import FORMATS
+from autosparse.knobs import Config
+from autosparse.schedule.knobs import KNOBS
+
+# All are in logarithms of time.
+_NOISE = 0.05  # of a trial
+_LEVEL = 0.3  # an error that all configs share
+_SCALE = 0.3  # of the model's differences, which may all be too large or too small
+_WEIGHTS = np.array([0.7, *[0.2] * len(KNOBS)])  # of a change of format, and of each knob
+
+
+@dataclass(frozen=True)
+class Belief:
+    mean: np.ndarray
+    deviation: np.ndarray
+
+    @classmethod
+    def of(cls, places: np.ndarray, prior: np.ndarray, observed: Sequence[float], error: float) -> Belief:
+        """The first places have been observed. NaN is a trial that is still under way.
+
+        One observation is taken in at a time, without BLAS, whose threads would spin on into a timing.
+        """
+        mean, factors = prior.copy(), np.empty((len(observed), len(prior)))
+        for n, value in enumerate(observed):
+            distance = np.einsum("mk,k->m", np.minimum(abs(places - places[n]), 1), _WEIGHTS)
+            covariance = error**2 * np.exp(-distance) + _LEVEL**2 + _SCALE**2 * prior * prior[n]
+            covariance -= np.einsum("k,km->m", factors[:n, n], factors[:n])
+            spread = math.sqrt(covariance[n] + _NOISE**2)
+            factors[n] = covariance / spread
+            if not math.isnan(value):
+                mean += factors[n] * (value - mean[n]) / spread
+        variance = error**2 + _LEVEL**2 + (_SCALE * prior) ** 2 - (factors**2).sum(axis=0)
+        return cls(mean, np.sqrt(np.maximum(variance, 1e-9)))
+
+    def expected_gain(self, to_beat: float) -> np.ndarray:
+        z = (to_beat - self.mean) / self.deviation
+        return self.deviation * (z * ndtr(z) + np.exp(-(z**2) / 2) / math.sqrt(2 * math.pi))
+
+
+def place_of(config: Config) -> list[float]:
+    """Values of a knob are a whole step apart, unless they are numbers within a factor of four."""
+
+    def along(name: str) -> float:
+        value = config.get(name, KNOBS[name].default)
+        return math.log2(value or 1 / 4) / 2 if type(value) is int else KNOBS[name].encode(value)
+
+    return [list(FORMATS).index(config.format), *map(along, KNOBS)]

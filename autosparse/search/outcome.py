@@ -1,0 +1,37 @@
+"""What a tuning run tells its caller, as it goes and at its end."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from autosparse.knobs import Config
+    from autosparse.measure.result import Result
+    from autosparse.records.record import Record
+
+
+class Watcher:
+    def waiting(self) -> None:
+        """Another run has the cores or the GPU."""
+
+    def logged(self, config: Config, result: Result) -> None:
+        """A trial has finished, and is in the log."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    record: Record
+    trials: int  # in this run
+    failures: int
+    seconds: float
+
+    @property
+    def calls_to_repay(self) -> int | None:
+        """After how many calls the time saved over the default exceeds the time spent tuning."""
+        saved = self.record.baselines.get("default", 0) - self.record.seconds
+        return int(self.seconds / saved) + 1 if saved > 0 else None
+
+    def to_json(self) -> dict[str, object]:
+        run = {"trials": self.trials, "failures": self.failures, "tuning_seconds": self.seconds}
+        return {**self.record.to_json(), **run, "calls_to_repay": self.calls_to_repay}

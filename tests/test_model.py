@@ -1,0 +1,148 @@
+"""The cost model: its training, its files, and the dispatch that uses it."""
+
+import json
+import math
+import os
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import xgboost
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from replay import OPS, Replay
+from support import assert_product, matrices, run_cli, workload_of
+
+import autosparse as asp
+from autosparse import dispatch
+from autosparse.history import Case, History
+from autosparse.measure.result import Result
+from autosparse.model import files
+from autosparse.model.cost import CostModel
+from autosparse.model.prediction import Predictor
+from autosparse.records.writer import journal_in
+from autosparse.schedule.defaults import default_config
+from autosparse.schedule.effort import break_even
+from autosparse.schedule.pin import Pin
+from autosparse.schedule.space import Space
+
+REFERENCE = Path(__file__).parents[1] / "results.db"
+BLOCKS = "gen:fem:side=9,block=4"  # on which blocks win on any processor
+
+
+def predictor(replay, model=None, workload=None):
+    workload = workload or replay.workload
+    return Predictor(model or files.shipped(), workload, Space(workload, Pin(), replay.space))
+
+
+def log_a_machine_that_likes_ell(db):
+    """Four matrices like gen:stencil:side=120, on which only ELL is fast."""
+    for side in (100, 110, 130, 140):
+        workload = workload_of(asp.load(f"gen:stencil:side={side}"))
+        journal = journal_in(db, workload, 1)
+        journal.add_workload("")
+        space = Space(workload, Pin())
+        starts = Predictor(files.shipped(), workload, space).starts()
+        for config in [*starts, *(n for c in starts if c.format == "ell" for n in space.neighbours(c))][:90]:
+            journal.add_trial(config, Result("ok", 1.0, 0.3 if config.format == "ell" else 1.0))
+
+
+def test_the_reference_log_lists_its_records_and_is_behind_the_shipped_model():
+    before = REFERENCE.stat()
+    records = json.loads(run_cli("best", "--db", REFERENCE, "--json").stdout)
+    assert len({record["matrix"] for record in records if record["matrix"].startswith("gen:")}) >= 150
+    assert all(record["device"] for record in records)
+    assert 0.95 * len(records) < len(files.shipped().seen) <= len(records)
+    assert (before.st_size < 15e6, REFERENCE.stat().st_mtime_ns) == (True, before.st_mtime_ns)
+
+
+@pytest.mark.parametrize("op", OPS)
+def test_it_picks_well_for_a_matrix_that_it_has_not_seen(op):
+    replay = Replay(op)
+    assert (
+        replay.share(predictor(replay).best().config) >= 0.8 > replay.share(default_config(replay.workload))
+    )
+
+
+def test_it_learns_the_order_whatever_a_workloads_level():
+    replay = Replay("spmv")
+    case, configs = Case.of(replay.workload), list(replay.ratios)
+    histories = [
+        History(case, {c: level * replay.ratios[c] for c in configs[n::3]})
+        for n, level in enumerate((0.01, 9))
+    ]
+    scores = CostModel().taught(histories * 20).scores(case, unseen := configs[2::3])
+    assert np.corrcoef(scores, np.log([replay.ratios[config] for config in unseen]))[0, 1] > 0.8
+
+
+class Hopeful(CostModel):
+    def scores(self, case, configs):
+        return np.array([0 if config.format == "csr" else -math.log(1.08) for config in configs])
+
+
+def test_a_slight_gain_is_taken_only_on_a_familiar_device():
+    replay, model = Replay("spmv"), Hopeful(None, files.shipped().seen)
+    other = replace(replay.workload, device=replace(replay.workload.device, name="another CPU"), threads=64)
+    assert predictor(replay, model).best().config.format != "csr"
+    assert predictor(replay, model, other).best().config == default_config(other)
+    clear_gain = predictor(replay, None, other).best().config
+    assert (clear_gain.format, clear_gain["threads"]) == ("sell", 2)
+
+
+def test_the_users_own_measurements_change_predictions(db):
+    A = asp.load("gen:stencil:side=120")
+    assert asp.compile("spmv", A).config.format != "ell"
+    log_a_machine_that_likes_ell(db)
+    assert asp.compile("spmv", A).config.format == "ell"
+    for fresh in ([], ["--fresh"]):
+        assert json.loads(run_cli("train", "--json", *fresh).stdout)["workloads"] == 4
+        assert asp.compile("spmv", A, db=db.with_name("none.db")).config.format == "ell"
+    assert xgboost.Booster(model_file=os.environ["AUTOSPARSE_MODEL"]).num_boosted_rounds() > 0
+    assert asp.compile("spmm", A, width=8, db=db.with_name("none.db")).origin == "default"  # it saw only SpMV
+
+
+@pytest.mark.parametrize("size", [0, 5000])
+def test_a_damaged_model_costs_nothing(size):
+    Path(os.environ["AUTOSPARSE_MODEL"]).write_bytes(files.SHIPPED.read_bytes()[:size])
+    with pytest.warns(UserWarning, match="shipped model.*damaged"):
+        assert asp.compile("spmv", asp.load(BLOCKS)).config.format == "bsr"
+
+
+def test_packing_is_weighed_against_the_calls():
+    A = asp.load(BLOCKS)
+    once, often, unsaid = (asp.compile("spmm", A, width=32, expected_calls=n) for n in (1, 10**7, None))
+    assert (once.origin, once.config) == (
+        "default",
+        asp.compile("spmm", A, width=32, config="default").config,
+    )
+    assert [(k.origin, k.config.format != "csr") for k in (often, unsaid)] == [("predicted", True)] * 2
+    for wrong in (-1, "many", math.nan):
+        with pytest.raises(asp.InputError, match="expected_calls"):
+            asp.spmv(A, np.ones(A.shape[1]), expected_calls=wrong)
+
+
+def test_a_matrix_that_is_called_again_and_again_gets_its_format(monkeypatch):
+    chosen, choose = [], dispatch.choose
+    monkeypatch.setattr(dispatch, "choose", lambda *args: chosen.append(choose(*args)) or chosen[-1])
+    A = asp.load(BLOCKS)
+    X, calls = np.ones((A.shape[1], 64), np.float32), break_even(workload_of(A, 64))
+    for _ in range(calls - 1):
+        A @ X
+    for _ in range(calls):
+        A.with_values(A.values) @ X
+    assert [origin for _, origin in chosen] == ["default"]
+    assert_product(A @ X, A, X)
+    assert_product(A @ X, A, X)
+    assert [(config.format != "csr", origin) for config, origin in chosen[1:]] == [(True, "predicted")]
+    assert_product(asp.spmv(A, X[:, 0]), A, X[:, 0])
+    assert_product(asp.spmv(A, X[:, 0], expected_calls=10**7), A, X[:, 0])
+    assert [origin for _, origin in chosen[2:]] == ["default", "predicted"]
+
+
+@settings(max_examples=12)
+@given(A=matrices(), width=st.sampled_from([1, 24]), format=st.sampled_from([None, "padded", "bsr"]))
+def test_a_predicted_kernel_is_right_and_keeps_to_its_pin(A, width, format):
+    kernel, X = asp.compile("spmm", A, width=width, format=format), np.ones((A.shape[1], width), np.float32)
+    assert Pin.of(format).admits(kernel.config)
+    assert_product(kernel(X), A, X)

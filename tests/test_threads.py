@@ -44,7 +44,7 @@ def test_a_forked_child(called_before):
         if sys.argv[1]:
             check(32)
         if (child := os.fork()) == 0:
-            signal.alarm(100)
+            signal.alarm(60)
             check(32)
             check(24)
             os._exit(0 if len(os.listdir("/proc/self/task")) > 1 else 3)

@@ -16,6 +16,7 @@ from autosparse.errors import InputError
 from autosparse.history import Case, History
 from autosparse.knobs import Config
 from autosparse.model.inputs import features_in, table
+from autosparse.model.openmp import on_a_new_thread
 from autosparse.model.ranking import Examples, boost
 
 _FORMAT, _ATTRIBUTE = 1, "autosparse"  # of the note, which a saved model has as an attribute
@@ -95,7 +96,7 @@ class CostModel:
     @classmethod
     def from_bytes(cls, content: bytes) -> CostModel:
         try:
-            trees = xgboost.Booster({"nthread": 1}, model_file=bytearray(content or b" "))
+            trees = on_a_new_thread(lambda: xgboost.Booster(model_file=bytearray(content or b" ")))
             note = json.loads(trees.attr(_ATTRIBUTE) or "")
             version, seen = note["format"], [Seen(*line) for line in note["seen"]]
         except (ValueError, TypeError, KeyError):

@@ -12,6 +12,7 @@ import xgboost
 from autosparse.history import Case, History
 from autosparse.knobs import Config
 from autosparse.model.inputs import inputs_of, table
+from autosparse.model.openmp import on_a_new_thread
 
 SLOWEST = 3.0  # times the best. Failures count as this, and how much worse a config is tells nothing
 _RUNOFF_WEIGHT = 2.0  # its times are surer than a trial's
@@ -63,4 +64,6 @@ def boost(examples: Examples, rounds: int, start: xgboost.Booster | None, **sett
     """The trees of `start`, and so many more."""
     lines = xgboost.DMatrix(examples.inputs, examples.cost, feature_names=examples.names, nthread=1)
     quiet = {"nthread": 1, "base_score": 0.0, "verbosity": 0}  # more threads would spin on into a timing
-    return xgboost.train(quiet | settings, lines, rounds, obj=examples.gradient, xgb_model=start)
+    return on_a_new_thread(
+        lambda: xgboost.train(quiet | settings, lines, rounds, obj=examples.gradient, xgb_model=start)
+    )

@@ -7,14 +7,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from rich.console import Console
-from rich.table import Table
-
 _SHADES = " ░▒▓█"
-
-
-def console(*, stderr: bool = False) -> Console:
-    return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
 
 
 def print_json(data: object) -> None:
@@ -22,6 +15,9 @@ def print_json(data: object) -> None:
 
 
 def table(rows: Iterable[Sequence[str]], header: Sequence[str] = (), title: str = "") -> str:
+    from rich.console import Console  # only now, since importing it draws from the user's `random`
+    from rich.table import Table
+
     grid = Table(*header, box=None, show_header=bool(header), pad_edge=False)
     for row in rows:
         grid.add_row(*map(printable, row))

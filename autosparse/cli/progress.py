@@ -62,9 +62,11 @@ class _Bar(Watcher):
     """A bar on a terminal, and elsewhere a line for each improvement."""
 
     def __init__(self, name: str, limits: Limits) -> None:
+        from rich.console import Console
         from rich.progress import BarColumn, Progress, TextColumn
 
-        self._console, self._limits, self._count, self._best = display.console(stderr=True), limits, 0, 0.0
+        self._console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+        self._limits, self._count, self._best = limits, 0, 0.0
         columns = (
             TextColumn("{task.description}", markup=False),
             BarColumn(),

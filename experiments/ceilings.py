@@ -88,7 +88,7 @@ def plot(rows, path):
         cases = [row for row in rows if row["call"] == call]
         places = [names.index((row["family"], row["matrix"])) for row in cases]
         axis.barh(places, [over_peers(row) for row in cases], color="#7fb2d9", label="tuned")
-        axis.plot([over_peers(row, "default") for row in cases], places, "k.", label="untuned")
+        axis.plot([over_peers(row, "default") for row in cases], places, "k.", label="default")
         axis.axvline(1, color="black", linewidth=0.8)
         axis.set(title=title, xlabel="speed over the fastest peer")
     axes[0].set_yticks(range(len(names)), [f"{family}: {matrix}" for family, matrix in names], fontsize=8)

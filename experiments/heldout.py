@@ -109,6 +109,7 @@ def judge(job, model, worker, file, scratch):
     return {
         "configs": len(timings.ratios),
         "best_over_default": 1 / fastest,
+        "best_again": fastest / final[best],  # below 1 by the timing's noise
         "predicted": fastest / final[predicted],
         "predicted_over_default": 1 / final[predicted],
         "tuned": fastest / final[tuned],
@@ -134,7 +135,7 @@ def summarise(rows, out):
         for row in rows:
             cells = (" ".join(row[n]) if n == "formats" else row[n] for n in names)
             writer.writerow(f"{cell:.3f}" if isinstance(cell, float) else cell for cell in cells)
-    for name in ("predicted", "predicted_over_default", "tuned", "best_over_default"):
+    for name in ("predicted", "predicted_over_default", "tuned", "best_again", "best_over_default"):
         values, worst = [row[name] for row in rows], min(rows, key=lambda row: row[name])
         print(f"{name}: mean {geometric_mean(values):.3f}, worst {worst[name]:.3f} ({worst['matrix']})")
     figure, axes = plt.subplots(figsize=(6.4, 3.8), layout="constrained")

@@ -63,7 +63,7 @@ def print_summary(path):
     rows = read(path)
     families = sorted({row["family"] for row in rows})
     print(
-        "\n| Call | Untuned | Tuned |",
+        "\n| Call | Default | Tuned |",
         " | ".join(families),
         "| Worst |\n" + "|---" * (len(families) + 4) + "|",
     )
@@ -74,9 +74,9 @@ def print_summary(path):
                 means = [
                     f"{geometric_mean(gain(r, who) for r in group):.2f}" if group else "-" for group in groups
                 ]
-                untuned = f"{geometric_mean(gain(row, 'default') for row in chosen):.2f}"
+                default = f"{geometric_mean(gain(row, 'default') for row in chosen):.2f}"
                 cells = (
-                    [call, untuned, *means]
+                    [call, default, *means]
                     if who == "tuned"
                     else [f"{call}, as a function", means[0], "-", *means[1:]]
                 )

@@ -63,7 +63,7 @@ def test_the_round_trip(db, tmp_path, request, monkeypatch):
     assert (refused.returncode, "stand-in" in refused.stderr, db.exists()) == (2, True, False)
     monkeypatch.setattr("autosparse.records.importing._IMITATION", "no device")
     added = [import_results(db, bundle / "results.jsonl")[0] for _ in range(2)]
-    assert added == [{"workload": 2, "trial": 8, "runoff": 2}, {}]
+    assert [+counts for counts in added] == [{"workload": 2, "trial": 8, "runoff": 2}, {}]
     record = asp.best("spmm", A, width=8, target="cuda")
     assert (record.device, record.matrix) == (NAME, "m.npz")
     assert asp.compile("spmm", A, width=8, target="cuda").origin == "measured"

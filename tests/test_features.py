@@ -41,7 +41,7 @@ def test_the_pictures_count_everything(A):
         tuple(c * n // max(size, 1) for c, n, size in zip(A.coords, cells.shape, A.shape, strict=True)),
         1,
     )
-    assert thumbnail(A.pattern, 8) == cells.tolist()
+    assert thumbnail(A.pattern, 8, 8) == cells.tolist()
 
 
 @pytest.mark.parametrize("name", ["gen:rmat:scale=14", "gen:fem:side=12", "gen:pruned"])

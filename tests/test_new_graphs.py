@@ -40,7 +40,7 @@ def test_a_graph_that_the_log_cannot_hold_runs_no_query(monkeypatch):
     tuned, X = random_matrix(rng, 30, 30, 100), np.ones((30, 8), np.float32)
     asp.tune("spmm", tuned, width=8, trials=1)
     time.sleep(0.1)  # a file that has only just changed is not trusted to stay as it is
-    assert asp.compile("spmm", tuned, width=8).origin == "measured"
+    assert asp.compile("spmm", tuned, width=8, expected_calls=1).origin == "measured"
     monkeypatch.setattr("autosparse.records.queries.reading", None)
     other = random_matrix(rng, 30, 30, 101)
     assert_product(other @ X, other, X)

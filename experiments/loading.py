@@ -46,9 +46,8 @@ def main():
                 theirs, ours, listed = race(
                     partial(scipy.io.mmread, mtx), *(partial(asp.load, p) for p in (mtx, edges))
                 )
-                print(
-                    f"{order} {field}: mmread {theirs:.2f} s, Matrix Market {ours / theirs:.2f}x, edge list {listed / theirs:.2f}x"
-                )
+                ratios = f"Matrix Market {ours / theirs:.2f}x, edge list {listed / theirs:.2f}x"
+                print(f"{order} {field}: mmread {theirs:.2f} s, {ratios}")
 
 
 if __name__ == "__main__":

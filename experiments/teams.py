@@ -51,9 +51,8 @@ def best(scratch):
                 start = time.perf_counter()
                 assert asp.best("spmm", A, width=32, db=db)
                 times.append(1000 * (time.perf_counter() - start))
-            print(
-                f"{name}, {trials:,} trials: median {median(times):.1f} ms, 95% under {sorted(times)[190]:.1f}"
-            )
+            most = sorted(times)[190]
+            print(f"{name}, {trials:,} trials: median {median(times):.1f} ms, 95% under {most:.1f}")
 
 
 def memory(scratch):

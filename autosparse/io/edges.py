@@ -28,6 +28,7 @@ _SNAP_COUNT = re.compile(r"#\s*Nodes:\s*\d+\s+Edges:\s*(\d+)", re.IGNORECASE)
 _HEAD_LINES = 200  # in which the first edge must come
 _COLUMNS = "name the source, the target and any weight with columns= (or --columns), by header or from 1"
 _RENUMBER = "for ids that are names, pass renumber=True (or --renumber)"
+_IDS = f"an id must be a whole number from 0 to {MAX_SIZE - 1:,}; {_RENUMBER}"
 
 
 def read_edges(content: Any, options: Options) -> Entries:
@@ -43,11 +44,12 @@ def read_edges(content: Any, options: Options) -> Entries:
     if not options.renumber and not all(_NUMBER.fullmatch(fields[n]) for n in chosen[:2]):
         raise first.refusal(f"expected an edge as two whole numbers; {_RENUMBER}")
     whole = all(fields[n].lstrip("+-").isdecimal() for n in chosen[:2])
-    ids = "int64" if whole else "string" if options.renumber else "float64"
+    ids = ("int64" if whole else "string") if options.renumber else ("int32" if whole else "float64")
     dtypes = dict(zip(chosen, (ids, ids, "float64"), strict=False))
     decimal = _decimal_mark(content, first, separator) if len(chosen) == 3 else "."
     table = Table(content, first.start, first.number, separator, len(fields), dtypes, decimal)
-    source, target, *weights = table.columns(f"{len(fields)} fields, with a number in each that is read")
+    expected = f"{len(fields)} fields, with a number in each that is read"
+    source, target, *weights = table.columns(expected if options.renumber else f"{expected}: {_IDS}")
     for line in head:
         if (claim := _SNAP_COUNT.match(line.text)) and len(source) < int(claim[1]):
             raise table.line_of(len(source) - 1).refusal(
@@ -154,10 +156,10 @@ def _decimal_mark(content: Any, first: Line, separator: str) -> str:
 
 def _numbered(table: Table, source: np.ndarray, target: np.ndarray) -> tuple[int, np.ndarray, np.ndarray]:
     for ids in (source, target):
-        if ids.dtype.kind == "f" or ids.view(np.uint64).max() >= MAX_SIZE:
+        if ids.dtype.kind == "f" or ids.view(np.uint32).max() >= MAX_SIZE:
             right = (ids >= 0) & (ids < MAX_SIZE) & (ids == np.floor(ids))
-            table.require(right, f"an id must be a whole number from 0 to {MAX_SIZE - 1:,}; {_RENUMBER}")
-    source, target = source.astype(np.int32), target.astype(np.int32)
+            table.require(right, _IDS)
+    source, target = source.astype(np.int32, copy=False), target.astype(np.int32, copy=False)
     return 1 + int(max(source.max(), target.max())), source, target
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -68,11 +69,7 @@ def read_matrix_market(content: Any) -> Entries:
 
 def _summed(row: np.ndarray, col: np.ndarray, values: Any) -> tuple[np.ndarray, np.ndarray, Any]:
     """Lines for one position add up, in the place of the first. A sorted file soon shows it has none."""
-    if _ascend(col, row) or _ascend(row, col):
-        return row, col, values
-    positions = np.column_stack([row, col]).view(np.int64)[:, 0]
-    positions.sort()
-    if (positions[1:] != positions[:-1]).all():
+    if _ascend(col, row) or _ascend(row, col) or _all_differ(row, col):
         return row, col, values
     _, first, which = np.unique(row.astype(np.int64) << 32 | col, return_index=True, return_inverse=True)
     values = np.ones(len(row), np.float32) if values is None else values
@@ -84,6 +81,14 @@ def _summed(row: np.ndarray, col: np.ndarray, values: Any) -> tuple[np.ndarray, 
 def _ascend(major: np.ndarray, minor: np.ndarray) -> bool:
     before, after = major[:-1], major[1:]
     return bool((after >= before).all() and ((after > before) | (minor[1:] > minor[:-1])).all())
+
+
+def _all_differ(row: np.ndarray, col: np.ndarray) -> bool:
+    positions = np.column_stack([row, col]).view(np.int64)[:, 0]
+    positions.partition(middle := len(positions) // 2)
+    with ThreadPoolExecutor(2) as threads:  # or sorting takes half as long as parsing did
+        list(threads.map(np.ndarray.sort, np.split(positions, [middle])))
+    return bool((positions[1:] != positions[:-1]).all())
 
 
 def _kind(banner: Line) -> list[str]:

@@ -1,1 +1,1 @@
-"""The cost model, which ranks a workload's configs without measuring them. docs/prediction.md describes it."""
+"""The cost model, which ranks a workload's configs without measuring them. See docs/prediction.md."""

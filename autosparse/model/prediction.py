@@ -15,11 +15,12 @@ from autosparse.schedule.space import Space
 from autosparse.workload import Workload
 
 _WINNERS = 16  # of the nearest workloads, which are tried on this one
-_CLIMBS, _CLIMBERS = 3, 2
+_CLIMBS, _CLIMBERS = 4, 2
 _ROUNDS_ON_OWN_LOG = 20
 _REMEMBERED = 2000  # scores
-# The least predicted gain for which the default is left, and for which one more knob is changed.
-_FAMILIAR_MARGINS, _UNFAMILIAR_MARGINS = (1.03, 1.005), (1.12, 1.03)
+# The model errs a little on each knob, so each that leaves the default must promise this gain.
+_FAMILIAR_TOLL, _UNFAMILIAR_TOLL = 1.015, 1.03
+_BETS = ("prefetch", "stream", "pack", "panel_kib")  # which pay twice: they hang on who else uses the caches
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Predictor:
     ) -> None:
         self.case, self._workload, self._space = Case.of(workload), workload, space
         self.model = model.taught(related, _ROUNDS_ON_OWN_LOG)
+        self.is_familiar = self.model.is_familiar(self.case)
         self._usual, self._scores = usual_config(workload, space.pin), dict[Config, float]()
 
     def scores(self, configs: Sequence[Config]) -> list[float]:
@@ -61,16 +63,12 @@ class Predictor:
 
     def best(self, calls: float = math.inf) -> Prediction:
         """The config that makes so many calls quickest, the time to pack and build it included."""
-        familiar = self.model.is_familiar(self.case)
-        to_leave, to_climb = _FAMILIAR_MARGINS if familiar else _UNFAMILIAR_MARGINS
-        costs = self._costs(self.starts(), calls)
+        fixed = () if self.is_familiar else ("threads",)
+        costs = self._costs([self._usual, *self.starts()], calls)
         for _ in range(_CLIMBS):
             for parent in sorted(costs, key=costs.__getitem__)[:_CLIMBERS]:
-                near = self._promising(self._space.neighbours(parent, fixed=() if familiar else ("threads",)))
-                costs |= {
-                    c: cost for c, cost in self._costs(near, calls).items() if cost * to_climb < costs[parent]
-                }
-        costs[self._usual] = self._costs([self._usual], calls)[self._usual] / to_leave
+                near = (config for config in self._space.neighbours(parent, fixed) if config not in costs)
+                costs |= self._costs(self._promising(near), calls)
         config = min(costs, key=costs.__getitem__)
         return Prediction(config, math.exp(-self.scores([config])[0]))
 
@@ -86,13 +84,14 @@ class Predictor:
 
     def _costs(self, configs: list[Config], calls: float) -> dict[Config, float]:
         """Of one call, in calls of the default."""
-        scored = zip(configs, self.scores(configs), strict=True)
+        costs = {c: math.exp(s) * self._toll(c) for c, s in zip(configs, self.scores(configs), strict=True)}
         if calls == math.inf:
-            return {config: math.exp(score) for config, score in scored}
-        return {
-            config: math.exp(score) + setup_in_calls(config, self._workload) / calls
-            for config, score in scored
-        }
+            return costs
+        return {c: cost + setup_in_calls(c, self._workload) / calls for c, cost in costs.items()}
+
+    def _toll(self, config: Config) -> float:
+        changes = sum(1 + (name in _BETS) for name, value in config.items() if value != self._usual.get(name))
+        return (_FAMILIAR_TOLL if self.is_familiar else _UNFAMILIAR_TOLL) ** changes
 
     def _promising(self, configs: Iterable[Config]) -> list[Config]:
         return [config for config in dict.fromkeys(configs) if self._space.is_promising(config)]

@@ -74,7 +74,7 @@ class Pace:
 
     @property
     def runoff_seconds(self) -> float:
-        wanted = max(0.4, 2 * _RUNOFF_SHARE * self.limits.elapsed)
+        wanted = max(0.7, 2 * _RUNOFF_SHARE * self.limits.elapsed)
         return max(0.1, min(self.seconds_left - 0.05, wanted))
 
     @property

@@ -47,7 +47,7 @@ class ModelSampler(BaseSampler):
 
     def __init__(self, space: Space, predictor: Predictor, openings: Sequence[Config], seed: int) -> None:
         self._space, self._predictor, self._rng = space, predictor, random.Random(seed)
-        self._error = _FAMILIAR_ERROR if predictor.model.is_familiar(predictor.case) else _UNFAMILIAR_ERROR
+        self._error = _FAMILIAR_ERROR if predictor.is_familiar else _UNFAMILIAR_ERROR
         self._openings, self._asked = list(map(space.nearest, openings)), list[Config]()
         self._pool: dict[Config, list[float]] = {}  # with each one's place
         self._add(predictor.starts())

@@ -49,7 +49,7 @@ def model_sampler(
     if not predictor.model.knows(predictor.case):
         openings = [*sensible, *variations(sensible[0], workload)]
     else:
-        openings = [predictor.best().config, *([] if predictor.model.is_familiar(predictor.case) else sensible)]
+        openings = [predictor.best().config, *([] if predictor.is_familiar else sensible)]
     return ModelSampler(space, predictor, [c for c in openings if c.format in space.values["format"]], seed)
 
 

@@ -77,7 +77,7 @@ def workers(scratch):
     matrices = [
         f"gen:{family}:nodes={nodes}"
         for family in ("social", "circuit", "mesh")
-        for nodes in (2000, 3000, 4000, 5000)
+        for nodes in range(2000, 8000, 500)
     ]
     seconds = []
     for cores in sorted(os.sched_getaffinity(0))[:1], sorted(os.sched_getaffinity(0))[:2]:

@@ -18,6 +18,7 @@ from sqlalchemy import (
     column,
     create_engine,
     event,
+    func,
     inspect,
     make_url,
     select,
@@ -176,7 +177,11 @@ def _from_json(text: str | bytes) -> Any:
 
 
 def _revision(connection: Connection, db: Database) -> str | None:
-    if not inspect(connection).has_table(VERSION_TABLE):
+    if connection.dialect.name == "postgresql":  # where a new session takes a millisecond to read the catalog
+        is_log = connection.scalar(select(func.to_regclass(VERSION_TABLE)))
+    else:
+        is_log = inspect(connection).has_table(VERSION_TABLE)
+    if not is_log:
         return None
     revision = connection.scalar(select(column("version_num")).select_from(table(VERSION_TABLE)))
     if revision is not None and revision > REVISION:

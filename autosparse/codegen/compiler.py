@@ -60,15 +60,18 @@ def cuda_source(functions: dict[str, Any], arch: str) -> str:
     return export_cuda_host(build(functions, {"kind": "cuda", "arch": arch, "host": "cuda_host"}))
 
 
-def load_ir(text: str) -> Any:
-    """Compile LLVM IR in this process, with TVM's own LLVM: no C compiler or linker is needed."""
+def load_ir(text: str, *, for_ever: bool = False) -> Any:
+    """Compile LLVM IR in this process, with TVM's own LLVM: no C compiler or linker is needed.
+
+    A module takes about 1 MiB, until the last of its functions is let go.
+    """
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "module.ll")
         path.write_text(text)
-        return tvm_ffi.load_module(str(path))
+        return tvm_ffi.load_module(str(path), keep_module_alive=for_ever)
 
 
 def load_portable_ir(text: str) -> Any:
-    """As `load_ir`, for IR that names no target."""
+    """As `load_ir`, for IR that names no target. It stays loaded, since threads may wait in its code."""
     empty = tvm.get_global_func("codegen.LLVMModuleCreate")("llvm", "portable")
-    return load_ir(empty.inspect_source("ll") + text)
+    return load_ir(empty.inspect_source("ll") + text, for_ever=True)

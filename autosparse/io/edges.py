@@ -28,7 +28,7 @@ _SNAP_COUNT = re.compile(r"#\s*Nodes:\s*\d+\s+Edges:\s*(\d+)", re.IGNORECASE)
 _HEAD_LINES = 200  # in which the first edge must come
 _COLUMNS = "name the source, the target and any weight with columns= (or --columns), by header or from 1"
 _RENUMBER = "for ids that are names, pass renumber=True (or --renumber)"
-_IDS = f"an id must be a whole number from 0 to {MAX_SIZE - 1:,}; {_RENUMBER}"
+_IDS = f"an id is a whole number from 0 to {MAX_SIZE - 1:,}, unless renumber=True (or --renumber) is given"
 
 
 def read_edges(content: Any, options: Options) -> Entries:
@@ -38,9 +38,11 @@ def read_edges(content: Any, options: Options) -> Entries:
         raise InputError("it holds no edges")
     separator, header, first = _layout(lines, options)
     fields = _fields(first, separator)
-    chosen = (
-        _chosen(options.columns, header, first, fields) if options.columns else _usual(header, first, fields)
-    )
+    if options.columns:
+        chosen = _chosen(options.columns, header, first, fields)
+    else:
+        rows = [_fields(line, separator) for line in lines if line.number >= first.number]
+        chosen = _usual(header, first, _typical(rows))
     if not options.renumber and not all(_NUMBER.fullmatch(fields[n]) for n in chosen[:2]):
         raise first.refusal(f"expected an edge as two whole numbers; {_RENUMBER}")
     whole = all(fields[n].lstrip("+-").isdecimal() for n in chosen[:2])
@@ -48,8 +50,8 @@ def read_edges(content: Any, options: Options) -> Entries:
     dtypes = dict(zip(chosen, (ids, ids, "float64"), strict=False))
     decimal = _decimal_mark(content, first, separator) if len(chosen) == 3 else "."
     table = Table(content, first.start, first.number, separator, len(fields), dtypes, decimal)
-    expected = f"{len(fields)} fields, with a number in each that is read"
-    source, target, *weights = table.columns(expected if options.renumber else f"{expected}: {_IDS}")
+    expected = f"{len(fields)} fields" + ", with a number as the weight" * (len(chosen) == 3)
+    source, target, *weights = table.columns(expected if options.renumber else f"{expected}; {_IDS}")
     for line in head:
         if (claim := _SNAP_COUNT.match(line.text)) and len(source) < int(claim[1]):
             raise table.line_of(len(source) - 1).refusal(
@@ -116,6 +118,14 @@ def _plain(name: object) -> str:
 
 def _with_role(names: list[str], role: re.Pattern[str]) -> list[int]:
     return [n for n, name in enumerate(names) if role.fullmatch(_plain(name))]
+
+
+def _typical(rows: list[list[str]]) -> list[str]:
+    """A number from each column that has one, so that a gap in the first edge cannot hide the weights."""
+    return [
+        next((row[n] for row in rows if n < len(row) and _NUMBER.fullmatch(row[n])), field)
+        for n, field in enumerate(rows[0])
+    ]
 
 
 def _usual(header: list[str], first: Line, fields: list[str]) -> list[int]:

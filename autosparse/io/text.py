@@ -10,6 +10,8 @@ import bisect
 import itertools
 import json
 import re
+import threading
+import weakref
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -22,6 +24,7 @@ from autosparse.errors import InputError
 _LINE = re.compile(rb"([^\r\n]*)(?:\r\n?|\n|\Z)")
 _FORTRAN_EXPONENT = re.compile(rb"[dD](?<=[\d.].)(?=[-+]?\d)")
 _PIECE = 1 << 20
+_RETURN_SECONDS = 5
 
 
 class Line(NamedTuple):
@@ -103,8 +106,8 @@ class Table:
         names = {str(column): dtype for column, dtype in self.dtypes.items()}
         if not len(text):
             return [np.empty(0, dtype.replace("string", "O")) for dtype in names.values()]
-        table = csv.read_csv(
-            pyarrow.BufferReader(pyarrow.py_buffer(text)),
+        table = _read_csv(
+            text,
             csv.ReadOptions(column_names=list(map(str, range(self.width)))),
             csv.ParseOptions(delimiter=self.separator, quote_char=quoted and '"'),
             csv.ConvertOptions(
@@ -142,3 +145,15 @@ class Table:
     def _line_at(self, at: int) -> Line:
         text = self._tidy[at : at + 100].partition(b"\n")[0].decode(errors="replace")
         return Line(self.first_line + self._tidy.count(b"\n", 0, at), text, at, at)
+
+
+def _read_csv(text: Any, *options: Any) -> Any:
+    """It waits for Arrow's threads to let go of the text: one that did so as Python exits would abort it."""
+    import pyarrow.csv
+
+    lent, returned = [np.frombuffer(text, np.uint8)], threading.Event()
+    weakref.finalize(lent[0], returned.set)
+    try:
+        return pyarrow.csv.read_csv(pyarrow.BufferReader(pyarrow.py_buffer(lent.pop())), *options)
+    finally:
+        returned.wait(_RETURN_SECONDS)

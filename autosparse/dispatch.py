@@ -8,9 +8,10 @@ import math
 import time
 import warnings
 from collections.abc import Callable, Mapping
-from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
 
 from autosparse.codegen import GENERATOR_VERSION
 from autosparse.errors import InputError, LogError
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
 Value = TypeVar("Value")
 
 _RETRY_SECONDS = 60
+_COUNTLESS = 1e30  # calls
 
 _retry_at: dict[Path | str, float] = {}  # for each log that has failed
 
@@ -61,9 +63,9 @@ def predictor_for(workload: Workload, pin: Pin, db: Database) -> Predictor | Non
 
 
 def checked_calls(expected_calls: object) -> float:
-    if not isinstance(expected_calls, Real) or not 0 <= float(expected_calls) <= math.inf:
-        raise InputError(f"expected_calls must be a number of at least 0, got {expected_calls!r}")
-    return float(expected_calls)
+    if isinstance(expected_calls, int | float | np.integer | np.floating) and expected_calls >= 0:
+        return math.inf if expected_calls > _COUNTLESS else float(expected_calls)
+    raise InputError(f"expected_calls must be a number of at least 0, got {expected_calls!r}")
 
 
 def from_config(workload: Workload, pin: Pin, config: Mapping[str, Any] | str) -> Config:

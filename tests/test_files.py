@@ -123,6 +123,38 @@ def test_edge_lists_as_programs_write_them(load, text):
     assert dense(load("e.csv", text)) == DENSE.tolist()
 
 
+@pytest.mark.parametrize("header", ["target,origin", "to_user,from_user", "toCity,city", "TO,FROM"])
+def test_a_header_may_put_the_target_first(load, header):
+    assert dense(load("e.csv", f"{header}\n0,1\n")) == [[0, 0], [1, 0]]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "from,to\n#a,Room #1\n# a,note\n,\nRoom #1,Room #2\n# end\n",
+        "#a #b\n#b c\n",
+        "1,2\n2,abc\n",
+        "Jos\xe8,Jos\xe9\nJos\xe9,Zo\xeb\n".encode("cp1252"),
+    ],
+)
+def test_ids_may_be_any_names(load, text):
+    assert dense(load("e.csv", text, renumber=True)) == [[0, 1, 0], [0, 0, 1], [0, 0, 0]]
+
+
+def test_a_header_among_names_is_not_taken_for_an_edge(load):
+    text = "user,item\nann,x\nbob,y\n"
+    with pytest.raises(asp.InputError, match="a header or an edge"):
+        load("e.csv", text, renumber=True)
+    assert load("e.csv", text, renumber=True, columns=("user", "item")).nnz == 2
+
+
+def test_a_graph_benchmark_may_be_stored_by_columns(load):
+    parts = {
+        f"adj_{part}": getattr(sp.csc_array(DENSE), part) for part in ("data", "indices", "indptr", "shape")
+    }
+    assert dense(load("m.npz", saved(np.savez, **parts, adj_format=b"csc"))) == DENSE.tolist()
+
+
 def test_repeats_add_up_in_matrix_market_and_stay_apart_in_an_edge_list(load):
     A, B = load("m.mtx", BANNER + "2 2 3\n2 1 1\n1 1 5\n2 1 2\n"), load("e.txt", "1 0 1\n0 0 5\n1 0 2\n")
     assert (A.values.tolist(), B.values.tolist(), dense(A)) == ([3, 5], [1, 5, 2], dense(B))
@@ -186,6 +218,10 @@ def test_what_is_ambiguous_names_the_option_that_settles_it(load):
         ("e.tsv", "0\t1\t\n1\t2\t0.5\n", "line 1.*weight"),
         ("e.csv", "from,to,score\n0,1,\n1,2,0.5\n", "--columns"),
         ("e.txt", "0 1\n1 3000000000\n", "line 2.*--renumber"),
+        ("e.txt", "0 1 {'weight':2}\n", "line 1.*weight"),
+        ("e.csv", "from,to\n0,1\n#N/A,2\n", "line 3"),
+        ("e.csv", ",0,1\n0,5,6\n", "line 1"),
+        ("e.csv", "from;to\n1.000;2\n", "decimals or thousands"),
         ("e.csv", "0;1;1,234\n", "decimals or thousands"),
         ("e.csv", 'from,to,note\n0,1,"a,b"\n1,2,"open\n2,3,x\n3,4,shut"\n', "line [345]"),
         ("e.csv", "from,to\n", "no edges"),

@@ -38,6 +38,8 @@ def test_folders_and_globs(folder):
     assert names(folder) == names(folder / "é [1]") == ["a.mtx", "bad.mtx", "c.csv"]
     assert names(folder / "**" / "*.mtx") == ["a.mtx", "bad.mtx"]
     assert names(folder / "*.npz") == ["*.npz"]
+    (folder / "sources.mtx").touch()
+    assert "sources.mtx" in names(folder)
 
 
 def test_a_job_file_is_a_product(folder):

@@ -17,14 +17,16 @@ from autosparse.io.generators import PREFIX
 from autosparse.ops import registry
 from autosparse.schedule.pin import Pin
 from autosparse.schedule.words import call_name
-from autosparse.search.limits import Limits
+from autosparse.search.limits import Limits, check_search
 from autosparse.signature import requested
 from autosparse.workload import thread_limit
 
 EVERY_KIND = "all"  # the target that stands for each kind of device
 
 _TARGET = re.compile(rf"cpu|x86-64-v3|cuda(:[0-9]+)?|{EVERY_KIND}")
-_NOTES = re.compile(r"\.|(readme|licen[sc]e|manifest|sources|notes|requirements)\b", re.IGNORECASE)
+_NOTES = re.compile(
+    r"\.|(readme|licen[sc]e|manifest|sources|notes|requirements)\.(txt|[ct]sv)$", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,7 @@ class Task:
         Pin.of(self.format)
         thread_limit(self.threads)
         numpy_dtype(self.dtype or "float32")
+        check_search(self.sampler, self.seed)
         if not isinstance(self.target, str) or not _TARGET.fullmatch(self.target):
             raise InputError(
                 f"unknown target {self.target!r}: choose from cpu, x86-64-v3, cuda, cuda:N and {EVERY_KIND}"

@@ -9,6 +9,8 @@ from autosparse.cli import options
 from autosparse.cli.progress import say
 from autosparse.errors import InputError
 
+_ANYWHERE = {"device": "any", "threads": None}
+
 
 def best(
     matrix: Annotated[str | None, Argument(help=options.MATRIX_HELP)] = None,
@@ -36,6 +38,7 @@ def best(
     from autosparse import querying
     from autosparse.api import load
     from autosparse.records.connection import display_name
+    from autosparse.records.location import exists, locate
 
     if csv + json > 1 or (source and (csv or trials or failures)):
         raise InputError("--csv does not go with --json, nor --source with --csv, --trials or --failures")
@@ -60,5 +63,9 @@ def best(
         print(found.to_csv(), end="")
     elif found:
         print(found)
+    elif not exists(locate(db)):
+        say(f"there is no log at {display_name(db)}, and so no record.")
     else:
-        say(f"no {'failure' if failures else 'record'} in {display_name(db)} matches.")
+        elsewhere = A is not None and not failures and querying.query(A, **filters | _ANYWHERE)
+        hint = " Some do for other devices or thread counts: add --device any." * bool(elsewhere)
+        say(f"no {'failure' if failures else 'record'} in {display_name(db)} matches.{hint}")

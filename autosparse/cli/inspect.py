@@ -53,6 +53,8 @@ def inspect(
         rows += [("", "", f"driven by: {drivers}")] * bool(drivers)
     if rows:
         print(display.table(rows, ("call", "default", "predicted")))
+    elif A.nnz:
+        print("The cost model in use has not seen enough like this to predict, so the default is used.")
 
 
 def _features(A: SparseTensor) -> dict[str, str]:

@@ -18,6 +18,8 @@ OP_HELP = (
     "segment_sum, segment_mean or segment_sqrt_n."
 )
 
+_SQLITE = b"SQLite format 3\0"
+
 Json = Annotated[bool, Option("--json", help="Print JSON, and nothing else, on standard output.")]
 Db = Annotated[
     str | None,
@@ -59,11 +61,16 @@ def reading(key: str | None, columns: str | None, renumber: bool) -> Any:
 
 @contextmanager
 def output_file(path: Path, db: str | None, mode: str = "w") -> Iterator[IO[Any]]:
-    """It is written whole or not at all, and never over the log."""
+    """It is written whole or not at all, and never over a log."""
     from autosparse.records.location import locate
 
     if isinstance(log := locate(db), Path) and log.resolve() == path.resolve():
         raise InputError(f"{path} is the log: write to another file")
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as old:
+                if old.read(len(_SQLITE)) == _SQLITE:
+                    raise InputError(f"{path} is a database: write to another file")
     new = path.with_name(f".{path.name}.{os.getpid()}") if path.is_file() or not path.exists() else path
     try:
         with new.open(mode, encoding=None if "b" in mode else "utf-8") as file:

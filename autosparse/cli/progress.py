@@ -109,7 +109,7 @@ def _show(name: str, outcome: Outcome, *, with_device: bool) -> None:
     )
     failed = f" ({outcome.failures} failed)" if outcome.failures else ""
     repaid = f"repaid after {calls:,} calls" if calls else "nothing beat the default"
-    run = f"{outcome.trials} trials{failed} in {outcome.seconds:.1f} s, {repaid}"
+    run = f"{outcome.trials} trial{'s' * (outcome.trials != 1)}{failed} in {outcome.seconds:.1f} s, {repaid}"
     rows = [
         ("winner", describe(record.config)),
         ("speed", f"{display.duration(record.seconds)} a call: {gains}"),

@@ -36,7 +36,10 @@ def read_npz(path: Path, options: Options) -> Entries:
         if not prefix:
             return from_scipy(sp.load_npz(path))
         values = arrays[f"{prefix}data"] if f"{prefix}data" in sizes else None
-        return from_compressed("csr", arrays[f"{prefix}indptr"], arrays[f"{prefix}indices"], values, shape)
+        layout = str(arrays.get(f"{prefix}format", np.array("csr")).astype(str))
+        if layout not in ("csr", "csc"):
+            raise InputError(f"{prefix}format must be csr or csc, got {layout!r}")
+        return from_compressed(layout, arrays[f"{prefix}indptr"], arrays[f"{prefix}indices"], values, shape)
 
 
 def read_mat(path: Path, options: Options) -> Entries:
@@ -69,6 +72,8 @@ def read_safetensors(path: Path, options: Options) -> Entries:
         with safe_open(path, "numpy") as file:
             shapes = {name: file.get_slice(name).get_shape() for name in file.keys()}  # noqa: SIM118 (no dict)
             name = options.pick([name for name, shape in shapes.items() if len(shape) >= 2])
+            if (dtype := file.get_slice(name).get_dtype()).startswith(("F4", "F6", "F8")):
+                raise InputError(f"{name} is {dtype}, which is not read: save it with 16 bits or more")
             shape = require_room((shapes[name][0], math.prod(shapes[name][1:])), 0)
             require_memory(8 * math.prod(shape), name)
             return from_dense(file.get_tensor(name).reshape(shape))

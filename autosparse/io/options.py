@@ -19,6 +19,8 @@ class Options:
     def __post_init__(self) -> None:
         if not isinstance(self.key, str | None):
             raise InputTypeError(f"key must be a name, got {self.key!r}")
+        if self.renumber not in (True, False):
+            raise InputTypeError(f"renumber must be true or false, got {self.renumber!r}")
         if isinstance(self.columns, str):
             object.__setattr__(self, "columns", self.columns.split(","))
         if self.columns is not None and not (

@@ -13,6 +13,7 @@ import re
 import threading
 import weakref
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -23,6 +24,7 @@ from autosparse.errors import InputError
 
 _LINE = re.compile(rb"([^\r\n]*)(?:\r\n?|\n|\Z)")
 _FORTRAN_EXPONENT = re.compile(rb"[dD](?<=[\d.].)(?=[-+]?\d)")
+_MARK = rb"(?!#N/A|#[A-Z/0]+[!?])[#%]"  # of a comment, and not of a spreadsheet's error
 _PIECE = 1 << 20
 _RETURN_SECONDS = 5
 
@@ -49,6 +51,18 @@ def lines_of(content: Any) -> Iterator[Line]:
             yield Line(number, match[1].decode(errors="replace").rstrip(" "), *match.span())
 
 
+def uncommented(text: bytes, *, named: bool) -> bytes:
+    """Lines between newlines, with comments and empty rows left blank.
+
+    Where ids are `named`, one may hold a # or start with it: a comment is then a line that starts with "# ".
+    """
+    if b"#" in text or b"%" in text:
+        mark = rb"[#%]+(?=\s)" if named else _MARK
+        text = re.sub(rb'\n[ \t"]*' + mark + rb"[^\n]*", b"\n", text)
+        text = text if named else re.sub(rb"[ \t]" + mark + rb'[^\n",;]*(?=\n)', b"", text)
+    return re.sub(rb'\n[ \t,;"]+(?=\n)', b"\n", text)
+
+
 @dataclass(frozen=True)
 class Table:
     """All from byte `start`, which is on line `first_line`. A separator of " " is any run of blanks."""
@@ -65,12 +79,12 @@ class Table:
         """`expected` says in words what a line should hold."""
         from pyarrow import ArrowInvalid
 
-        try:
-            return self._parsed(memoryview(self.content)[self.start :], quoted=False)
-        except ArrowInvalid:
-            if (columns := self._if_valid(self._tidy)) is None:
-                raise self._first_bad_line().refusal(f"expected {expected}") from None
-            return columns
+        if not self._named:  # among which a comment would pass for a row
+            with suppress(ArrowInvalid):
+                return self._parsed(memoryview(self.content)[self.start :], quoted=False)
+        if (columns := self._if_valid(self._tidy)) is None:
+            raise self._first_bad_line().refusal(f"expected {expected}")
+        return columns
 
     def line_of(self, entry: int) -> Line:
         match = next(itertools.islice(re.finditer(rb"[^\n]+", self._tidy), entry, None))
@@ -80,21 +94,21 @@ class Table:
         if not right.all():
             raise self.line_of(int(right.argmin())).refusal(cause)
 
+    @property
+    def _named(self) -> bool:
+        return "string" in self.dtypes.values()
+
     @cached_property
     def _tidy(self) -> bytes:
         """Without comments, empty rows and spare blanks, but with every line still in its place."""
         text = b"\n" + bytes(self.content[self.start :]).replace(b"\r\n", b"\n").replace(b"\r", b"\n") + b"\n"
-        if b"#" in text or b"%" in text:
-            text = re.sub(rb'\n[ \t"]*[#%][^\n]*', b"\n", text)
-            text = re.sub(rb'[ \t][#%][^\n",;]*(?=\n)', b"", text)
+        text = uncommented(text, named=self._named)
         if self.separator == " ":
             text = text.replace(b"\t", b" ")
             while b"  " in text:
                 text = text.replace(b"  ", b" ")
             text = text.replace(b"\n ", b"\n").replace(b" \n", b"\n")
-        else:
-            text = re.sub(rb'\n[ \t,;"]+(?=\n)', b"\n", text)
-        if "string" not in self.dtypes.values():
+        if not self._named:
             text = _FORTRAN_EXPONENT.sub(b"e", text) if b"d" in text or b"D" in text else text
             text = text.replace(f"{self.separator}+".encode(), self.separator.encode())
         return text[1:]
@@ -107,7 +121,7 @@ class Table:
         if not len(text):
             return [np.empty(0, dtype.replace("string", "O")) for dtype in names.values()]
         table = _read_csv(
-            text,
+            text.decode("latin-1").encode() if self._named else text,  # any bytes may name a node
             csv.ReadOptions(column_names=list(map(str, range(self.width)))),
             csv.ParseOptions(delimiter=self.separator, quote_char=quoted and '"'),
             csv.ConvertOptions(

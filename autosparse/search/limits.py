@@ -1,4 +1,4 @@
-"""When a search stops, and how it shares out its time."""
+"""What a search may be asked for, when it stops, and how it shares out its time."""
 
 import math
 import time
@@ -15,6 +15,13 @@ _RUNOFF_SHARE = 0.1  # of the time spent
 _WORKER_START = 2.5  # seconds, most of them to import TVM
 # A trial counts as hung after so many seconds, and so many times what the default took to set up.
 _LEAST_PATIENCE, _PATIENCE_PER_SETUP = 20.0, 20
+
+
+def check_search(sampler: object, seed: object) -> None:
+    if sampler not in ("model", "tpe", "random"):
+        raise InputError(f"sampler must be model, tpe or random; got {sampler!r}")
+    if not isinstance(seed, Integral) or not 0 <= int(seed) < 2**32:
+        raise InputError(f"seed must be an integer from 0 to {2**32 - 1}, got {seed!r}")
 
 
 class Limits:

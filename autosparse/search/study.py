@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Callable, Sequence
 from itertools import islice
-from numbers import Integral
 
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution
@@ -11,7 +10,6 @@ from optuna.samplers import BaseSampler, RandomSampler, TPESampler
 from optuna.trial import TrialState, create_trial
 
 from autosparse.codegen import GENERATOR_VERSION
-from autosparse.errors import InputError
 from autosparse.history import History, Ratios
 from autosparse.knobs import Config
 from autosparse.model import files
@@ -24,6 +22,7 @@ from autosparse.records.location import Database
 from autosparse.schedule.defaults import sensible_configs, variations, with_defaults
 from autosparse.schedule.pin import Pin
 from autosparse.schedule.space import Space
+from autosparse.search.limits import check_search
 from autosparse.search.sampler import ModelSampler, SpaceExhausted, measured
 from autosparse.workload import Workload
 
@@ -78,18 +77,15 @@ class Study:
         sampler: str = "model",
         model: CostModel | None = None,
     ) -> "Study":
-        if not isinstance(seed, Integral) or not 0 <= seed < 2**32:
-            raise InputError(f"seed must be an integer from 0 to {2**32 - 1}, got {seed!r}")
+        check_search(sampler, seed)
         choices = Space(workload, pin, space)
         if sampler == "model":
             related = histories.related(db, workload, GENERATOR_VERSION)
             study = cls(
                 choices, model_sampler(workload, choices, model or files.current(), related, int(seed))
             )
-        elif isinstance(sampler, str) and sampler in _PLAIN:
-            study = cls(choices, _PLAIN[sampler](seed=int(seed)))
         else:
-            raise InputError(f"sampler must be model, {' or '.join(_PLAIN)}; got {sampler!r}")
+            study = cls(choices, _PLAIN[sampler](seed=int(seed)))
         for config, ratio in histories.own_trials(db, workload, GENERATOR_VERSION).items():
             study.tell(with_defaults(config, workload), ratio)
         return study

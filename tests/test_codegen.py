@@ -105,7 +105,8 @@ def test_a_damaged_kernel_is_rebuilt(cache, damage):
     cached("key", lambda: b"first" * 99)
     [file] = cache.iterdir()
     file.write_bytes(damage(file.read_bytes()))
-    assert cached("key", lambda: b"second") == b"second" == cached("key", lambda: b"third")
+    with pytest.warns(UserWarning, match="damaged"):
+        assert cached("key", lambda: b"second") == b"second" == cached("key", lambda: b"third")
 
 
 def test_a_cache_that_others_can_write_is_not_used(cache):

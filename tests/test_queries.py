@@ -127,7 +127,9 @@ def test_no_output_is_written_over_the_log(db):
     assert [
         run_cli(*command, "-o", db).returncode for command in (["report"], ["db", "export"], ["train"])
     ] == [2] * 3
-    assert db.read_bytes() == before
+    (other := db.with_name("other.db")).write_bytes(before)
+    assert run_cli("db", "export", "-o", other).returncode == 2
+    assert db.read_bytes() == other.read_bytes() == before
 
 
 def test_pruning(filled):

@@ -7,6 +7,7 @@ docs/prediction.md gives the method. DIR keeps each workload's timings, and a st
 
 import argparse
 import csv
+import itertools
 import json
 import tempfile
 import time
@@ -148,7 +149,9 @@ def summarise(rows, out):
         print(f"{label}: 0.95 after {reached} trials, {mean[-1]:.3f} after {trials[-1]}")
     axes.axhline(0.95, color="grey", linestyle=":")
     axes.set(xlabel="Trials (the first is the default)", ylabel="Share of the best speed")
-    axes.set_title(f"{len(rows)} held-out matrices: geometric mean, and the range of five seeds", fontsize=10)
+    axes.set_title(
+        f"{len(rows)} held-out workloads: geometric mean, and the range of five seeds", fontsize=10
+    )
     axes.legend(loc="lower right")
     figure.savefig(out / "search.png", dpi=110)
 
@@ -160,7 +163,6 @@ def main():
     parser.add_argument("folder", type=Path, help="of .npz files, with a MANIFEST.tsv that credits each")
     parser.add_argument("--db", type=Path, required=True, help="the reference log")
     parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--turn", type=int, default=0, help="0, 1 or 2: which matrices get which call")
     args = parser.parse_args()
     args.out.mkdir(exist_ok=True)
     folds, log = data_sets(args.folder), histories.everything(args.db, GENERATOR_VERSION)
@@ -172,8 +174,7 @@ def main():
 
     rows, paths = [], sorted(args.folder.rglob("*.npz"))
     with Station() as worker, tempfile.TemporaryDirectory() as scratch:
-        for turn, path in sorted(((n + args.turn) % len(MAIN), path) for n, path in enumerate(paths)):
-            op, call = MAIN[turn]
+        for (op, call), path in itertools.product(MAIN, paths):
             name = {"matrix": path.stem, "fold": folds[path.stem], "call": f"{op}{call.get('width', '')}"}
             result = args.out / f"{name['matrix']}-{name['call']}.json"
             if not result.exists():

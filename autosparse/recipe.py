@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import math
-import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
+from autosparse.background import in_background
 from autosparse.codegen.cpu import load_code, load_pass
 from autosparse.codegen.cuda import load_task
 from autosparse.dtypes import arithmetic_dtype, numpy_dtype
@@ -55,7 +54,7 @@ class Recipe:
             return cls(workload, plan, code, lay_out(pattern, plan.arrangement))
         require_memory(config, workload)
         plan = Plan.of(workload, config if pattern.nnz else default)
-        layout = _in_background(partial(lay_out, pattern, plan.arrangement))  # both take about as long
+        layout = in_background(partial(lay_out, pattern, plan.arrangement))  # both take about as long
         return cls(workload, plan, _code(workload, plan), layout.result())
 
     def filled(self, values: Any) -> Filled:
@@ -85,20 +84,6 @@ def _compiled(workload: Workload, config: Config) -> tuple[Plan, Code | None]:
 
 def _code(workload: Workload, plan: Plan) -> Code | None:
     return load_code(plan.spec) if all(workload.signature.result_features) else None
-
-
-def _in_background(pack: Callable[[], Layout]) -> Future[Layout]:
-    """An executor would refuse to work once the program's main thread has ended."""
-    future: Future[Layout] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(pack())
-        except Exception as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return future
 
 
 class Filled:

@@ -55,6 +55,27 @@ def test_a_forked_child(called_before):
     )
 
 
+def test_a_thread_that_outlives_the_main_one(tmp_path):
+    (path := tmp_path / "m.mtx").write_text(
+        "%%MatrixMarket matrix coordinate real general\n2 2 3\n2 2 1\n1 1 2\n2 1 3\n"
+    )
+    done = run_python(
+        """
+        import sys, threading, numpy as np, autosparse as asp
+        asp.load("gen:fem:side=2") @ np.ones(24, np.float32)
+
+        def late():
+            threading.main_thread().join()
+            kernel = asp.compile("spmv", asp.load(sys.argv[1]))
+            print(kernel.origin, kernel(np.ones(2)))
+
+        threading.Thread(target=late).start()
+        """,
+        str(path),
+    )
+    assert done.stdout == "predicted [2. 4.]\n", done.stderr
+
+
 def test_all_allowed_cores_are_used_and_no_more():
     run_python("""
         import os, autosparse as asp

@@ -2,11 +2,11 @@
 
 import itertools
 import re
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
+from autosparse.background import in_background
 from autosparse.errors import InputError
 from autosparse.io.entries import Entries, from_dense, from_triangle
 from autosparse.io.limits import require_room
@@ -86,8 +86,9 @@ def _ascend(major: np.ndarray, minor: np.ndarray) -> bool:
 def _all_differ(row: np.ndarray, col: np.ndarray) -> bool:
     positions = np.column_stack([row, col]).view(np.int64)[:, 0]
     positions.partition(middle := len(positions) // 2)
-    with ThreadPoolExecutor(2) as threads:  # or sorting takes half as long as parsing did
-        list(threads.map(np.ndarray.sort, np.split(positions, [middle])))
+    lower = in_background(positions[:middle].sort)  # or sorting takes half as long as parsing did
+    positions[middle:].sort()
+    lower.result()
     return bool((positions[1:] != positions[:-1]).all())
 
 

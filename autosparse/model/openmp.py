@@ -5,12 +5,9 @@ members that the fork left behind, and elsewhere would spin on into a timing. A 
 """
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
-Value = TypeVar("Value")
+from autosparse.background import Value, in_background
 
 
 def on_a_new_thread(action: Callable[[], Value]) -> Value:
-    with ThreadPoolExecutor(1) as thread:
-        return thread.submit(action).result()
+    return in_background(action).result()

@@ -34,7 +34,8 @@ def time_in_turns(
     rounds: list[list[float]] = []
     while not rounds or (perf_counter() - start) * (1 + 1 / len(rounds)) < seconds:
         rounds.append([sample(call) for call in calls])
-        if give_up and len(rounds) >= 3 and give_up(_typical(rounds)):
+        # The latest round must agree: in the first two, a thread may still be waking.
+        if give_up and len(rounds) >= 3 and give_up(rounds[-1]) and give_up(_typical(rounds)):
             break
     return _typical(rounds)
 

@@ -4,7 +4,7 @@ from autosparse.knobs import Knob
 
 UNROLL = Knob("unroll", (1, 2, 4, 8, 16, 32), 1)
 ORDER = Knob("order", ("natural", "length", "neighbours"), "natural")
-SPLIT = Knob("split", ("rows", "work", "entries"), "work")
+SPLIT = Knob("split", ("rows", "work", "entries"), "work", sway=0.1)
 
 FLAG = (False, True)
 

@@ -92,6 +92,8 @@ def changes(config: Config, workload: Workload) -> list[dict[str, Value]]:
         changes.append({"unroll": 8 if config["unroll"] < 8 else 4})
     if features.cols * row_bytes > device.l2 * 1024:
         changes.append({"prefetch": max(4, min(16, 4096 // row_bytes))})
+    if features.cols * row_bytes > device.l3 * 1024 // 4:  # memory takes far longer to answer
+        changes.append({"prefetch": max(16, min(128, 16384 // row_bytes))})
     for kib in (device.l1 * 3 // 4, device.l2 // 2):
         columns = kib * 1024 / (config.get("tile", draft.band) * draft.itemsize)
         if columns * features.density >= 3 or (kib > device.l1 and features.row_mean >= 30):

@@ -100,12 +100,12 @@ KNOBS = (
     ),
     Knob("panel_kib", range(65537), 0, _can_panel, lambda kib, d: kib if d.panel_for(kib) else 0),
     Knob("pack", FLAG, False, _reads_panels, lambda on, d: on and 0 < d.panel_bytes <= _MAX_PACKED_BYTES),
-    Knob("index_bits", (16, 32), 32, _walks, _index_bits),
+    Knob("index_bits", (16, 32), 32, _walks, _index_bits, sway=0.1),
     replace(ORDER, applies=_walks, fit=_order),
     Knob("threads", range(1, MAX_THREADS + 1), MAX_THREADS, fit=lambda n, d: min(n, d.workload.threads)),
-    Knob("chunks", range(1, 65), 4),
+    Knob("chunks", range(1, 65), 4, sway=0.1),
     replace(SPLIT, applies=lambda d: _walks(d) and d.chosen["threads"] > 1, fit=_split),
-    Knob("prefetch", range(65), 0, _can_prefetch),
+    Knob("prefetch", range(129), 0, _can_prefetch),
     Knob("stream", FLAG, False, _can_stream),
 )
 

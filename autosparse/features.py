@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import bisect
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -12,8 +13,10 @@ from autosparse.pattern import Pattern, concatenated_ranges
 SIDES = (1, 2, 3, 4, 6, 8, 16)  # the block sides and slice heights that ratios are listed for
 _STRIPE = 48  # rows that are sampled together: a multiple of every side
 _SAMPLED_ENTRIES = 32_768
+_SCRAMBLE = 2654435761  # 2**32 over the golden ratio, whose multiples fall evenly
 _LINE = 16  # float32 elements in a cache line
 _BATCH = 1 << 20
+_CAPACITIES = [4**n for n in range(1, 11)]  # the caches that misses are listed for, in rows of an operand
 
 
 @dataclass(frozen=True)
@@ -21,7 +24,7 @@ class Features:
     """A pattern's statistics. Fill and padding ratios count stored values per entry: 1 wastes nothing.
 
     `locality`, `row_overlap`, `block_fill` and `diagonal_share` are estimated from a fixed sample of
-    rows when the matrix is large. The others are exact.
+    rows when the matrix is large, and `misses` from one of columns. The others are exact.
     """
 
     rows: int
@@ -41,6 +44,7 @@ class Features:
     slice_padding: dict[str, float]  # by slice height, with the rows as they come
     sorted_padding: dict[str, float]  # by slice height, with the rows sorted by length
     block_fill: dict[str, float]  # by block shape, such as "4x2"
+    misses: dict[str, float] = field(default_factory=dict)  # by capacity; a logged matrix may have none
 
     @classmethod
     def of(cls, pattern: Pattern) -> Features:
@@ -70,6 +74,7 @@ class Features:
             slice_padding={str(h): _padding(lengths, h) for h in SIDES},
             sorted_padding={str(h): _padding(descending, h) for h in SIDES},
             block_fill={f"{r}x{c}": r * c * sample.blocks_per_entry(r, c) for r in SIDES for c in SIDES},
+            misses=_misses(pattern),
         )
 
     @property
@@ -84,6 +89,7 @@ class Features:
             self.row_overlap + 0.5,
             self.diagonal_share,
             self.empty_rows,
+            *(self.miss_share(capacity) for capacity in _CAPACITIES),
         )
         return all(0 < ratio < 2**32 for ratio in ratios) and all(0 <= n < 2**64 for n in (*sizes, *shares))
 
@@ -94,6 +100,13 @@ class Features:
     def padding(self, height: int, *, sorted_rows: bool) -> float:
         """The padding of slices of this height, or of the next taller ones that are listed."""
         return (self.sorted_padding if sorted_rows else self.slice_padding)[str(_listed(height))]
+
+    def miss_share(self, capacity: float) -> float:
+        """The share of entries whose column is not among the latest `capacity` that were read."""
+        if not self.misses:  # as if they were read at random
+            return max(0.0, 1 - capacity / max(self.cols, 1))
+        shares = [self.misses[str(listed)] for listed in _CAPACITIES]
+        return float(np.interp(math.log(max(capacity, 1), 4), range(1, len(shares) + 1), shares))
 
 
 def thumbnail(pattern: Pattern, height: int = 32, width: int = 32) -> list[list[int]]:
@@ -148,6 +161,29 @@ class _Sample:
         """The stripe and the entry count of each distinct (stripe, row, col)."""
         keys, sizes = np.unique(self._stripe << 40 | row << 32 | col, return_counts=True)
         return keys >> 40, sizes
+
+
+def _misses(pattern: Pattern) -> dict[str, float]:
+    """From the gaps between one read of a column and the next, with call after call.
+
+    A stretch of t entries reads, on average, the sum of min(gap, t) / nnz columns. A read misses if a
+    stretch as long as its gap reads more columns than the cache holds.
+    """
+    nnz, one_in = pattern.nnz, pattern.nnz // _SAMPLED_ENTRIES // 4 + 1
+    reads = [np.empty(0, np.int64)]
+    for at in range(0, nnz, _BATCH):
+        columns = pattern.indices[at : at + _BATCH]
+        chosen = np.flatnonzero((columns.astype(np.uint32) + 1) * _SCRAMBLE <= (2**32 - 1) // one_in)
+        reads.append(columns[chosen].astype(np.int64) << 32 | at + chosen)
+    column, place = np.divmod(np.sort(np.concatenate(reads)), 1 << 32)
+    first = np.flatnonzero(np.diff(column, prepend=-1))
+    gaps = np.diff(place, prepend=0)
+    gaps[first] = nnz + place[first] - place[np.roll(first, -1) - 1]
+    gaps.sort()
+    columns_read = (np.cumsum(gaps) + gaps * np.arange(len(gaps))[::-1]) * one_in / max(nnz, 1)
+    missed = len(gaps) - np.searchsorted(columns_read, _CAPACITIES, side="right")
+    shares = np.minimum(missed * one_in / max(nnz, 1), 1).round(3)
+    return dict(zip(map(str, _CAPACITIES), shares.tolist(), strict=True))
 
 
 def _listed(side: int) -> int:

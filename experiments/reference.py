@@ -23,7 +23,7 @@ from autosparse.search.limits import Limits
 from autosparse.search.station import Station
 from autosparse.search.tuner import Tuner
 
-PER_FAMILY = {"rmat": 8, "social": 30, "words": 22, "fem": 6, "mesh": 26, "stencil": 10, "circuit": 14}
+PER_FAMILY = {"rmat": 8, "social": 30, "words": 42, "fem": 6, "mesh": 26, "stencil": 10, "circuit": 14}
 PER_FAMILY |= {"program": 10, "pruned": 6, "layer": 28}
 MAIN = [("spmv", {}), ("spmm", {"width": 32}), ("spmm", {"width": 128})]
 OTHERS = [
@@ -42,7 +42,8 @@ OTHERS = [
 ]
 LINEAR = [("linear", {"width": width}) for width in (16, 128, 128, 512)]
 MOST_BYTES = 300 << 20  # of the operands and the result
-TRIALS, SECONDS = 28, 6.5  # for each workload
+TRIALS, SECONDS = 28, 8  # for each workload
+UNGUIDED = 4  # one in so many is searched without the model, or it would never see what it overlooks
 PASSES = 4  # in each, workloads of one call come together, and so share kernels
 
 
@@ -64,6 +65,11 @@ def generated(family, rng):
         "cols": cols,
         "sparsity": sparsity,
     }
+    vocabulary = {"rows": max(200, entries // length), "cols": between(1000, 20000), "spread": share(0.1, 1)}
+    if rng.random() < 0.5:  # an operand that leaves the caches, and some very long rows
+        many, length = between(2e5, 2e6), between(30, 3000)
+        vocabulary = {"rows": many // length, "cols": many // between(3, 20), "spread": share(0.5, 3)}
+        vocabulary["skew"] = share(0.2, 1.3)
     few, wide = between(3, 16), max(1000, entries // 4)
     options = {
         "rmat": {"scale": round(math.log2(entries / degree)), "degree": degree},
@@ -74,13 +80,7 @@ def generated(family, rng):
             "local": share(0, 0.6),
             "crawl": share(),
         },
-        "words": {
-            "rows": max(200, entries // length),
-            "cols": between(1000, 20000),
-            "length": length,
-            "spread": share(0.1, 1),
-            "crawl": rng.choice((0, 0, 0.9)),
-        },
+        "words": vocabulary | {"length": length, "crawl": rng.choice((0, 0, 0.9))},
         "fem": {"side": max(3, round((entries / 27 / block**2) ** (1 / 3))), "block": block},
         "mesh": {
             "nodes": max(100, entries // few // block**2),
@@ -156,7 +156,8 @@ def main():
             if number >= train_at:
                 model = CostModel().taught(list(histories.everything(args.db, GENERATOR_VERSION).values()))
                 train_at = number + min(60, max(10, number // 3))
-            tuner = Tuner(job.workload, job.pin, name=job.tensor.name, db=args.db, seed=number, model=model)
+            guide = model if number % UNGUIDED else CostModel()
+            tuner = Tuner(job.workload, job.pin, name=job.tensor.name, db=args.db, seed=number, model=guide)
             outcome = tuner.run(worker, Limits(time.monotonic(), SECONDS, TRIALS))
             result = (
                 f"{outcome.trials} trials, {outcome.seconds:.1f} s, {outcome.record.speedup('default'):.2f}x"

@@ -1,3 +1,5 @@
+import functools
+
 import numpy as np
 import pytest
 import scipy.stats
@@ -55,3 +57,23 @@ def test_structure_shows():
     assert asp.load("gen:fem").features.block_fill["3x3"] == pytest.approx(1)
     assert asp.load("gen:stencil").features.diagonal_share > 0.99
     assert asp.load("gen:rmat").features.diagonal_share < 0.01
+
+
+@pytest.mark.parametrize(
+    "name", ["gen:social:nodes=3000", "gen:stencil:side=100", "gen:program", "gen:words:rows=6000"]
+)
+@pytest.mark.parametrize("capacity", [16, 1024, 16384])
+def test_misses_are_near_those_of_a_real_cache(name, capacity):
+    A, read = asp.load(name), functools.lru_cache(capacity)(int)
+    for _ in range(2):
+        before = read.cache_info().misses
+        list(map(read, A.pattern.indices.tolist()))
+    missed = (read.cache_info().misses - before) / A.nnz
+    assert A.features.miss_share(capacity) == pytest.approx(missed, abs=0.06)
+
+
+@given(matrices())
+def test_a_larger_cache_misses_less(A):
+    shares = [A.features.miss_share(capacity) for capacity in (0, 3, 9, 40, 4 * A.shape[1] + 40)]
+    assert [1, *shares] == sorted([1, *shares], reverse=True)
+    assert shares[-1] == 0

@@ -3,7 +3,9 @@
 import json
 import math
 import os
-from dataclasses import replace
+import sqlite3
+from contextlib import closing
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +22,7 @@ from autosparse.history import Case, History
 from autosparse.measure.result import Result
 from autosparse.model import files
 from autosparse.model.cost import CostModel
-from autosparse.model.prediction import Predictor
+from autosparse.model.prediction import Prediction, Predictor
 from autosparse.records.writer import journal_in
 from autosparse.schedule.defaults import default_config
 from autosparse.schedule.effort import break_even
@@ -43,7 +45,7 @@ def log_a_machine_that_likes_ell(db):
         journal = journal_in(db, workload, 1)
         journal.add_workload("")
         space = Space(workload, Pin())
-        starts = Predictor(files.shipped(), workload, space).starts()
+        starts = Predictor(files.shipped(), workload, space).starts
         for config in [*starts, *(n for c in starts if c.format == "ell" for n in space.neighbours(c))][:90]:
             journal.add_trial(config, Result("ok", 1.0, 0.3 if config.format == "ell" else 1.0))
 
@@ -76,18 +78,33 @@ def test_it_learns_the_order_whatever_a_workloads_level():
     assert np.corrcoef(scores, np.log([replay.ratios[config] for config in unseen]))[0, 1] > 0.8
 
 
+@dataclass(frozen=True)
 class Hopeful(CostModel):
+    gain: float = 1.12
+
     def scores(self, case, configs):
-        return np.array([0 if config.format == "csr" else -math.log(1.08) for config in configs])
+        return np.array([0 if config.format == "csr" else -math.log(self.gain) for config in configs])
 
 
 def test_a_slight_gain_is_taken_only_on_a_familiar_device():
     replay, model = Replay("spmv"), Hopeful(None, files.shipped().seen)
-    other = replace(replay.workload, device=replace(replay.workload.device, name="another CPU"), threads=64)
+    other = replace(replay.workload, device=replace(replay.workload.device, name="another CPU"))
     assert predictor(replay, model).best().config.format != "csr"
     assert predictor(replay, model, other).best().config == default_config(other)
-    clear_gain = predictor(replay, None, other).best().config
-    assert (clear_gain.format, clear_gain["threads"]) == ("sell", 2)
+    assert predictor(replay, None, other).best().config.format == "sell"  # a clear gain
+
+
+def test_a_gain_within_the_margin_is_measured_but_not_predicted():
+    replay = Replay("spmv")
+    doubtful = predictor(replay, Hopeful(None, files.shipped().seen, gain=1.06))
+    assert doubtful.best() == Prediction(default_config(replay.workload), 1)
+    assert doubtful.favourite().format != "csr"
+
+
+def test_a_large_graph_is_prefetched_from_afar():
+    workload = replace(Replay("spmm").workload, pattern=asp.load("gen:social:nodes=300000,degree=4").pattern)
+    starts = Predictor(CostModel(), workload, Space(workload, Pin())).starts
+    assert max(config["prefetch"] for config in starts) * 128 * 4 >= 16384
 
 
 def test_the_users_own_measurements_change_predictions(db):
@@ -100,6 +117,14 @@ def test_the_users_own_measurements_change_predictions(db):
         assert asp.compile("spmv", A, db=db.with_name("none.db")).config.format == "ell"
     assert xgboost.Booster(model_file=os.environ["AUTOSPARSE_MODEL"]).num_boosted_rounds() > 0
     assert asp.compile("spmm", A, width=8, db=db.with_name("none.db")).origin == "default"  # it saw only SpMV
+
+
+def test_a_log_without_cache_misses_still_teaches(db):
+    log_a_machine_that_likes_ell(db)
+    with closing(sqlite3.connect(db)) as connection, connection:
+        connection.execute("UPDATE workloads SET features = json_remove(features, '$.misses')")
+    assert asp.compile("spmv", asp.load("gen:stencil:side=120")).config.format == "ell"
+    assert json.loads(run_cli("train", "--json").stdout)["workloads"] == 4
 
 
 @pytest.mark.parametrize("size", [0, 5000])

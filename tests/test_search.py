@@ -2,7 +2,7 @@
 
 from functools import partial
 from importlib.resources import files
-from itertools import islice, takewhile
+from itertools import chain, count, islice, repeat, takewhile
 
 import numpy as np
 import optuna
@@ -77,11 +77,23 @@ def test_the_belief_is_that_of_a_gaussian_process():
         rng.normal(0, 0.2, 10),
     )
     distance = abs(places[:, None] - places) @ belief._WEIGHTS
-    K = 0.1**2 * np.exp(-distance) + belief._LEVEL**2 + belief._SCALE**2 * np.outer(prior, prior)
+    errors = 0.1 * (1 + belief._DOUBT * np.minimum(prior - prior.min(), belief._FAR))
+    K = np.outer(errors, errors) * np.exp(-distance) + belief._LEVEL**2
+    K += belief._SCALE**2 * np.outer(prior, prior)
     gain = np.linalg.solve(K[:10, :10] + belief._NOISE**2 * np.eye(10), K[:10])
+    mean, K = prior + (seen - prior[:10]) @ gain, K - K[:10].T @ gain
+    over_leader = np.eye(30) - np.eye(30)[mean[:10].argmin()]
     found = belief.Belief.of(places, prior, seen, 0.1)
-    np.testing.assert_allclose(found.mean, prior + (seen - prior[:10]) @ gain)
-    np.testing.assert_allclose(found.deviation**2, np.diag(K - K[:10].T @ gain))
+    np.testing.assert_allclose(found.mean, over_leader @ mean, atol=1e-12)
+    np.testing.assert_allclose(found.deviation**2, np.diag(over_leader @ K @ over_leader.T), atol=1e-8)
+
+
+def test_a_real_change_promises_more_than_a_near_twin_of_the_leader():
+    leader = with_defaults({"format": "sell", "slice_height": 8, "chunks": 4}, WORKLOAD)
+    configs = [leader, leader.replace(chunks=8), leader.replace(order="natural", slice_height=4)]
+    places = np.array([belief.place_of(config) for config in configs])
+    own, twin, change = belief.Belief.of(places, np.array([0, 0, 0.1]), [0.0], 0.08).expected_gain()
+    assert change > twin > 100 * own
 
 
 def test_a_pin_leaves_only_the_schedule():
@@ -140,3 +152,17 @@ def test_timing_in_turns_sees_through_drift(monkeypatch):
     slow, fast = time_in_turns([partial(call, 1.1e-4), partial(call, 1e-4)], 1.0)
     assert slow / fast == pytest.approx(1.1)
     assert now[0] == pytest.approx(1.0, abs=0.01)
+
+
+@pytest.mark.parametrize(("samples", "is_loser"), [([2, 2], False), ([2] * 9, True)])
+def test_a_slow_start_does_not_lose_a_trial(monkeypatch, samples, is_loser):
+    monkeypatch.setattr("autosparse.measure.timing.perf_counter", partial(next, count()))
+    candidate = chain(samples, repeat(1))
+    seconds, pace = time_in_turns(
+        [partial(next, candidate), lambda: 1],
+        12,
+        give_up=lambda times: times[0] > 1.25 * times[1],
+        sample=lambda call: call(),
+    )
+    assert seconds / pace == pytest.approx(2 if is_loser else 1)
+    assert next(candidate) == (2 if is_loser else 1)  # a loser is dropped early

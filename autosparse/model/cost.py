@@ -20,9 +20,9 @@ from autosparse.model.openmp import on_a_new_thread
 from autosparse.model.ranking import Examples, boost
 
 _FORMAT, _ATTRIBUTE = 1, "autosparse"  # of the note, which a saved model has as an attribute
-_FRESH = {"max_depth": 8, "eta": 0.06, "subsample": 0.8, "colsample_bynode": 0.4, "min_child_weight": 4}
+_FRESH = {"max_depth": 7, "eta": 0.08, "subsample": 0.8, "colsample_bynode": 0.4, "min_child_weight": 4}
 _FURTHER = {"max_depth": 4, "eta": 0.15, "reg_lambda": 10, "subsample": 1, "max_bin": 32}
-_FRESH_ROUNDS, _EXAMPLES_PER_ROUND = 300, 20
+_FRESH_ROUNDS, _EXAMPLES_PER_ROUND = 600, 20
 _SEEN_FROM, _FAMILIAR_FROM = 8, 3  # trials of a workload, and workloads
 
 

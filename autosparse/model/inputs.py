@@ -11,6 +11,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from autosparse.device import Cpu
 from autosparse.formats import FORMATS
 from autosparse.history import Case
 from autosparse.knobs import Config
@@ -27,6 +28,9 @@ _IN_THIS_FORMAT = (
     "imbalance",
     "packed matrix over L2",
     "row length in a panel",
+    "L1 misses per entry",
+    "L2 misses per entry",
+    "L3 misses per entry",
 )
 
 
@@ -68,8 +72,10 @@ def _of_case(case: Case) -> Inputs:
         "rows": f.rows,
         "density": f.density,
         "row length": f.row_mean,
+        "length of an entry's row": f.row_mean + f.row_variance / max(f.row_mean, 1e-9),
         "column length": f.nnz / max(f.cols, 1),
         "row length spread": math.sqrt(f.row_variance) / max(f.row_mean, 1),
+        "padding of row pairs": f.padding(2, sorted_rows=False),
         "padding of unsorted rows": f.padding(8, sorted_rows=False),
         "share of empty rows": f.empty_rows / max(f.rows, 1),
         "locality": f.locality,
@@ -87,6 +93,7 @@ def _of_case(case: Case) -> Inputs:
             "result over L2": result / case.threads / cpu.l2,
             "working set over L3": (operand + result + matrix) / cpu.l3,
         }
+        inputs |= {f"share of {name} misses": f.miss_share(size / row_bytes) for name, size in _caches(cpu)}
     return inputs
 
 
@@ -118,7 +125,10 @@ def _of_both(case: Case, config: Config) -> Inputs:
         "work for a thread": (f.nnz + 2 * f.rows) * -(-case.size // lanes) / threads,
         "share of threads used": threads / case.threads,
         "imbalance": 0 if get("split") == "entries" else f.row_max * threads / max(f.nnz, 1),
+        "longest unit over a task": format.height * f.row_max * tasks / max(f.nnz, 1),
+        "padding beside the longest row": format.pads * (format.height - 1) * f.row_max / max(f.nnz, 1),
         "uses of a column in a task": f.nnz / max(f.cols, 1) / tasks * (tiles if get("tile_tasks") else 1),
+        "bytes prefetched": get("prefetch", 0) * band_bytes,
         "prefetch over row length": get("prefetch", 0) / max(row_entries, 1),
     }
     if cpu := case.cpu:
@@ -129,4 +139,15 @@ def _of_both(case: Case, config: Config) -> Inputs:
             "panel over L2": columns * band_bytes / 1024 / cpu.l2,
             "packed matrix over L2": f.nnz * matrix_bytes / threads / 1024 / cpu.l2,
         }
+        for name, size in _caches(cpu):
+            capacity = size / band_bytes
+            misses = f.miss_share(capacity)
+            if columns < f.cols:  # each task reads a panel once, and again what does not fit
+                misses = min(misses, max(tasks * f.cols / max(f.nnz, 1), 1 - capacity / columns))
+            inputs[f"{name} misses per entry"] = misses * reads
+            inputs[f"{name} bytes missed per entry"] = misses * reads * case.size * case.itemsize
     return inputs
+
+
+def _caches(cpu: Cpu) -> list[tuple[str, int]]:
+    return [("L1", cpu.l1 * 1024), ("L2", cpu.l2 * 1024), ("L3", cpu.l3 * 1024)]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from autosparse.history import Case, History
 from autosparse.knobs import Config
@@ -18,9 +19,10 @@ _WINNERS = 16  # of the nearest workloads, which are tried on this one
 _CLIMBS, _CLIMBERS = 4, 2
 _ROUNDS_ON_OWN_LOG = 20
 _REMEMBERED = 2000  # scores
-# The model errs a little on each knob, so each that leaves the default must promise this gain.
-_FAMILIAR_TOLL, _UNFAMILIAR_TOLL = 1.015, 1.03
-_BETS = ("prefetch", "stream", "pack", "panel_kib")  # which pay twice: they hang on who else uses the caches
+# Most predictions that prove slower than the default had promised little, so a config must promise the
+# margin. The model also errs a little on each knob, so each that leaves the default pays the toll.
+_MARGIN, _FAMILIAR_TOLL, _UNFAMILIAR_TOLL = 1.09, 1.002, 1.02
+_STREAM_TOLL = 1.04  # what streaming stores are worth hangs on who else uses the L3 cache
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,7 @@ class Predictor:
             self._scores |= {config: score - usual for config, score in zip(new, scores, strict=True)}
         return [self._scores[config] for config in configs]
 
+    @cached_property
     def starts(self) -> list[Config]:
         """Each format with its usual variations, and the winners on similar matrices."""
         workload, space = self._workload, self._space
@@ -63,24 +66,35 @@ class Predictor:
 
     def best(self, calls: float = math.inf) -> Prediction:
         """The config that makes so many calls quickest, the time to pack and build it included."""
-        fixed = () if self.is_familiar else ("threads",)
-        costs = self._costs([self._usual, *self.starts()], calls)
-        for _ in range(_CLIMBS):
-            for parent in sorted(costs, key=costs.__getitem__)[:_CLIMBERS]:
-                near = (config for config in self._space.neighbours(parent, fixed) if config not in costs)
-                costs |= self._costs(self._promising(near), calls)
+        costs = self._climb(calls)
+        costs[self._usual] /= _MARGIN
         config = min(costs, key=costs.__getitem__)
         return Prediction(config, math.exp(-self.scores([config])[0]))
 
+    def favourite(self) -> Config:
+        """The one to measure first, however little it promises."""
+        costs = self._climb(math.inf)
+        return min(costs, key=costs.__getitem__)
+
     def drivers(self, config: Config, count: int = 3) -> dict[str, float]:
         """What ranks it ahead of the best start in another format."""
-        rivals = [other for other in self.starts() if other.format != config.format] or [self._usual]
+        rivals = [other for other in self.starts if other.format != config.format] or [self._usual]
         rival = (
             self._usual
             if config.format != self._usual.format
             else min(rivals, key=lambda c: self.scores([c]))
         )
         return self.model.drivers(self.case, config, rival, count)
+
+    def _climb(self, calls: float) -> dict[Config, float]:
+        """The costs of the starts, and of all that is met on the way down from the best of them."""
+        fixed = () if self.is_familiar else ("threads",)
+        costs = self._costs([self._usual, *self.starts], calls)
+        for _ in range(_CLIMBS):
+            for parent in sorted(costs, key=costs.__getitem__)[:_CLIMBERS]:
+                near = (config for config in self._space.neighbours(parent, fixed) if config not in costs)
+                costs |= self._costs(self._promising(near), calls)
+        return costs
 
     def _costs(self, configs: list[Config], calls: float) -> dict[Config, float]:
         """Of one call, in calls of the default."""
@@ -90,8 +104,9 @@ class Predictor:
         return {c: cost + setup_in_calls(c, self._workload) / calls for c, cost in costs.items()}
 
     def _toll(self, config: Config) -> float:
-        changes = sum(1 + (name in _BETS) for name, value in config.items() if value != self._usual.get(name))
-        return (_FAMILIAR_TOLL if self.is_familiar else _UNFAMILIAR_TOLL) ** changes
+        changes = sum(value != self._usual.get(name) for name, value in config.items())
+        toll = (_FAMILIAR_TOLL if self.is_familiar else _UNFAMILIAR_TOLL) ** changes
+        return toll * _STREAM_TOLL if config.get("stream") else toll
 
     def _promising(self, configs: Iterable[Config]) -> list[Config]:
         return [config for config in dict.fromkeys(configs) if self._space.is_promising(config)]

@@ -17,15 +17,18 @@ from autosparse.formats import FORMATS
 from autosparse.knobs import Config
 from autosparse.schedule.knobs import KNOBS
 
-# All are in logarithms of time.
-_NOISE = 0.05  # of a trial
+# All are in logarithms of time, and were fitted to the errors of a model on matrices that it had not seen.
+_NOISE = 0.03  # of a trial
 _LEVEL = 0.3  # an error that all configs share
-_SCALE = 0.3  # of the model's differences, which may all be too large or too small
-_WEIGHTS = np.array([0.7, *[0.2] * len(KNOBS)])  # of a change of format, and of each knob
+_SCALE = 0.4  # of the model's differences, which may all be too large or too small
+_DOUBT, _FAR = 4, 0.7  # the error grows so fast with the distance behind the favourite, up to here
+_WEIGHTS = 0.4 * np.array([1, *(knob.sway for knob in KNOBS.values())])  # of the format, and of each knob
 
 
 @dataclass(frozen=True)
 class Belief:
+    """Of each config's time over the leader's, so that the leader's near twins promise nothing."""
+
     mean: np.ndarray
     deviation: np.ndarray
 
@@ -35,20 +38,27 @@ class Belief:
 
         One observation is taken in at a time, without BLAS, whose threads would spin on into a timing.
         """
-        mean, factors = prior.copy(), np.empty((len(observed), len(prior)))
-        for n, value in enumerate(observed):
+        errors = error * (1 + _DOUBT * np.minimum(prior - prior.min(), _FAR))
+        mean, factors = prior.copy(), np.zeros((len(observed), len(prior)))
+
+        def covariance_with(n: int) -> np.ndarray:
             distance = np.einsum("mk,k->m", np.minimum(abs(places - places[n]), 1), _WEIGHTS)
-            covariance = error**2 * np.exp(-distance) + _LEVEL**2 + _SCALE**2 * prior * prior[n]
-            covariance -= np.einsum("k,km->m", factors[:n, n], factors[:n])
+            at_first = errors * errors[n] * np.exp(-distance) + _LEVEL**2 + _SCALE**2 * prior * prior[n]
+            return at_first - np.einsum("k,km->m", factors[:, n], factors)
+
+        for n, value in enumerate(observed):
+            covariance = covariance_with(n)
             spread = math.sqrt(covariance[n] + _NOISE**2)
             factors[n] = covariance / spread
             if not math.isnan(value):
                 mean += factors[n] * (value - mean[n]) / spread
-        variance = error**2 + _LEVEL**2 + (_SCALE * prior) ** 2 - (factors**2).sum(axis=0)
-        return cls(mean, np.sqrt(np.maximum(variance, 1e-9)))
+        leader = int(mean[: len(observed) or 1].argmin())
+        variance = errors**2 + _LEVEL**2 + (_SCALE * prior) ** 2 - (factors**2).sum(axis=0)
+        variance += variance[leader] - 2 * covariance_with(leader)
+        return cls(mean - mean[leader], np.sqrt(np.maximum(variance, 1e-9)))
 
-    def expected_gain(self, to_beat: float) -> np.ndarray:
-        z = (to_beat - self.mean) / self.deviation
+    def expected_gain(self, beyond: float = 0.0) -> np.ndarray:
+        z = -(self.mean + beyond) / self.deviation
         return self.deviation * (z * ndtr(z) + np.exp(-(z**2) / 2) / math.sqrt(2 * math.pi))
 
 

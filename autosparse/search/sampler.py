@@ -22,8 +22,8 @@ from autosparse.search.belief import Belief, place_of
 
 _POOL, _OBSERVED = 400, 64  # the candidates that are kept, and both the best and the latest trials
 _PARENTS, _CROSSES, _STRANGERS = 3, 12, 4
-_EXPLORE_EVERY = 5  # trials, one of which leaves the leader's format
-_FAMILIAR_ERROR, _UNFAMILIAR_ERROR = 0.12, 0.25  # of the model, in logarithms
+_FAMILIAR_ERROR, _UNFAMILIAR_ERROR = 0.08, 0.16  # of the model near its favourite, in logarithms
+_LEAP = 0.07  # every other trial explores: only the part of a gain that is beyond this counts
 _JITTER = 0.1  # of an expected gain
 
 
@@ -50,7 +50,7 @@ class ModelSampler(BaseSampler):
         self._error = _FAMILIAR_ERROR if predictor.is_familiar else _UNFAMILIAR_ERROR
         self._openings, self._asked = list(map(space.nearest, openings)), list[Config]()
         self._pool: dict[Config, list[float]] = {}  # with each one's place
-        self._add(predictor.starts())
+        self._add(predictor.starts)
         self._point: Point = {}
         self.expected_gain = math.inf  # of the best candidate, at the latest choice
 
@@ -86,13 +86,11 @@ class ModelSampler(BaseSampler):
         costs = [math.nan if c in waiting else math.log(min(ratios[c] or SLOWEST, SLOWEST)) for c in known]
         places = np.array([*map(place_of, known), *(self._pool[config] for config in candidates)])
         belief = Belief.of(places, np.array(self._predictor.scores(known + candidates)), costs, self._error)
-        gains = belief.expected_gain(belief.mean[: len(known)].min() if known else 0.0)[len(known) :]
-        self.expected_gain = gains.max()
+        self.expected_gain = belief.expected_gain()[len(known) :].max()
+        gains = belief.expected_gain(beyond=_LEAP * (len(self._asked) % 2))[len(known) :]
         gains *= [self._rng.lognormvariate(0, _JITTER) for _ in candidates]
         ranked = [candidates[n] for n in np.argsort(-gains, kind="stable")]
         self._pool = {config: self._pool[config] for config in ranked[:_POOL]}
-        if best and len(self._asked) % _EXPLORE_EVERY == _EXPLORE_EVERY - 1:
-            return next((config for config in ranked if config.format != best[0].format), ranked[0])
         return ranked[0]
 
     def _grow_pool(self, best: list[Config], tried: set[Config]) -> None:

@@ -43,12 +43,12 @@ def standing_winners(db: Database, workload: Workload, pin: Pin) -> list[Config]
 def model_sampler(
     workload: Workload, space: Space, model: CostModel, related: Sequence[History], seed: int
 ) -> ModelSampler:
-    """It opens with the model's choice. The less the model knows of this, the more else it opens with."""
+    """It opens with the model's favourite. The less the model knows of this, the more else it opens with."""
     predictor, sensible = Predictor(model, workload, space, related), sensible_configs(workload, space.pin)
     if not predictor.model.knows(predictor.case):
         openings = [*sensible, *variations(sensible[0], workload)]
     else:
-        openings = [predictor.best().config, *([] if predictor.is_familiar else sensible)]
+        openings = [predictor.favourite(), *([] if predictor.is_familiar else sensible)]
     return ModelSampler(space, predictor, [c for c in openings if c.format in space.values["format"]], seed)
 
 

@@ -24,7 +24,7 @@ class Features:
     """A pattern's statistics. Fill and padding ratios count stored values per entry: 1 wastes nothing.
 
     `locality`, `row_overlap`, `block_fill` and `diagonal_share` are estimated from a fixed sample of
-    rows when the matrix is large, and `misses` from one of columns. The others are exact.
+    rows when the matrix is large, and `misses` from a sample of columns. The others are exact.
     """
 
     rows: int
@@ -103,8 +103,10 @@ class Features:
 
     def miss_share(self, capacity: float) -> float:
         """The share of entries whose column is not among the latest `capacity` that were read."""
-        if not self.misses:  # as if they were read at random
-            return max(0.0, 1 - capacity / max(self.cols, 1))
+        if not self.misses:  # as if read at random, but for what the rows nearby have left in the cache
+            new = 1 - self.row_overlap
+            at_random = max(0.0, 1 - capacity / max(self.cols, 1))
+            return min(at_random, new) if capacity >= _STRIPE * self.row_mean * new else at_random
         shares = [self.misses[str(listed)] for listed in _CAPACITIES]
         return float(np.interp(math.log(max(capacity, 1), 4), range(1, len(shares) + 1), shares))
 

@@ -74,7 +74,7 @@ class Knob:
     default: Value
     applies: Callable[[Any], bool] = lambda draft: True
     fit: Callable[[Any, Any], Value] = lambda value, draft: value
-    sway: float = 1.0  # how far a change can surprise the cost model, beside that of most knobs
+    sway: float = 1.0  # less for a knob that seldom matters, on which a search then spends few trials
 
     def checked(self, value: object) -> Value:
         if isinstance(value, np.generic):

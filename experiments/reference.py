@@ -43,7 +43,7 @@ OTHERS = [
 LINEAR = [("linear", {"width": width}) for width in (16, 128, 128, 512)]
 MOST_BYTES = 300 << 20  # of the operands and the result
 TRIALS, SECONDS = 28, 8  # for each workload
-UNGUIDED = 4  # one in so many is searched without the model, or it would never see what it overlooks
+UNGUIDED = 4  # one in so many is guided only by its nearest workloads, to find what the model overlooks
 PASSES = 4  # in each, workloads of one call come together, and so share kernels
 
 

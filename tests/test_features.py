@@ -1,4 +1,5 @@
 import functools
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -70,6 +71,12 @@ def test_misses_are_near_those_of_a_real_cache(name, capacity):
         list(map(read, A.pattern.indices.tolist()))
     missed = (read.cache_info().misses - before) / A.nnz
     assert A.features.miss_share(capacity) == pytest.approx(missed, abs=0.06)
+
+
+@pytest.mark.parametrize("name", ["gen:fem", "gen:pruned:cols=8000", "gen:rmat:scale=9"])
+def test_misses_that_were_not_logged_are_guessed(name):
+    f = asp.load(name).features
+    assert replace(f, misses={}).miss_share(1024) == pytest.approx(f.miss_share(1024), abs=0.15)
 
 
 @given(matrices())

@@ -4,7 +4,7 @@ import json
 import math
 import os
 import sqlite3
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -22,12 +22,15 @@ from autosparse.history import Case, History
 from autosparse.measure.result import Result
 from autosparse.model import files
 from autosparse.model.cost import CostModel
+from autosparse.model.inputs import inputs_of
 from autosparse.model.prediction import Prediction, Predictor
+from autosparse.records import histories
 from autosparse.records.writer import journal_in
 from autosparse.schedule.defaults import default_config
 from autosparse.schedule.effort import break_even
 from autosparse.schedule.pin import Pin
 from autosparse.schedule.space import Space
+from autosparse.search.study import Study
 
 REFERENCE = Path(__file__).parents[1] / "results.db"
 BLOCKS = "gen:fem:side=9,block=4"  # on which blocks win on any processor
@@ -70,11 +73,11 @@ def test_it_picks_well_for_a_matrix_that_it_has_not_seen(op):
 def test_it_learns_the_order_whatever_a_workloads_level():
     replay = Replay("spmv")
     case, configs = Case.of(replay.workload), list(replay.ratios)
-    histories = [
+    taught = [
         History(case, {c: level * replay.ratios[c] for c in configs[n::3]})
         for n, level in enumerate((0.01, 9))
     ]
-    scores = CostModel().taught(histories * 20).scores(case, unseen := configs[2::3])
+    scores = CostModel().taught(taught * 20).scores(case, unseen := configs[2::3])
     assert np.corrcoef(scores, np.log([replay.ratios[config] for config in unseen]))[0, 1] > 0.8
 
 
@@ -98,7 +101,46 @@ def test_a_gain_within_the_margin_is_measured_but_not_predicted():
     replay = Replay("spmv")
     doubtful = predictor(replay, Hopeful(None, files.shipped().seen, gain=1.06))
     assert doubtful.best() == Prediction(default_config(replay.workload), 1)
-    assert doubtful.favourite().format != "csr"
+    assert doubtful.drivers(doubtful.best().config) == {}
+    study = Study.resumed(replay.workload, Pin(), None, space=replay.space, model=doubtful.model)
+    assert study.ask() == doubtful.favourite() != doubtful.best().config
+
+
+@dataclass(frozen=True)
+class Fond(CostModel):
+    knob: str = ""
+    value: object = None
+    gain: float = 2.0
+
+    def scores(self, case, configs):
+        return -math.log(self.gain) * np.array([config.get(self.knob) == self.value for config in configs])
+
+
+def fond_choice(workload, *fondness):
+    return (
+        Predictor(Fond(None, files.shipped().seen, *fondness), workload, Space(workload, Pin())).best().config
+    )
+
+
+def test_threads_change_only_on_a_familiar_device():
+    workload = Replay("spmv").workload
+    other = replace(workload, device=replace(workload.device, name="another CPU"))
+    assert [fond_choice(each, "threads", 1)["threads"] for each in (workload, other)] == [1, 2]
+
+
+def test_streaming_stores_must_promise_more():
+    workload = replace(Replay("spmm").workload, pattern=asp.load("gen:stencil:side=150").pattern)
+    assert fond_choice(workload, "unroll", 2, 1.11)["unroll"] == 2
+    assert [fond_choice(workload, "stream", True, gain)["stream"] for gain in (1.11, 1.2)] == [False, True]
+
+
+def test_panels_spare_misses_where_long_rows_share_columns():
+    A = asp.load("gen:pruned:rows=100,cols=40000,sparsity=0.8")
+    workload = replace(Replay("spmm").workload, pattern=A.pattern)
+    default = default_config(workload).replace(chunks=1)
+    whole, cut = (inputs_of(Case.of(workload), default.replace(panel_kib=kib)) for kib in (0, 512))
+    assert whole["L2 misses per entry"] > 0.9
+    assert cut["L2 misses per entry"] == pytest.approx(2 * 40000 / A.nnz)  # once for each thread
 
 
 def test_a_large_graph_is_prefetched_from_afar():
@@ -125,6 +167,19 @@ def test_a_log_without_cache_misses_still_teaches(db):
         connection.execute("UPDATE workloads SET features = json_remove(features, '$.misses')")
     assert asp.compile("spmv", asp.load("gen:stencil:side=120")).config.format == "ell"
     assert json.loads(run_cli("train", "--json").stdout)["workloads"] == 4
+    workload = workload_of(asp.load("gen:stencil:side=100"))
+    journal_in(db, workload, 1).add_workload("")
+    assert [h.case.features for h in histories.everything(db, 1).values() if h.case.features.misses] == [
+        workload.features
+    ]
+
+
+@pytest.mark.parametrize(("format", "loads"), [(1, True), (3, False)])
+def test_a_model_of_an_earlier_format_loads(format, loads):
+    trees = xgboost.Booster(model_file=files.SHIPPED)
+    trees.set_attr(autosparse=json.dumps(json.loads(trees.attr("autosparse")) | {"format": format}))
+    with nullcontext() if loads else pytest.raises(asp.InputError, match="newer"):
+        assert CostModel.from_bytes(trees.save_raw("ubj")).seen == files.shipped().seen
 
 
 @pytest.mark.parametrize("size", [0, 5000])

@@ -18,6 +18,7 @@ from autosparse.schedule.knobs import KNOBS, checked
 from autosparse.schedule.pin import Pin
 from autosparse.schedule.space import Space
 from autosparse.search import belief
+from autosparse.search.sampler import _LEAP
 from autosparse.search.study import Study
 
 WORKLOAD = workload_of(asp.load("gen:fem:side=8"), 128, threads=4)
@@ -94,6 +95,11 @@ def test_a_real_change_promises_more_than_a_near_twin_of_the_leader():
     places = np.array([belief.place_of(config) for config in configs])
     own, twin, change = belief.Belief.of(places, np.array([0, 0, 0.1]), [0.0], 0.08).expected_gain()
     assert change > twin > 100 * own
+
+
+def test_a_long_shot_is_the_better_bet_for_a_large_gain():
+    safe_and_long_shot = belief.Belief(mean=np.array([-0.02, 0.2]), deviation=np.array([0.02, 0.15]))
+    assert [safe_and_long_shot.expected_gain(beyond).argmax() for beyond in (0, _LEAP)] == [0, 1]
 
 
 def test_a_pin_leaves_only_the_schedule():

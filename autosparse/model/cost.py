@@ -19,7 +19,7 @@ from autosparse.model.inputs import features_in, table
 from autosparse.model.openmp import on_a_new_thread
 from autosparse.model.ranking import Examples, boost
 
-_FORMAT, _ATTRIBUTE = 1, "autosparse"  # of the note, which a saved model has as an attribute
+_FORMAT, _ATTRIBUTE = 2, "autosparse"  # of the note, which a saved model has as an attribute
 _FRESH = {"max_depth": 7, "eta": 0.08, "subsample": 0.8, "colsample_bynode": 0.4, "min_child_weight": 4}
 _FURTHER = {"max_depth": 4, "eta": 0.15, "reg_lambda": 10, "subsample": 1, "max_bin": 32}
 _FRESH_ROUNDS, _EXAMPLES_PER_ROUND = 600, 20
@@ -101,7 +101,7 @@ class CostModel:
             version, seen = note["format"], [Seen(*line) for line in note["seen"]]
         except (ValueError, TypeError, KeyError):
             raise InputError("it is damaged, or was not written by `autosparse train`") from None
-        if version != _FORMAT:
+        if version not in range(1, _FORMAT + 1):  # each adds inputs, which an older release would lack
             raise InputError(f"it is from a newer autosparse (format {version}): upgrade")
         trees.set_param({"nthread": 1})
         return cls(trees, seen)

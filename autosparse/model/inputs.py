@@ -1,7 +1,8 @@
 """What the trees see: the matrix, the call, the knobs, and what follows from those and the device.
 
 Sizes are given over the device's caches and registers, so that what is learnt carries to another.
-A saved model asks for its inputs by name: add new ones freely, but keep each name's meaning.
+A saved model asks for its inputs by name: keep each name's meaning, and with a new one raise the
+format in `cost.py`.
 """
 
 from __future__ import annotations

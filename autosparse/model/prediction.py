@@ -65,7 +65,10 @@ class Predictor:
         return self._promising(map(space.nearest, [*sensible, *varied, *borrowed]))
 
     def best(self, calls: float = math.inf) -> Prediction:
-        """The config that makes so many calls quickest, the time to pack and build it included."""
+        """The config that makes so many calls quickest, the time to pack and build it included.
+
+        It is the default unless another is clearly quicker.
+        """
         costs = self._climb(calls)
         costs[self._usual] /= _MARGIN
         config = min(costs, key=costs.__getitem__)
@@ -77,14 +80,15 @@ class Predictor:
         return min(costs, key=costs.__getitem__)
 
     def drivers(self, config: Config, count: int = 3) -> dict[str, float]:
-        """What ranks it ahead of the best start in another format."""
+        """What ranks it ahead of the best start in another format, if anything does."""
         rivals = [other for other in self.starts if other.format != config.format] or [self._usual]
         rival = (
             self._usual
             if config.format != self._usual.format
             else min(rivals, key=lambda c: self.scores([c]))
         )
-        return self.model.drivers(self.case, config, rival, count)
+        ours, theirs = self.scores([config, rival])
+        return self.model.drivers(self.case, config, rival, count) if ours < theirs else {}
 
     def _climb(self, calls: float) -> dict[Config, float]:
         """The costs of the starts, and of all that is met on the way down from the best of them."""

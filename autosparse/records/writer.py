@@ -58,6 +58,12 @@ def _add(ids: Column[Any], connection: Connection, rows: list[Event]) -> int:
 
 
 def _add_workloads(connection: Connection, rows: list[Event]) -> int:
+    """One that an earlier release logged gains the features that it lacks."""
+    features = {row["id"]: row["features"] for row in rows}
+    known = select(workloads.c.id, workloads.c.features).where(workloads.c.id.in_(features))
+    for id, logged in connection.execute(known).all():
+        if isinstance(logged, dict) and logged.keys() < features[id].keys():
+            connection.execute(update(workloads).filter_by(id=id).values(features=features[id]))
     return _add(workloads.c.id, connection, [row | {"baselines": {}} for row in rows])
 
 

@@ -100,7 +100,7 @@ class Study:
         sampler = self._study.sampler
         if not isinstance(sampler, ModelSampler) or self._since_gain < _PATIENCE:
             return True
-        return sampler.expected_gain > _GAIN * self._since_gain / _PATIENCE
+        return sampler.expected_gain > _GAIN * (self._since_gain / _PATIENCE) ** 2
 
     def ask(self) -> Config | None:
         """The next config to measure, or None if there is none left."""

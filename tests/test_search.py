@@ -102,6 +102,13 @@ def test_a_long_shot_is_the_better_bet_for_a_large_gain():
     assert [safe_and_long_shot.expected_gain(beyond).argmax() for beyond in (0, _LEAP)] == [0, 1]
 
 
+@pytest.mark.parametrize(("nodes", "is_tried"), [(100_000, True), (200, False)])
+def test_it_tries_reordering_at_once_if_the_operand_leaves_the_cache(nodes, is_tried):
+    workload = workload_of(asp.load(f"gen:social:nodes={nodes},degree=4"), 128)
+    opening = Study.resumed(workload, Pin(), None).ask_for(7)
+    assert (with_defaults({"order": "neighbours"}, workload) in opening) == is_tried
+
+
 def test_a_pin_leaves_only_the_schedule():
     asked = search(20, pin=Pin.of("bsr", block=(5, 2)))
     assert {(c.format, c["block_rows"], c["block_cols"]) for c in asked} == {("bsr", 5, 2)}

@@ -19,7 +19,7 @@ from autosparse.model.ranking import SLOWEST
 from autosparse.ops import registry
 from autosparse.records import histories, queries
 from autosparse.records.location import Database
-from autosparse.schedule.defaults import sensible_configs, variations, with_defaults
+from autosparse.schedule.defaults import sensible_configs, usual_config, variations, with_defaults
 from autosparse.schedule.pin import Pin
 from autosparse.schedule.space import Space
 from autosparse.search.limits import check_search
@@ -49,7 +49,17 @@ def model_sampler(
         openings = [*sensible, *variations(sensible[0], workload)]
     else:
         openings = [predictor.favourite(), *([] if predictor.is_familiar else sensible)]
+    openings += _reordered(workload, space)
     return ModelSampler(space, predictor, [c for c in openings if c.format in space.values["format"]], seed)
+
+
+def _reordered(workload: Workload, space: Space) -> list[Config]:
+    """No feature tells whether rows that lie apart share columns, so only a trial can."""
+    if workload.on_gpu or "neighbours" not in space.values.get("order", ()):
+        return []
+    operand_bytes = workload.pattern.shape[1] * workload.signature.frame.size * workload.dtype.itemsize
+    leaves_the_cache = operand_bytes > workload.cpu.l2 * 1024
+    return [usual_config(workload, space.pin).replace(order="neighbours")] * leaves_the_cache
 
 
 class Study:

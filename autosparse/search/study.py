@@ -30,6 +30,7 @@ _PLAIN: dict[str, Callable[..., BaseSampler]] = {"tpe": TPESampler, "random": Ra
 _DRAWS = 200  # that a plain sampler gets to find a config that is new
 # After so many trials without a gain of this size, the next must promise as much, and the later the more.
 _PATIENCE, _GAIN = 24, 0.02
+_MOST_REORDERED = 5_000_000  # entries, on the off chance: reordering holds the pattern three times more
 
 _quieting = threading.Lock()
 
@@ -58,8 +59,8 @@ def _reordered(workload: Workload, space: Space) -> list[Config]:
     if workload.on_gpu or "neighbours" not in space.values.get("order", ()):
         return []
     operand_bytes = workload.pattern.shape[1] * workload.signature.frame.size * workload.dtype.itemsize
-    leaves_the_cache = operand_bytes > workload.cpu.l2 * 1024
-    return [usual_config(workload, space.pin).replace(order="neighbours")] * leaves_the_cache
+    is_worthwhile = operand_bytes > workload.cpu.l2 * 1024 and workload.pattern.nnz <= _MOST_REORDERED
+    return [usual_config(workload, space.pin).replace(order="neighbours")] * is_worthwhile
 
 
 class Study:

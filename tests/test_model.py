@@ -95,6 +95,9 @@ def test_a_slight_gain_is_taken_only_on_a_familiar_device():
     assert predictor(replay, model).best().config.format != "csr"
     assert predictor(replay, model, other).best().config == default_config(other)
     assert predictor(replay, None, other).best().config.format == "sell"  # a clear gain
+    large = replace(other, threads=64)
+    clear_gain = Predictor(files.shipped(), large, Space(large, Pin())).best().config
+    assert (clear_gain.format, clear_gain["threads"]) == ("sell", 64)
 
 
 def test_a_gain_within_the_margin_is_measured_but_not_predicted():

@@ -1,13 +1,15 @@
-"""Tune each matrix in a folder, then time autosparse beside MKL, torch, SciPy and dense BLAS.
+"""Tune each matrix in a folder, then time autosparse beside the fastest libraries.
 
     python experiments/benchmark.py FOLDER [--daily] [--out results.csv]
 
+The peers are FBGEMM, MKL, AOCL-Sparse, torch, SciPy and dense BLAS: `pip install ".[benchmarks]"` gets them.
 docs/performance.md gives the method. A run that is stopped goes on from its CSV file.
 """
 
 import argparse
 import csv
 import json
+import sys
 import tempfile
 import time
 from contextlib import ExitStack
@@ -16,7 +18,7 @@ from pathlib import Path
 
 import peers
 from racing import Peer, race
-from summary import print_summary
+from summary import PEERS, print_summary
 
 import autosparse as asp
 from autosparse.job import Job
@@ -36,7 +38,7 @@ CALLS = {
     "spmm128-f64": (128, "float64"),
 }
 DAILY_MATRICES, DAILY_CALLS, DAILY_BUDGET = 12, ["spmm32", "spmm128", "spmv"], 10.0
-NAMES = ("tuned", "default", "mkl", "torch", "scipy", "dense")
+NAMES = ("tuned", "default", *PEERS)
 COLUMNS = ["family", "matrix", "call", "rows", "cols", "nnz", "trials", "tuning_seconds"]
 COLUMNS += [*NAMES, *(f"{name}_ordinary" for name in NAMES), "config"]
 
@@ -46,6 +48,21 @@ def tune(case, worker, db, budget):
     A = asp.load(case.path)
     job = Job.of(case.op, A, width=case.width, dtype=case.dtype, target=case.target, format=None, params={})
     return Tuner(job.workload, Pin(), db=db).run(worker, limits)
+
+
+def installed_libraries():
+    """Return the sparse libraries to race, and name any peer that is missing."""
+    libraries = [peers.autosparse_peer, peers.fbgemm_peer, peers.torch_peer, peers.scipy_peer]
+    optional = [
+        ("MKL", "mkl", peers.mkl_library(), peers.mkl_peer),
+        ("AOCL-Sparse", "aoclda", peers.aocl_library(), peers.aocl_peer),
+    ]
+    for name, package, file, peer in optional:
+        if file:
+            libraries.append(peer)
+        else:
+            print(f"{name} is left out. On x86-64 Linux, `pip install {package}` gets it.", file=sys.stderr)
+    return libraries
 
 
 def arguments():
@@ -77,12 +94,14 @@ def main():
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         file = stack.enter_context((args.out or scratch / "results.csv").open("a+", newline=""))
         file.seek(0)
-        done = {(row["family"], row["matrix"], row["call"]) for row in csv.DictReader(file)}
+        reader = csv.DictReader(file)
+        if reader.fieldnames not in (None, COLUMNS):
+            sys.exit(f"{args.out} has other columns than this benchmark writes: give --out a new file")
+        done = {(row["family"], row["matrix"], row["call"]) for row in reader}
         writer = csv.DictWriter(file, COLUMNS, lineterminator="\n")
         if not file.tell():
             writer.writeheader()
-        libraries = [peers.autosparse_peer, peers.torch_peer, peers.scipy_peer]
-        libraries += [peers.mkl_peer] if peers.mkl_library() else []
+        libraries = installed_libraries()
         sparse = [stack.enter_context(Peer(partial(peers.products, library))) for library in libraries]
         dense = stack.enter_context(Peer(partial(peers.products, peers.dense_peer)))
         worker = stack.enter_context(Station())

@@ -2,10 +2,11 @@
 
 import csv
 import sys
+from collections import Counter
 from pathlib import Path
 from statistics import geometric_mean
 
-PEERS = ("mkl", "torch", "scipy", "dense")
+PEERS = ("fbgemm", "mkl", "aocl", "torch", "scipy", "dense")
 SPMM, SPMV = ("spmm32", "spmm128"), ("spmv", "spmv-f64")
 
 
@@ -14,8 +15,18 @@ def read(path):
         return list(csv.DictReader(file))
 
 
+def peer_seconds(row, mode=""):
+    """Return the time of each peer that ran in this case."""
+    return {peer: float(row[peer + mode]) for peer in PEERS if row.get(peer + mode)}
+
+
 def over_peers(row, who="tuned", mode=""):
-    return min(float(row[peer + mode]) for peer in PEERS if row[peer + mode]) / float(row[who + mode])
+    return min(peer_seconds(row, mode).values()) / float(row[who + mode])
+
+
+def fastest_peer(row):
+    seconds = peer_seconds(row)
+    return min(seconds, key=seconds.get)
 
 
 def over_default(row):
@@ -39,8 +50,61 @@ LINES = [
 ]
 
 
-def print_summary(path):
-    rows = read(path)
+HEADLINES = {
+    "SpMM, float32, widths 32 and 128": SPMM,
+    "SpMV, float32": ("spmv",),
+    "SpMM, float64, widths 32 and 128": ("spmm32-f64", "spmm128-f64"),
+    "SpMV, float64": ("spmv-f64",),
+}
+
+
+def print_scope(rows):
+    """Print the range of the matrices' sizes, and the peers that ran."""
+    ranges = []
+    for column, unit in (("rows", "rows"), ("cols", "columns"), ("nnz", "entries")):
+        sizes = [int(row[column]) for row in rows]
+        ranges.append(f"{min(sizes):,} to {max(sizes):,} {unit}")
+    matrices = {(row["family"], row["matrix"]) for row in rows}
+    raced = [peer for peer in PEERS if any(row.get(peer) for row in rows)]
+    print(f"\n{len(matrices)} matrices: {', '.join(ranges)}.")
+    print(f"Speed over the fastest of {', '.join(raced)} in each case, as geometric means.")
+
+
+def print_headlines(rows):
+    """Print the default and the tuned kernel's mean and worst case, and how often each peer led the rest."""
+    print("\n| Case | Default | Worst default | Tuned | Worst tuned | Fastest peer |")
+    print("|---" * 6 + "|")
+    for title, calls in HEADLINES.items():
+        chosen = [row for row in rows if row["call"] in calls]
+        if not chosen:
+            continue
+        cells = [title]
+        for who in ("default", "tuned"):
+            ratios = [over_peers(row, who) for row in chosen]
+            worst = chosen[ratios.index(min(ratios))]
+            cells += [f"{geometric_mean(ratios):.2f}", f"{min(ratios):.2f} ({worst['matrix']})"]
+        wins = Counter(map(fastest_peer, chosen)).most_common()
+        cells.append(", ".join(f"{peer} {count}" for peer, count in wins))
+        print("|", " | ".join(cells), "|")
+
+
+def print_each_peer(rows):
+    """Print the tuned kernel's speed over each peer alone, on the cases that the peer ran."""
+    print("\n| Tuned over |", " | ".join(PEERS), "|")
+    print("|---" * (len(PEERS) + 1) + "|")
+    for title, calls in HEADLINES.items():
+        chosen = [row for row in rows if row["call"] in calls]
+        if not chosen:
+            continue
+        cells = [title]
+        for peer in PEERS:
+            ratios = [float(row[peer]) / float(row["tuned"]) for row in chosen if row.get(peer)]
+            cells.append(f"{geometric_mean(ratios):.2f}" if ratios else "-")
+        print("|", " | ".join(cells), "|")
+
+
+def print_families(rows):
+    """Print each of `LINES`, over all matrices and for each family."""
     families = sorted({row["family"] for row in rows})
     print("\n| Case | All |", " | ".join(families), "| Worst |")
     print("|---" * (len(families) + 3) + "|")
@@ -50,6 +114,14 @@ def print_summary(path):
             means = [f"{geometric_mean(map(ratio, group)):.2f}" if group else "-" for group in groups]
             worst = min(chosen, key=ratio)
             print(f"| {title} |", " | ".join(means), f"| {ratio(worst):.2f} ({worst['matrix']}) |")
+
+
+def print_summary(path):
+    rows = read(path)
+    print_scope(rows)
+    print_headlines(rows)
+    print_each_peer(rows)
+    print_families(rows)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ import json
 import math
 import os
 import sqlite3
-from contextlib import closing, nullcontext
+from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -33,7 +33,7 @@ from autosparse.schedule.space import Space
 from autosparse.search.study import Study
 
 REFERENCE = Path(__file__).parents[1] / "results.db"
-BLOCKS = "gen:fem:side=9,block=4"  # on which blocks win on any processor
+BLOCKS = "gen:fem:side=9,block=4"
 
 
 def predictor(replay, model=None, workload=None):
@@ -41,15 +41,36 @@ def predictor(replay, model=None, workload=None):
     return Predictor(model or files.shipped(), workload, Space(workload, Pin(), replay.space))
 
 
+def small_model(replay):
+    """Train a model on the recorded timings alone, often enough that their device is familiar."""
+    return CostModel().taught([History(Case.of(replay.workload), replay.ratios)] * 3)
+
+
+def install_a_model_that_likes(format, *workloads):
+    """Make the user's own model one that has seen only this format run fast."""
+    taught = []
+    for workload in workloads:
+        ratios = {config: 0.3 if config.format == format else 1.0 for config in candidates(workload, format)}
+        taught.append(History(Case.of(workload), ratios))
+    model = CostModel().taught(taught * 3)
+    Path(os.environ["AUTOSPARSE_MODEL"]).write_bytes(model.to_bytes())
+
+
+def candidates(workload, format):
+    """Return the usual configs of each format, and those near the ones of this format."""
+    space = Space(workload, Pin())
+    starts = Predictor(CostModel(), workload, space).starts
+    near = [other for start in starts if start.format == format for other in space.neighbours(start)]
+    return [*starts, *near][:90]
+
+
 def log_a_machine_that_likes_ell(db):
-    """Four matrices like gen:stencil:side=120, on which only ELL is fast."""
+    """Log four matrices like gen:stencil:side=120, on which only ELL is fast."""
     for side in (100, 110, 130, 140):
         workload = workload_of(asp.load(f"gen:stencil:side={side}"))
         journal = journal_in(db, workload, 1)
         journal.add_workload("")
-        space = Space(workload, Pin())
-        starts = Predictor(files.shipped(), workload, space).starts
-        for config in [*starts, *(n for c in starts if c.format == "ell" for n in space.neighbours(c))][:90]:
+        for config in candidates(workload, "ell"):
             journal.add_trial(config, Result("ok", 1.0, 0.3 if config.format == "ell" else 1.0))
 
 
@@ -90,19 +111,28 @@ class Hopeful(CostModel):
 
 
 def test_a_slight_gain_is_taken_only_on_a_familiar_device():
-    replay, model = Replay("spmv"), Hopeful(None, files.shipped().seen)
+    replay = Replay("spmv")
+    model = Hopeful(None, small_model(replay).seen)
     other = replace(replay.workload, device=replace(replay.workload.device, name="another CPU"))
     assert predictor(replay, model).best().config.format != "csr"
     assert predictor(replay, model, other).best().config == default_config(other)
-    assert predictor(replay, None, other).best().config.format == "sell"  # a clear gain
-    large = replace(other, threads=64)
-    clear_gain = Predictor(files.shipped(), large, Space(large, Pin())).best().config
-    assert (clear_gain.format, clear_gain["threads"]) == ("sell", 64)
+
+
+@pytest.mark.parametrize("threads", [2, 64])
+def test_a_clear_gain_is_taken_on_an_unfamiliar_device(threads):
+    replay = Replay("spmv")
+    other = replace(
+        replay.workload, device=replace(replay.workload.device, name="another CPU"), threads=threads
+    )
+    config = Predictor(small_model(replay), other, Space(other, Pin())).best().config
+    fastest = min(replay.ratios, key=replay.ratios.get)
+    assert config.format == fastest.format != default_config(other).format
+    assert config["threads"] == threads
 
 
 def test_a_gain_within_the_margin_is_measured_but_not_predicted():
     replay = Replay("spmv")
-    doubtful = predictor(replay, Hopeful(None, files.shipped().seen, gain=1.06))
+    doubtful = predictor(replay, Hopeful(None, small_model(replay).seen, gain=1.06))
     assert doubtful.best() == Prediction(default_config(replay.workload), 1)
     assert doubtful.drivers(doubtful.best().config) == {}
     study = Study.resumed(replay.workload, Pin(), None, space=replay.space, model=doubtful.model)
@@ -120,9 +150,8 @@ class Fond(CostModel):
 
 
 def fond_choice(workload, *fondness):
-    return (
-        Predictor(Fond(None, files.shipped().seen, *fondness), workload, Space(workload, Pin())).best().config
-    )
+    model = Fond(None, small_model(Replay(workload.op.name)).seen, *fondness)
+    return Predictor(model, workload, Space(workload, Pin())).best().config
 
 
 def test_threads_change_only_on_a_familiar_device():
@@ -154,7 +183,8 @@ def test_a_large_graph_is_prefetched_from_afar():
 
 def test_the_users_own_measurements_change_predictions(db):
     A = asp.load("gen:stencil:side=120")
-    assert asp.compile("spmv", A).config.format != "ell"
+    install_a_model_that_likes("sell", workload_of(A))
+    assert asp.compile("spmv", A).config.format == "sell"
     log_a_machine_that_likes_ell(db)
     assert asp.compile("spmv", A).config.format == "ell"
     for fresh in ([], ["--fresh"]):
@@ -177,29 +207,32 @@ def test_a_log_without_cache_misses_still_teaches(db):
     ]
 
 
-@pytest.mark.parametrize(("format", "loads"), [(1, True), (3, False)])
-def test_a_model_of_an_earlier_format_loads(format, loads):
-    trees = xgboost.Booster(model_file=files.SHIPPED)
-    trees.set_attr(autosparse=json.dumps(json.loads(trees.attr("autosparse")) | {"format": format}))
-    with nullcontext() if loads else pytest.raises(asp.InputError, match="newer"):
-        assert CostModel.from_bytes(trees.save_raw("ubj")).seen == files.shipped().seen
+def test_a_model_from_a_newer_release_is_refused():
+    trees = xgboost.Booster(model_file=bytearray(small_model(Replay("spmv")).to_bytes()))
+    note = json.loads(trees.attr("autosparse"))
+    trees.set_attr(autosparse=json.dumps(note | {"format": note["format"] + 1}))
+    with pytest.raises(asp.InputError, match="newer"):
+        CostModel.from_bytes(trees.save_raw("ubj"))
 
 
 @pytest.mark.parametrize("size", [0, 5000])
 def test_a_damaged_model_costs_nothing(size):
+    with_shipped = asp.compile("spmv", asp.load(BLOCKS))
     Path(os.environ["AUTOSPARSE_MODEL"]).write_bytes(files.SHIPPED.read_bytes()[:size])
     with pytest.warns(UserWarning, match="shipped model.*damaged"):
-        assert asp.compile("spmv", asp.load(BLOCKS)).config.format == "bsr"
+        kernel = asp.compile("spmv", asp.load(BLOCKS))
+    assert (kernel.origin, kernel.config) == ("predicted", with_shipped.config)
 
 
 def test_packing_is_weighed_against_the_calls():
     A = asp.load(BLOCKS)
+    install_a_model_that_likes("bsr", workload_of(A, 32))
     once, often, unsaid = (asp.compile("spmm", A, width=32, expected_calls=n) for n in (1, 10**7, None))
     assert (once.origin, once.config) == (
         "default",
         asp.compile("spmm", A, width=32, config="default").config,
     )
-    assert [(k.origin, k.config.format != "csr") for k in (often, unsaid)] == [("predicted", True)] * 2
+    assert [(k.origin, k.config.format) for k in (often, unsaid)] == [("predicted", "bsr")] * 2
     for wrong in (-1, "many", math.nan):
         with pytest.raises(asp.InputError, match="expected_calls"):
             asp.spmv(A, np.ones(A.shape[1]), expected_calls=wrong)
@@ -209,6 +242,7 @@ def test_a_matrix_that_is_called_again_and_again_gets_its_format(monkeypatch):
     chosen, choose = [], dispatch.choose
     monkeypatch.setattr(dispatch, "choose", lambda *args: chosen.append(choose(*args)) or chosen[-1])
     A = asp.load(BLOCKS)
+    install_a_model_that_likes("bsr", workload_of(A, 64), workload_of(A))
     X, calls = np.ones((A.shape[1], 64), np.float32), break_even(workload_of(A, 64))
     for _ in range(calls - 1):
         A @ X
@@ -217,7 +251,7 @@ def test_a_matrix_that_is_called_again_and_again_gets_its_format(monkeypatch):
     assert [origin for _, origin in chosen] == ["default"]
     assert_product(A @ X, A, X)
     assert_product(A @ X, A, X)
-    assert [(config.format != "csr", origin) for config, origin in chosen[1:]] == [(True, "predicted")]
+    assert [(config.format, origin) for config, origin in chosen[1:]] == [("bsr", "predicted")]
     assert_product(asp.spmv(A, X[:, 0]), A, X[:, 0])
     assert_product(asp.spmv(A, X[:, 0], expected_calls=10**7), A, X[:, 0])
     assert [origin for _, origin in chosen[2:]] == ["default", "predicted"]

@@ -11,6 +11,7 @@ from replay import OPS, Replay
 from support import workload_of
 
 import autosparse as asp
+from autosparse.history import Case, History
 from autosparse.measure.timing import time_in_turns
 from autosparse.model.cost import CostModel
 from autosparse.schedule.defaults import with_defaults
@@ -44,9 +45,11 @@ def test_without_a_model_it_starts_with_each_format():
 
 @pytest.mark.parametrize("sampler", ["model", "tpe", "random"])
 def test_it_is_seeded_explores_and_never_repeats(sampler):
-    first, same, other = (
-        [c for c, _ in islice(Replay("spmv").search(sampler=sampler, seed=s), 25)] for s in (0, 0, 1)
-    )
+    def tried(seed):
+        steps = Replay("spmv").search(sampler=sampler, seed=seed, model=CostModel())
+        return [config for config, _ in islice(steps, 25)]
+
+    first, same, other = tried(0), tried(0), tried(1)
     assert first == same != other
     assert (len(set(first)), len({config.format for config in first})) == (25, 3)
 
@@ -105,7 +108,9 @@ def test_a_long_shot_is_the_better_bet_for_a_large_gain():
 @pytest.mark.parametrize(("nodes", "is_tried"), [(100_000, True), (200, False)])
 def test_it_tries_reordering_at_once_if_the_operand_leaves_the_cache(nodes, is_tried):
     workload = workload_of(asp.load(f"gen:social:nodes={nodes},degree=4"), 128)
-    opening = Study.resumed(workload, Pin(), None).ask_for(7)
+    replay = Replay("spmm")  # in which no config reorders, so the model cannot ask for it
+    model = CostModel().taught([History(Case.of(replay.workload), replay.ratios)])
+    opening = Study.resumed(workload, Pin(), None, model=model).ask_for(7)
     assert (with_defaults({"order": "neighbours"}, workload) in opening) == is_tried
 
 

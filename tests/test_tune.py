@@ -14,6 +14,7 @@ import autosparse as asp
 from autosparse.job import Job
 from autosparse.measure.result import Result
 from autosparse.measure.worker import Worker, WorkerFailure
+from autosparse.model.cost import CostModel
 from autosparse.ops import OPERATORS
 from autosparse.records.writer import journal_in
 from autosparse.schedule.defaults import with_defaults
@@ -133,6 +134,7 @@ def test_the_budget_is_kept(budget, trial_seconds, hang_at, monkeypatch):
 
 @pytest.mark.parametrize(("trials", "expected"), [(None, range(20, 90)), (100, [100])])
 def test_a_search_without_gain_stops_unless_trials_are_asked_for(trials, expected, monkeypatch):
+    monkeypatch.setattr("autosparse.model.files.current", CostModel)  # blank, so it promises no gain itself
     worker = FakeWorker(0.1, math.inf)
     monkeypatch.setattr("autosparse.search.limits.time", SimpleNamespace(monotonic=lambda: worker.now))
     assert (

@@ -13,15 +13,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 import torch
+import xxhash
+from torch.multiprocessing.reductions import StorageWeakRef
 from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.utils.weak import WeakIdKeyDictionary
 
-from autosparse.codegen.cpu import load_pass
-from autosparse.device import host_cpu
-from autosparse.ops.checksum import checksum
-from autosparse.runtime.arrays import as_operand, for_kernel
-from autosparse.runtime.passes import Passes
-from autosparse.workload import thread_limit
+from autosparse.runtime.arrays import as_operand
 
 Value = TypeVar("Value")
 
@@ -30,14 +27,14 @@ _RECENT, _PER_STORAGE = 8, 16
 _by_storage: Any = WeakIdKeyDictionary()
 _recent: OrderedDict[Hashable, Any] = OrderedDict()  # serves tensors that are made anew for each call
 _lock = threading.Lock()
-_load = functools.partial(load_pass, host_cpu())
 
 
 def derived(
     tag: Hashable, tensors: Sequence[Any], build: Callable[[], Value], *, frozen: bool = False
 ) -> Value:
-    """It lasts as long as the first tensor's memory, so it must not refer to that.
+    """Return what `build` makes of the tensors, and call it only if their contents are new.
 
+    The value lasts as long as the first tensor's memory, so it must not refer to that.
     If `frozen`, the caller has promised that only edits which torch counts will come.
     """
     state = tuple(None if t is None else (_version if frozen else fingerprint)(t) for t in tensors)
@@ -58,26 +55,16 @@ def derived(
 
 
 def attach(tag: Hashable, tensor: Any, value: Any) -> None:
-    """As if `derived` had built this."""
+    """Store a value as if `derived` had built it from the tensor."""
     kept = _by_storage.setdefault(tensor.untyped_storage(), {})
     kept[tag, tensor.storage_offset()] = (fingerprint(tensor),), value
 
 
 def fingerprint(tensor: Any) -> Hashable:
-    if tensor.is_cuda:
-        return tensor.shape, tensor.dtype, tensor.device, _sum_on_gpu(tensor)
-    array = as_operand("a tensor", tensor.detach())
-    words = for_kernel(array, array.dtype).reshape(-1).view(np.uint8)
-    words = words.copy() if words.ctypes.data % 8 else words
-    return array.shape, tensor.dtype, checksum(Passes(_load, thread_limit(None), 1, True), words)
-
-
-def _sum_on_gpu(tensor: Any) -> int:
-    numbers = (
-        tensor.detach().contiguous().reshape(-1).view(torch.uint8 if tensor.itemsize < 4 else torch.int32)
-    )
-    keyed = numbers + torch.arange(1, len(numbers) + 1, device=tensor.device) * 0x4F1BBCD88001
-    return int(((keyed & 0xFFFFFFFF) * (keyed >> 32 & 0xFFFFFFFF) + keyed).sum())
+    """Return the tensor's shape, dtype and device, with a 128-bit hash of its elements."""
+    elements = np.ascontiguousarray(as_operand("a tensor", tensor.detach().cpu()))
+    digest = xxhash.xxh3_128_digest(elements.reshape(-1).view(np.uint8).data)
+    return tensor.shape, tensor.dtype, tensor.device, digest
 
 
 @functools.cache
@@ -93,6 +80,7 @@ def _version(tensor: Any) -> Hashable:
         return fingerprint(tensor)
     return (
         _optimizer_steps()[0],
+        StorageWeakRef(tensor.untyped_storage()),  # an address alone may be reused by another tensor
         tensor.data_ptr(),
         tensor._version,
         tensor.shape,

@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import torch
+from torch.nn.parameter import is_lazy
 
 from autosparse import usage
-from autosparse.errors import InputTypeError
+from autosparse.errors import AutosparseError, InputTypeError
 from autosparse.search.portfolio import tune_together
-from autosparse.torch.checking import difference, run_once, tensors_in, undisturbed
+from autosparse.torch.checking import Comparison, LayerCheck, outputs_of
 from autosparse.torch.linear import PrunedLinear
-from autosparse.torch.sparse_buffers import SparseProducts, catch_products, is_caught, sparse_tensors_of
-
-_NOT_CALLED = "the example did not call it"
+from autosparse.torch.nested_objects import copy_of, tensors_in
+from autosparse.torch.snapshot import RandomState, Snapshot
+from autosparse.torch.sparse_buffers import catch_products, is_caught, sparse_tensors_of
 
 
 @dataclass
@@ -43,77 +44,82 @@ def accelerate(model: Any, example_inputs: Any, *, budget: float | None = None, 
 
     `example_inputs` is a tensor, a tuple of arguments, or a dict of them. With a `budget` of seconds, the
     kernels that it calls are tuned. `frozen` promises that no weight will be edited behind torch's back.
+    Lazy modules are initialised. If anything is raised, the model is left as it was.
     """
     if not isinstance(model, torch.nn.Module):
         raise InputTypeError(f"model must be a torch.nn.Module, got {type(model).__name__}")
-    run = partial(run_once, model, example_inputs)
-    report, trains = Report(), model.training
-    with undisturbed(model):
-        with torch.no_grad():
-            expected, changes = _try_layers(model, run, report)
-            undo = [change(frozen) for change in changes.values()]
-            undo += [_off_the_fast_path(m).remove for m in model.modules() if _would_bypass(m)]
-            if changes and (cause := difference(run, expected)):
-                for step in undo:
-                    step()
-                for layer in (layer for layer in report if layer.name in changes):
-                    layer.replaced, layer.reason = False, f"with all replaced, the model's {cause}"
+    run = partial(_run, model, example_inputs)
+    original = Snapshot(model)
+    try:
+        start = Snapshot(model) if _initialise_lazy_modules(model, run, original) else original
+        report, checks = _find_layers(model)
+        accepted = _check_layers(model, run, start, report, checks, frozen)
         if budget is not None:
-            tune_together(_uses(model, run, trains), budget)
-    model.autosparse_report = report
+            _replace(model, accepted, frozen)
+            tune_together(_uses(model, run), budget)
+            start.restore()
+        _replace(model, accepted, frozen)
+        model.autosparse_report = report
+    except BaseException:
+        original.restore()
+        raise
     return model
 
 
-def _would_bypass(module: Any) -> bool:
-    """torch's encoder layer has a fast path that reads its linear layers' weights and never calls them."""
-    is_encoder = isinstance(module, torch.nn.TransformerEncoderLayer) and not module._forward_pre_hooks
-    return is_encoder and any(isinstance(child, PrunedLinear) for child in module.children())
+def _run(model: Any, example: Any) -> Any:
+    """Call the model eagerly in eval mode, on a copy of the example."""
+    model.eval()
+    example = copy_of(example)
+    # Compiled code would skip the checks' hooks. Setting the stance imports the compiler, which is slow.
+    may_be_compiled = "torch._dynamo" in sys.modules
+    with torch.compiler.set_stance("force_eager") if may_be_compiled else nullcontext():
+        if isinstance(example, Mapping):
+            return model(**example)
+        return model(*example) if type(example) in (tuple, list) else model(example)
 
 
-def _off_the_fast_path(module: Any) -> Any:
-    return module.register_forward_pre_hook(_do_nothing)  # any hook does that
+def _initialise_lazy_modules(model: Any, run: Callable[[], Any], original: Snapshot) -> bool:
+    """Let lazy modules draw their weights from the caller's random stream, and return whether any did."""
+    lazy = [module for module in model.modules() if _has_lazy_tensors(module)]
+    if not lazy:
+        return False
+    modes = [(module, module.training) for module in lazy]
+    with torch.no_grad():
+        run()
+    for module, training in modes:
+        module.training = training
+    initialised = [module for module in lazy if not _has_lazy_tensors(module)]
+    random_state = RandomState()
+    original.restore(keep=initialised)
+    if initialised:
+        random_state.restore()
+    return bool(initialised)
 
 
-def _do_nothing(module: Any, args: Any) -> None:
-    pass
+def _has_lazy_tensors(module: Any) -> bool:
+    return any(map(is_lazy, (*module._parameters.values(), *module._buffers.values())))
 
 
-Change = Callable[[bool], Callable[[], Any]]  # takes `frozen`, and returns the way back
-
-
-def _try_layers(model: Any, run: Callable[[], Any], report: Report) -> tuple[Any, dict[str, Change]]:
-    """Run the model as it is, and each replacement beside its layer on that layer's own inputs."""
-    replacements, changes = _replacements(), dict[str, Change]()
-    with ExitStack() as hooks:
-        for name, module in model.named_modules():
-            layer = Layer(name, type(module).__name__, False, _NOT_CALLED)
-            if type(module) in replacements.values() or is_caught(module):
-                layer.replaced, layer.reason = True, "it was already"
-            elif kind := replacements.get(type(module)):
-                layer.reason = kind.objection(module) or _NOT_CALLED
-                if layer.reason is _NOT_CALLED:
-                    changes[name] = partial(_swap, module, kind)
-                    hooks.enter_context(
-                        module.register_forward_hook(
-                            partial(_try, layer, kind), with_kwargs=True, prepend=True
-                        )
-                    )
-            elif isinstance(module, tuple(replacements)):
-                layer.reason = "a subclass may compute something else"
-            elif sparse_tensors_of(module):
-                changes[name] = partial(_catch, module)
-                hooks.enter_context(
-                    module.register_forward_hook(
-                        partial(_try_products, layer), with_kwargs=True, prepend=True
-                    )
-                )
+def _find_layers(model: Any) -> tuple[Report, dict[str, LayerCheck]]:
+    """Return a report on the layers of known kinds, and by name a check for each that may be replaced."""
+    replacements, report, checks = _replacements(), Report(), {}
+    for name, module in model.named_modules():
+        layer = Layer(name, type(module).__name__, False, "")
+        if type(module) in replacements.values() or is_caught(module):
+            layer.replaced, layer.reason = True, "it was already"
+        elif kind := replacements.get(type(module)):
+            if objection := kind.objection(module):
+                layer.reason = objection
             else:
-                continue
-            report.append(layer)
-        expected = run()
-    return expected, {
-        layer.name: changes[layer.name] for layer in report if layer.replaced and layer.name in changes
-    }
+                checks[name] = LayerCheck(module, kind.convert)
+        elif isinstance(module, tuple(replacements)):
+            layer.reason = "a subclass may compute something else"
+        elif sparse_tensors_of(module):
+            checks[name] = LayerCheck(module, catch_products)
+        else:
+            continue
+        report.append(layer)
+    return report, checks
 
 
 def _replacements() -> dict[type, Any]:
@@ -124,46 +130,76 @@ def _replacements() -> dict[type, Any]:
     return {torch.nn.Linear: PrunedLinear, **REPLACEMENTS}
 
 
-def _swap(module: Any, kind: type, frozen: bool) -> Callable[[], Any]:
-    """The module keeps its parameters, buffers and hooks, so optimizers and the state_dict see no change."""
-    original, module.__class__ = type(module), kind
-    if frozen and kind is PrunedLinear:
-        module.frozen = True
-    return partial(object.__setattr__, module, "__class__", original)
+@torch.no_grad()
+def _check_layers(
+    model: Any,
+    run: Callable[[], Any],
+    start: Snapshot,
+    report: Report,
+    checks: dict[str, LayerCheck],
+    frozen: bool,
+) -> list[LayerCheck]:
+    """Check each replacement and then all together. Fill in the report, and return those that passed."""
+    expected = outputs_of(run())
+    start.restore()
+    if not checks:
+        return []
+
+    comparison = Comparison()
+    for check in checks.values():
+        check.attach(comparison)
+    comparison.watch(model)
+    run()
+    start.restore()
+
+    accepted = [check for check in checks.values() if check.passed]
+    cause = None
+    if accepted:
+        _replace(model, accepted, frozen)
+        try:
+            cause = comparison.difference(outputs_of(run()), expected)
+        except AutosparseError as error:
+            cause = f"call failed: {error}"
+        start.restore()
+
+    for layer in report:
+        if layer.name in checks:
+            check = checks[layer.name]
+            layer.replaced, layer.reason = check.passed, check.reason
+            if check.passed and cause:
+                layer.replaced, layer.reason = False, f"with all replaced, the model's {cause}"
+    return [] if cause else accepted
 
 
-def _catch(module: Any, frozen: bool) -> Callable[[], Any]:
-    handles = catch_products(module)
-    return lambda: [handle.remove() for handle in handles]
+def _replace(model: Any, accepted: Sequence[LayerCheck], frozen: bool) -> None:
+    """Convert the accepted layers, and give `frozen` to every pruned layer, also those of an earlier call."""
+    for check in accepted:
+        check.convert(check.module)
+    for module in model.modules():
+        if isinstance(module, PrunedLinear):
+            module.frozen = frozen
+        if _would_bypass(module):
+            module.register_forward_pre_hook(_do_nothing)  # any hook turns the fast path off
 
 
-def _try(layer: Layer, kind: type, module: Any, args: Any, kwargs: Any, expected: Any) -> None:
-    if layer.reason is not _NOT_CALLED and not layer.replaced:
-        return
-    undo = _swap(module, kind, False)
-    try:
-        with usage.recording() as uses:
-            cause = difference(partial(module.forward, *args, **kwargs), expected)
-    finally:
-        undo()
-    _judge(layer, cause, bool(uses), "the kernels do not cover the example's inputs")
+def _would_bypass(module: Any) -> bool:
+    """torch's encoder layer has a fast path that reads its linear layers' weights and never calls them."""
+    return (
+        isinstance(module, torch.nn.TransformerEncoderLayer)
+        and _do_nothing not in module._forward_pre_hooks.values()
+        and any(isinstance(child, PrunedLinear) for child in module.children())
+    )
 
 
-def _try_products(layer: Layer, module: Any, args: Any, kwargs: Any, expected: Any) -> None:
-    with SparseProducts() as products:
-        cause = difference(partial(module.forward, *args, **kwargs), expected)
-    _judge(layer, cause, products.calls > 0, "it multiplies no sparse tensor by a dense matrix")
+def _do_nothing(module: Any, args: Any) -> None:
+    pass
 
 
-def _judge(layer: Layer, cause: str | None, ran_a_kernel: bool, otherwise: str) -> None:
-    layer.replaced = ran_a_kernel and not cause
-    layer.reason = f"its {cause}" if cause else "its output matches" if ran_a_kernel else otherwise
-
-
-def _uses(model: Any, run: Callable[[], Any], trains: bool) -> list[usage.Use]:
-    """Of one call and, if the model is in training, its backward pass. No parameter's `grad` changes."""
-    with usage.recording() as uses, torch.set_grad_enabled(trains):
+def _uses(model: Any, run: Callable[[], Any]) -> list[usage.Use]:
+    """Record the kernels of one call and, in training, of its backward pass. No `grad` changes."""
+    with usage.recording() as uses, torch.set_grad_enabled(model.training):
         outputs = [output for output in tensors_in(run()) if output.requires_grad]
-        if outputs and (parameters := [p for p in model.parameters() if p.requires_grad]):
+        parameters = [p for p in model.parameters() if p.requires_grad and not is_lazy(p)]
+        if outputs and parameters:
             torch.autograd.grad(outputs, parameters, list(map(torch.ones_like, outputs)), allow_unused=True)
     return uses

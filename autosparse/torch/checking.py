@@ -1,75 +1,119 @@
-"""Running a model on its example without a trace, and comparing outputs."""
+"""Comparing what a replacement computes with what the original layer or model does."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves, tree_map_only
 
+from autosparse import usage
 from autosparse.errors import AutosparseError
+from autosparse.torch.nested_objects import copy_of, tensors_in
+from autosparse.torch.snapshot import Snapshot
 
-_TOLERANCE = {torch.float64: 1e-9, torch.float32: 1e-4}  # of an output's largest element; for halves, 3%
-
-
-def run_once(model: Any, example: Any) -> Any:
-    """Every run starts from the same random state, buffers and inputs, and leaves them so."""
-    example = tree_map_only(
-        torch.Tensor, lambda t: t.clone() if t.is_floating_point() and not t.is_sparse else t, example
-    )
-    buffers = [(m, name, t) for m in model.modules() for name, t in m._buffers.items() if t is not None]
-    contents = [(t, t.clone()) for _, _, t in buffers if t.layout is torch.strided]
-    try:
-        with torch.random.fork_rng(devices=[]):
-            if isinstance(example, Mapping):
-                return model(**example)
-            return model(*example) if type(example) in (tuple, list) else model(example)
-    finally:
-        for module, name, tensor in buffers:
-            module._buffers[name] = tensor
-        for tensor, content in (pair for pair in contents if not torch.equal(*pair)):
-            tensor.data.copy_(content)
+# As shares of an output's largest element.
+_TOLERANCES = {"float64": 1e-9, "float32": 1e-4, "float16": 0.03, "bfloat16": 0.03}
 
 
-def difference(run: Callable[[], Any], expected: Any) -> str | None:
-    try:
-        result = run()
-    except AutosparseError as error:
-        return f"call failed: {error}"
-    for ours, theirs in zip(tensors_in(result), tensors_in(expected), strict=True):
-        if (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype):
-            return (
-                f"output was {ours.dtype} {tuple(ours.shape)}, and not {theirs.dtype} {tuple(theirs.shape)}"
-            )
-        if theirs.is_floating_point() and theirs.numel():
-            allowed = _TOLERANCE.get(theirs.dtype, 0.03) * float(theirs.nan_to_num(0, 0, 0).abs().max())
-            if not torch.allclose(ours, theirs, 0, allowed, equal_nan=True):
-                return f"output differed by {float((ours - theirs).abs().max()):.2g}"
-    return None
+def outputs_of(result: Any) -> list[Any]:
+    """Return copies of the tensors in a result, which later code may edit in place."""
+    return [tensor.clone() for tensor in tensors_in(result)]
 
 
-def tensors_in(output: Any) -> list[Any]:
-    return [
-        leaf
-        for leaf in tree_leaves(output)
-        if isinstance(leaf, torch.Tensor) and leaf.layout is torch.strided
-    ]
+def _record_forward(module: Any, args: Any, kwargs: Any) -> tuple[list[Any], list[usage.Use]]:
+    """Call `forward` on a copy of its arguments, and return its outputs and the kernels that it ran."""
+    args, kwargs = copy_of((args, kwargs))
+    with usage.recording() as uses:
+        return outputs_of(module.forward(*args, **kwargs)), uses
 
 
-@contextmanager
-def undisturbed(model: Any) -> Iterator[None]:
-    """In eval mode. Afterwards the modes and PyG's cached graphs are as they were."""
-    kept = [
-        (module, name, value)
-        for module in model.modules()
-        for name, value in vars(module).items()
-        if name in ("training", "_cached_edge_index", "_cached_adj_t")
-    ]
-    try:
-        model.eval()
-        yield
-    finally:
-        for module, name, value in kept:
-            setattr(module, name, value)
+class Comparison:
+    """This compares outputs to within the rounding of the least precise dtype that the model has used.
+
+    An output's own dtype does not tell: a bfloat16 product plus a float32 bias is float32.
+    """
+
+    def __init__(self) -> None:
+        self._tolerance = 0.0
+
+    def watch(self, model: Any) -> None:
+        """Add hooks that note the dtypes that go into and come out of each module."""
+        for module in model.modules():
+            if not isinstance(module, torch.jit.ScriptModule):  # it takes no hooks
+                module.register_forward_hook(self._note_call, prepend=True)
+
+    def allow_for(self, dtype: Any) -> None:
+        """Widen the tolerance to that of a torch or NumPy dtype."""
+        self._tolerance = max(self._tolerance, _TOLERANCES.get(str(dtype).removeprefix("torch."), 0.0))
+
+    def _note_call(self, module: Any, args: Any, result: Any) -> None:
+        for tensor in tensors_in((args, result)):
+            self.allow_for(tensor.dtype)
+        for device in ("cpu", "cuda"):
+            if torch.is_autocast_enabled(device):
+                self.allow_for(torch.get_autocast_dtype(device))
+
+    def difference(self, actual: list[Any], expected: list[Any]) -> str | None:
+        """Describe how two lists of outputs differ, or return None if they match."""
+        if len(actual) != len(expected):
+            return f"output had {len(actual)} tensors, and not {len(expected)}"
+        for ours, theirs in zip(actual, expected, strict=True):
+            if (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype):
+                ours_is, theirs_is = (f"{t.dtype} {tuple(t.shape)}" for t in (ours, theirs))
+                return f"output was {ours_is}, and not {theirs_is}"
+            if theirs.is_floating_point() and theirs.numel():
+                allowed = self._tolerance * float(theirs.nan_to_num(0, 0, 0).abs().max())
+                if not torch.allclose(ours, theirs, 0, allowed, equal_nan=True):
+                    return f"output differed by {float((ours - theirs).abs().max()):.2g}"
+        return None
+
+
+class LayerCheck:
+    """This runs a layer's replacement before each call of the layer, from the same state and inputs."""
+
+    def __init__(self, module: Any, convert: Callable[[Any], None]) -> None:
+        self.module, self.convert = module, convert
+        self._called, self._ran_a_kernel = False, False
+        self._failure: str | None = None
+        self._outputs: list[list[Any]] = []  # of the replacement, for each call that is under way
+
+    @property
+    def passed(self) -> bool:
+        return self._ran_a_kernel and not self._failure
+
+    @property
+    def reason(self) -> str:
+        if not self._called:
+            return "the example did not call it"
+        if self._failure:
+            return f"its {self._failure}"
+        return "its output matches" if self._ran_a_kernel else "the kernels do not cover the example's inputs"
+
+    def attach(self, comparison: Comparison) -> None:
+        """Add the hooks that check the layer while the model runs."""
+        self.module.register_forward_pre_hook(partial(self._run_replacement, comparison), with_kwargs=True)
+        self.module.register_forward_hook(partial(self._compare, comparison), prepend=True)
+
+    def _run_replacement(self, comparison: Comparison, module: Any, args: Any, kwargs: Any) -> None:
+        self._called = True
+        snapshot = Snapshot(module)
+        outputs: list[Any] = []
+        _, original_uses = _record_forward(module, args, kwargs)  # a part of it may run kernels already
+        snapshot.restore()
+        self.convert(module)
+        try:
+            outputs, uses = _record_forward(module, args, kwargs)
+        except AutosparseError as error:
+            self._failure = f"call failed: {error}"
+        else:
+            self._ran_a_kernel |= len(uses) > len(original_uses)
+            for use in uses:
+                comparison.allow_for(use.workload.signature.dtype)
+        snapshot.restore()
+        self._outputs.append(outputs)
+
+    def _compare(self, comparison: Comparison, module: Any, args: Any, result: Any) -> None:
+        outputs = self._outputs.pop()
+        self._failure = self._failure or comparison.difference(outputs, tensors_in(result))

@@ -33,14 +33,28 @@ class PrunedLinear(torch.nn.Linear):
             else None
         )
 
+    @classmethod
+    def convert(cls, layer: Any) -> None:
+        """Make the layer one of this class. Its parameters, buffers and hooks stay."""
+        layer.__class__ = cls
+
     def forward(self, input: Any) -> Any:
         weight, mask = self._sources()
         if weight is None or is_transformed():
             return super().forward(input)
         regrows = mask is None and self.training and weight.requires_grad and torch.is_grad_enabled()
-        plain = input.layout is torch.strided and input.dtype == weight.dtype and not input.is_nested
+        plain = input.layout is torch.strided and input.dtype == weight.dtype
+        if input.is_nested and input.dim() != 3:
+            plain = False
         if regrows or not plain or weight.device.type != "cpu" or torch.is_autocast_enabled("cpu"):
             return super().forward(input)
+        if not input.is_nested:
+            return self._multiply(input, weight, mask)
+        sequences = input.unbind()  # nn.TransformerEncoder nests a padded batch
+        tokens = self._multiply(torch.cat(sequences), weight, mask)
+        return torch.nested.as_nested_tensor(list(tokens.split([len(part) for part in sequences])))
+
+    def _multiply(self, input: Any, weight: Any, mask: Any) -> Any:
         is_watched = torch.is_grad_enabled() or torch.compiler.is_compiling() or torch.jit.is_tracing()
         run = pruned_linear if is_watched or not plain_address(torch, input) else pruned_linear.direct
         return run(input, weight, mask, self.bias, False, self.frozen)

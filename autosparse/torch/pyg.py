@@ -36,6 +36,14 @@ class _Aggregating:
         hooks = (getattr(layer, f"_{step}_forward{when}_hooks") for step in _STEPS for when in ("", "_pre"))
         return "it is hooked or being explained" if layer.explain or any(hooks) else None
 
+    @classmethod
+    def convert(cls, layer: Any) -> None:
+        """Make the layer one of this class. Its parameters, buffers and hooks stay."""
+        bound = getattr(vars(layer).get("propagate"), "__func__", None)
+        if bound is type(layer).propagate:  # an earlier explanation left it, and it would hide this class's
+            del layer.propagate
+        layer.__class__ = cls
+
     def covers(self, x: Any, edge_index: Any) -> bool:
         x = _pair(x)[0]
         listed = type(edge_index) is EdgeIndex or (
@@ -60,6 +68,8 @@ class _Aggregating:
             sources, weight = sources.to(dtype), weight.reshape(-1).to(dtype)
         rows, message = _targets(x, size, edge_index), "copy" if weight is None else "mul"
         return ops.gspmm(_plain(edge_index), sources, weight, rows, message, reduce, True)
+
+    _jinja_propagate = propagate  # PyG binds this to the layer when `explain` or `decomposed_layers` is reset
 
     def _set_jittable_templates(self, raise_on_error: bool = False) -> None:
         """PyG would write a `propagate` of its own over this class's."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial, update_wrapper
 from typing import Any
 
 import torch
@@ -11,15 +13,8 @@ from autosparse.autograd import ops
 from autosparse.autograd.memo import derived
 from autosparse.runtime.torch_tensors import is_transformed
 
-PRODUCTS = (
-    torch.sparse.mm,
-    torch.mm,
-    torch.spmm,
-    torch.matmul,
-    torch.Tensor.mm,
-    torch.Tensor.matmul,
-    torch.Tensor.__matmul__,
-)
+_AUTOCAST_PRODUCTS = (torch.mm, torch.matmul, torch.Tensor.mm, torch.Tensor.matmul, torch.Tensor.__matmul__)
+PRODUCTS = (torch.sparse.mm, torch.spmm, *_AUTOCAST_PRODUCTS)
 
 
 def sparse_tensors_of(module: Any) -> list[Any]:
@@ -30,15 +25,26 @@ def sparse_tensors_of(module: Any) -> list[Any]:
 
 
 class SparseProducts(TorchFunctionMode):
-    calls = 0
+    """While this mode is active, sparse-by-dense products run on the kernels."""
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if function not in PRODUCTS or kwargs or len(args) != 2 or not _covers(*args):
             return function(*args, **(kwargs or {}))
-        self.calls += 1
         matrix, X = args
         index, values = coordinates(matrix)
+        if torch.is_autocast_enabled(X.device.type):
+            if function not in _AUTOCAST_PRODUCTS:  # their result's dtype depends on the layout and device
+                return function(*args)
+            values, X = _autocast(values), _autocast(X)
+        if values.dtype != X.dtype:
+            return function(*args)
         return ops.gspmm(index, X, values, matrix.shape[0], "mul", "sum", False)
+
+
+def _autocast(tensor: Any) -> Any:
+    if not tensor.is_floating_point() or tensor.dtype is torch.float64:
+        return tensor
+    return tensor.to(torch.get_autocast_dtype(tensor.device.type))
 
 
 def coordinates(matrix: Any) -> tuple[Any, Any]:
@@ -61,28 +67,25 @@ def _covers(matrix: Any, X: Any) -> bool:
     fits = (
         isinstance(X, torch.Tensor)
         and X.layout is torch.strided
+        and not X.is_nested
         and X.dim() == 2
         and X.shape[0] == matrix.shape[1]
     )
-    return fits and X.dtype == matrix.dtype and X.device == matrix.device and not matrix.requires_grad
+    return fits and X.device == matrix.device and not matrix.requires_grad
 
 
-def catch_products(module: Any) -> list[Any]:
-    """Returns the hooks' handles."""
-    return [module.register_forward_pre_hook(_enter), module.register_forward_hook(_leave, always_call=True)]
+def catch_products(module: Any) -> None:
+    """Wrap the module's `forward` in `SparseProducts`. Hooks would leave it on after a KeyboardInterrupt."""
+    module.forward = update_wrapper(partial(_forward, module.forward), module.forward)
 
 
-def _enter(module: Any, args: Any) -> None:
-    if not torch.compiler.is_compiling():
-        SparseProducts().__enter__()
-
-
-def _leave(module: Any, args: Any, result: Any) -> None:
-    if not torch.compiler.is_compiling() and isinstance(
-        torch.overrides._get_current_function_mode(), SparseProducts
-    ):
-        torch.overrides._pop_mode()
+def _forward(forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    if torch.compiler.is_compiling():
+        return forward(*args, **kwargs)
+    with SparseProducts():
+        return forward(*args, **kwargs)
 
 
 def is_caught(module: Any) -> bool:
-    return _enter in module._forward_pre_hooks.values()
+    forward = vars(module).get("forward")
+    return isinstance(forward, partial) and forward.func is _forward

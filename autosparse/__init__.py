@@ -2,8 +2,12 @@
 
 # ruff: noqa: F401 (`__all__` is made from the table below)
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
+
+if sys.platform == "win32":
+    raise ImportError("autosparse does not run on Windows: use Linux, for example through WSL 2")
 
 if TYPE_CHECKING:
     from autosparse.api import best, compile, load, tune

@@ -5,17 +5,12 @@ import math
 import os
 import platform
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from autosparse import driver
 from autosparse.errors import InputError
-
-# Instruction set: (bits in a vector, vector registers).
-_VECTOR_UNITS = {"avx512": (512, 32), "avx2": (256, 16), "sse": (128, 16), "neon": (128, 32)}
-
-_X86_64_V3 = "sse4_1 sse4_2 ssse3 popcnt avx avx2 bmi1 bmi2 f16c fma abm movbe"
-_COMPILED = r"avx.*|s?sse.*|fma4?|f16c|bmi.|popcnt|abm|movbe|adx|gfni|asimd.*|sve.*|fphp|bf16|i8mm|atomics"
+from autosparse.isa import EXTENSIONS, MACHINE, VECTOR_UNITS, X86_64_V3, Extension, Operation
 
 
 @dataclass(frozen=True)
@@ -28,6 +23,7 @@ class Cpu:
     l2: int
     l3: int
     llvm_name: str | None = None  # None asks LLVM for the host's
+    flags: tuple[str, ...] = field(default=(), hash=False)  # Linux's names. The log does not keep them
 
     @property
     def facts(self) -> dict[str, str | int]:
@@ -36,17 +32,27 @@ class Cpu:
 
     @property
     def is_plausible(self) -> bool:
-        return self.isa in _VECTOR_UNITS and all(
+        return self.isa in VECTOR_UNITS and all(
             type(kib) is int and kib > 0 for kib in (self.l1, self.l2, self.l3)
         )
 
     @property
     def vector_bits(self) -> int:
-        return _VECTOR_UNITS[self.isa][0]
+        return VECTOR_UNITS[self.isa].bits
 
     @property
     def registers(self) -> int:
-        return _VECTOR_UNITS[self.isa][1]
+        return VECTOR_UNITS[self.isa].registers
+
+    @property
+    def extensions(self) -> list[Extension]:
+        """The extensions that kernels may use. Without flags, they are those that the vector unit implies."""
+        flags = self.flags or VECTOR_UNITS[self.isa].flags
+        return [extension for extension in EXTENSIONS[MACHINE] if extension.flag in flags]
+
+    def widest(self, operation: Operation) -> int:
+        """Return the bits of the widest vector that an extension offers this operation on, or else 0."""
+        return max((extension.operations.get(operation, 0) for extension in self.extensions), default=0)
 
 
 @dataclass(frozen=True)
@@ -75,9 +81,9 @@ def device_for(target: str) -> Cpu | Gpu:
         return Gpu(f"{gpu.name} ({gpu.arch})", gpu.arch, gpu.ordinal)
     if target != "x86-64-v3":
         raise InputError(f"unknown target {target!r}: choose from cpu, x86-64-v3, cuda and cuda:N")
-    if host.isa not in ("avx2", "avx512"):
-        raise InputError(f"target 'x86-64-v3' needs AVX2, which {host.name} lacks")
-    return replace(host, name=f"{host.name} as {target}", isa="avx2", llvm_name=target)
+    if missing := sorted(set(X86_64_V3) - set(host.flags)):
+        raise InputError(f"target 'x86-64-v3' needs {', '.join(missing)}, which {host.name} lacks")
+    return replace(host, name=f"{host.name} as {target}", isa="avx2", llvm_name=target, flags=X86_64_V3)
 
 
 def allowed_threads() -> int:
@@ -88,8 +94,11 @@ def allowed_threads() -> int:
 
 @functools.cache
 def _quota() -> int | None:
-    match _read("/sys/fs/cgroup/cpu.max").split():
-        case [quota, period] if quota != "max":
+    """Return the cores that the container's cgroup allows, in version 2 or 1 of its interface."""
+    version_1 = "/sys/fs/cgroup/cpu/cpu.cfs_"
+    limit = _read("/sys/fs/cgroup/cpu.max") or _read(f"{version_1}quota_us") + _read(f"{version_1}period_us")
+    match limit.split():
+        case [quota, period] if quota not in ("max", "-1"):
             return math.ceil(int(quota) / int(period))
     return None
 
@@ -103,28 +112,23 @@ def _cpu_info() -> dict[str, str]:
 
 
 def instructions() -> set[str]:
-    """The host's extensions that a compiler may use, by Linux's names."""
+    """Return all of the host's flags, by Linux's names."""
     info = _cpu_info()
-    return {
-        flag for flag in info.get("flags", info.get("Features", "")).split() if re.fullmatch(_COMPILED, flag)
-    }
-
-
-def instructions_of(cpu: Cpu) -> set[str]:
-    return set(_X86_64_V3.split()) if cpu.llvm_name else instructions()
+    return set(info.get("flags", info.get("Features", "")).split())
 
 
 @functools.cache
 def host_cpu() -> Cpu:
     info, flags = _cpu_info(), instructions()
-    if platform.machine() in ("aarch64", "arm64"):
+    if MACHINE == "aarch64":
         isa = "neon"
     else:
         isa = "avx512" if "avx512f" in flags else "avx2" if {"avx2", "fma"} <= flags else "sse"
     # Virtual machines give many generations one model name, so the model's numbers go in too.
     numbers = [info[key] for key in ("cpu family", "model", "CPU implementer", "CPU part") if key in info]
     name = f"{info.get('model name', platform.machine())} ({', '.join([*numbers, isa])})"
-    return Cpu(name, isa, l1=_cache_kib(0, 32), l2=_cache_kib(2, 1024), l3=_cache_kib(3, 8192))
+    usable = tuple(extension.flag for extension in EXTENSIONS[MACHINE] if extension.flag in flags)
+    return Cpu(name, isa, _cache_kib(0, 32), _cache_kib(2, 1024), _cache_kib(3, 8192), flags=usable)
 
 
 def _cache_kib(index: int, typical: int) -> int:

@@ -3,10 +3,10 @@
 import sys
 import tempfile
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from autosparse.device import Cpu
+from autosparse.isa import EXTENSIONS, MACHINE, UNCONFIRMED
 
 _hook = sys.excepthook
 import tvm  # noqa: E402
@@ -28,13 +28,20 @@ __all__ = [
     "tvm",
 ]
 
-# A virtual machine may hide instructions that its model of processor has.
-_LACKS = {"avx2": ["-avx512f"], "sse": ["-avx"]}
-
 
 def llvm_target(device: Cpu) -> dict[str, Any]:
-    target = {"kind": "llvm", "mcpu": device.llvm_name or tvm.target.codegen.llvm_get_system_cpu()}
-    return target | ({"mattr": _LACKS[device.isa]} if device.isa in _LACKS and not device.llvm_name else {})
+    """Return a target whose instructions come from the device's flags, and only its tuning from a name.
+
+    A virtual machine may hide extensions that its model has, and LLVM calls a model that it does not
+    know `generic`. Removals go last, since adding an extension also adds those that it builds on.
+    """
+    present = [extension.llvm_name for extension in device.extensions]
+    absent = [extension.llvm_name for extension in EXTENSIONS[MACHINE] if extension.llvm_name not in present]
+    return {
+        "kind": "llvm",
+        "mcpu": device.llvm_name or tvm.target.codegen.llvm_get_system_cpu(),
+        "mattr": [f"+{name}" for name in present] + [f"-{name}" for name in (*absent, *UNCONFIRMED[MACHINE])],
+    }
 
 
 def function(name: str, emit: Callable[[], None]) -> Any:
@@ -65,10 +72,11 @@ def load_ir(text: str, *, for_ever: bool = False) -> Any:
 
     A module takes about 1 MiB, until the last of its functions is let go.
     """
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "module.ll")
-        path.write_text(text)
-        return tvm_ffi.load_module(str(path), keep_module_alive=for_ever)
+    # Not in a TemporaryDirectory, which Python would delete at exit under a daemon thread that is here.
+    with tempfile.NamedTemporaryFile("w", suffix=".ll") as file:
+        file.write(text)
+        file.flush()
+        return tvm_ffi.load_module(file.name, keep_module_alive=for_ever)
 
 
 def load_portable_ir(text: str) -> Any:

@@ -59,7 +59,7 @@ def device_named(db: Database, name: str) -> Cpu | Gpu:
     if arch := re.search(r"\((sm_\d+)\)$", name):
         return Gpu(name, arch[1])
     with reading(db) as connection:
-        cpus = {host_cpu().name: host_cpu(), **(known_cpus(connection) if connection else {})}
+        cpus = {**(known_cpus(connection) if connection else {}), host_cpu().name: host_cpu()}
     if name not in cpus:
         raise InputError(f"the log does not have the caches of {name}: tune once more on it")
     return cpus[name]

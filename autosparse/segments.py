@@ -18,6 +18,7 @@ from autosparse.ops import Operator
 from autosparse.ops.formulas import Shape
 from autosparse.ops.segment import segment_sum
 from autosparse.pattern import MAX_SIZE, Pattern, checked_count, integer_vector
+from autosparse.runtime import shutdown
 from autosparse.runtime.arrays import allocator, as_operand, for_kernel
 from autosparse.runtime.cuda.arrays import GpuArray, as_array, common_home, on_gpu, on_host
 from autosparse.runtime.torch_tensors import is_compiling, is_plain, is_torch, is_traced, numpy_to_torch
@@ -90,7 +91,10 @@ class _Kernel:
             spec = Plan.of(workload, config).spec
             self._code = load_code(replace(spec, index_dtype=name_of(indices), id_dtype=name_of(ids)))
 
+    @shutdown.calls_kernels
     def run(self, data: Any, indices: Any, ids: Any, rows: int, in_torch: bool) -> np.ndarray:
+        if shutdown.exiting_thread:
+            shutdown.park()
         dtype, cols = self._signature.dtype, data.shape[0]
         out = written = allocator((rows, *self._features), dtype)()
         if self._converts or type(data) is np.ndarray:

@@ -68,3 +68,23 @@ def test_bad_files_and_operands(file, tmp_path):
     for X, cause in ((np.ones((192, 9), "f4"), r"shape \(192, 8\)"), (np.ones((192, 8)), "must be float32")):
         with pytest.raises(asp.AutosparseError, match=cause):
             asp.load_kernel(file)(X)
+
+
+def test_loading_again_and_again_takes_no_more_threads_or_libraries(tmp_path):
+    A = asp.load("gen:fem:side=4")
+    job = Job.of("spmm", A, width=8, dtype=None, format=None, params={}, threads=3)
+    export(job, with_defaults({"threads": 3}, job.workload), tmp_path / "k")
+    code = """
+        import gc, os, sys, numpy as np, autosparse as asp
+        from autosparse.runtime import exported
+        exported.allowed_threads = lambda: 3
+
+        def usage_after(loads):
+            for _ in range(loads):
+                total = asp.load_kernel(sys.argv[1])(np.ones((192, 8), "float32")).sum()
+            gc.collect()
+            return total, len(os.listdir("/proc/self/task")), open("/proc/self/maps").read().count(".so")
+
+        assert (first := usage_after(1)) == (later := usage_after(20)), (first, later)
+    """
+    run_python(code, str(tmp_path / "k"))

@@ -19,6 +19,7 @@ from autosparse import dtypes
 from autosparse.device import allowed_threads, instructions
 from autosparse.errors import InputError, InputTypeError
 from autosparse.knobs import Config
+from autosparse.runtime import shutdown
 from autosparse.runtime.arguments import Scratch
 from autosparse.runtime.arrays import as_operand
 from autosparse.runtime.call import Call, Calls
@@ -26,6 +27,8 @@ from autosparse.runtime.libraries import load_library
 from autosparse.runtime.pool import Pool
 
 FORMAT_VERSION = 1  # docs/models.md describes it
+
+_pools: dict[int, Pool] = {}  # by the format's version
 
 
 def load_kernel(path: str | os.PathLike[str]) -> ExportedKernel:
@@ -56,15 +59,18 @@ def _require_processor(facts: dict[str, Any]) -> None:
 class ExportedKernel:
     """Called as a `Kernel` is, on operands of the shapes that it was exported for."""
 
+    @shutdown.calls_kernels
     def __init__(self, facts: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
+        if shutdown.exiting_thread:
+            shutdown.park()
         self.op, self.config, self.dtype = (
             facts["op"],
             Config(facts["config"]),
             dtypes.numpy_dtype(facts["dtype"]),
         )
         self.shapes = {name: tuple(shape) for name, shape in facts["operands"].items()}
-        module = load_library(arrays["library"].tobytes())
-        pool = Pool(module)
+        module = load_library(arrays["library"].tobytes(), for_ever=False)
+        pool = _shared_pool(facts["version"], module)
         self._programs = [_Program(module, pool, program, arrays) for program in facts["programs"]]
         self._result, self._calls = tuple(facts["result"]), Calls(list(self.shapes), self._prepare)
         self._written = dtypes.numpy_dtype(facts["written_dtype"])
@@ -98,6 +104,13 @@ class ExportedKernel:
         )
 
 
+def _shared_pool(version: int, module: Any) -> Pool:
+    """Return the pool of the first file that was loaded. Each file has a copy, whose workers never end."""
+    if version not in _pools:
+        _pools.setdefault(version, Pool(module))
+    return _pools[version]
+
+
 def _as_matrix(shape: tuple[int, ...]) -> tuple[int, ...]:
     return math.prod(shape[:-1]), *shape[-1:]
 
@@ -115,7 +128,10 @@ class _Program(threading.local):
             module[facts["merge"]], arrays[facts["owners"]], arguments[-1]
         )
 
+    @shutdown.calls_kernels
     def call(self, operands: Sequence[Any], out: Any, beside_torch: bool = False) -> int:
+        if shutdown.exiting_thread:
+            shutdown.park()
         suspect = self._runs[beside_torch](*operands, out)
         if self._merge:
             self._merge(out)

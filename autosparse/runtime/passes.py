@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from autosparse.dtypes import name_of
+from autosparse.runtime import shutdown
 from autosparse.runtime.program import Code
 
 Kinds = tuple[str | None, ...]  # for each argument: an array's dtype, "size" for an integer, or None
@@ -25,6 +26,11 @@ class Passes:
         return replace(self, beside_torch=True) if torch else self
 
     def __call__(self, function: Callable[..., Any], tasks: int, *args: Any) -> int:
-        code = self.load(function, kinds_of(args))
+        return self._launch(self.load(function, kinds_of(args)), tasks, args)
+
+    @shutdown.calls_kernels
+    def _launch(self, code: Code, tasks: int, args: Sequence[Any]) -> int:
+        if shutdown.exiting_thread:
+            shutdown.park()
         run = code.pool.launchers[self.beside_torch]
         return run(code.task, tasks, min(self.threads, tasks), *[a for a in args if a is not None])

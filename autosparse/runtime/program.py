@@ -12,6 +12,7 @@ import numpy as np
 
 from autosparse.formats.layout import Layout
 from autosparse.ops.formulas import Shape
+from autosparse.runtime import shutdown
 from autosparse.runtime.arguments import Scratch, arguments_for, shape_numbers, task_count
 from autosparse.runtime.arrays import CACHE_LINE, address_of, aligned_empty
 from autosparse.runtime.pool import Pool
@@ -59,7 +60,10 @@ class Binding(threading.local):
         realigns = plan.may_realign and _repays_a_copy(workload, plan)
         self._steps = (realigns and _Realigner(code.pool, workload, threads), runs, merge)
 
+    @shutdown.calls_kernels
     def call(self, operands: Sequence[Any], out: Any, beside_torch: bool = False) -> int:
+        if shutdown.exiting_thread:
+            shutdown.park()
         realign, runs, merge = self._steps
         suspect = runs[beside_torch](*(realign(operands[0], beside_torch) if realign else operands), out)
         if merge:

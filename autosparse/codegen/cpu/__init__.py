@@ -10,9 +10,12 @@ from autosparse.device import Cpu
 from autosparse.runtime.passes import Kinds
 from autosparse.runtime.pool import Pool, pool_source
 from autosparse.runtime.program import Code
+from autosparse.runtime.shutdown import acquire_at_exit
 from autosparse.schedule.cpu.plan import Spec
 
 PORTABLE = Cpu("any", "sse", 32, 1024, 8192, llvm_name="generic")  # for passes that gain nothing from vectors
+
+acquire_at_exit(compiling)
 
 
 @functools.lru_cache(maxsize=128)
@@ -59,11 +62,12 @@ def _load(what: str, device: Cpu, generate: Callable[[], dict[str, Any]], name: 
         return compiler.load_ir(_renamed(ir.decode(), name and f"{name}_"))
 
 
-def pool_module(prefix: str = "") -> Any:
+def pool_module(prefix: str = "", extra_source: str = "") -> Any:
+    """Compile the pool, with more LLVM IR if given. The names of its functions get the prefix."""
     with compiling:
         from autosparse.codegen import compiler
 
-        return compiler.load_portable_ir(_renamed(pool_source(), prefix))
+        return compiler.load_portable_ir(_renamed(pool_source() + extra_source, prefix))
 
 
 def _renamed(ir: str, prefix: str) -> str:

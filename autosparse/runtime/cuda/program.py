@@ -17,6 +17,7 @@ from autosparse.frame import Frame
 from autosparse.knobs import Config
 from autosparse.ops.formulas import Shape
 from autosparse.ops.terms import VALUE
+from autosparse.runtime import shutdown
 from autosparse.runtime.cuda.arrays import GpuArray, LibraryArray, OwnArray
 from autosparse.schedule.cuda.plan import Plan, Source, Spec, frame_of
 from autosparse.schedule.memory import require_memory
@@ -25,10 +26,13 @@ from autosparse.workload import Workload
 Load = Callable[[Source], Any]  # gives a source's host function: built here, or taken from a bundle
 
 
+@shutdown.calls_kernels
 def launch(task: Any, home: GpuArray, *arguments: Any) -> None:
     """On the GPU and the current stream of `home`, without waiting. Arrays go as their addresses."""
     import tvm_ffi
 
+    if shutdown.exiting_thread:
+        shutdown.park()
     addresses = [c_void_p(a.address) if isinstance(a, GpuArray) else a for a in arguments]
     with (
         driver.context(home.device),

@@ -15,6 +15,7 @@ import numpy as np
 from autosparse.codegen import cpu
 from autosparse.codegen.compiler import tvm
 from autosparse.device import Cpu
+from autosparse.relax.launcher import launcher_source
 from autosparse.runtime.passes import Kinds
 from autosparse.schedule.cpu.plan import Spec
 
@@ -23,6 +24,7 @@ relax = __import__("tvm.relax").relax
 _PREFIX = "autosparse_"
 
 _modules: dict[str, Any] = {}  # by their function's name. They stay, as the pool's workers may be in them
+_devices: dict[str, Cpu] = {}  # by the name of a kernel that is built for it
 
 
 def link(module: Any) -> Any:
@@ -44,12 +46,12 @@ def link(module: Any) -> Any:
 
 
 def kernel_named(spec: Spec) -> str:
-    return _named(repr(spec), lambda name: cpu.named_module(spec, name))
+    return _named(repr(spec), spec.device, lambda name: cpu.named_module(spec, name))
 
 
 def pass_named(device: Cpu, function: Callable[..., Any], kinds: Kinds) -> str:
     key = f"{function.__module__} {function.__qualname__} {kinds} {device}"
-    return _named(key, lambda name: cpu.named_pass(device, function, kinds, name))
+    return _named(key, device, lambda name: cpu.named_pass(device, function, kinds, name))
 
 
 def launch(
@@ -62,11 +64,10 @@ def launch(
     fault: str = "",
 ) -> list[Any]:
     """The outputs come as types. If a task reports a fault, the call fails with that message."""
-    launcher = f"{_PREFIX}run{'_or_fail' * bool(fault)}"
-    if launcher not in _modules:
-        pool = cpu.pool_module(_PREFIX)
-        _modules.update({f"{_PREFIX}run": pool, f"{_PREFIX}run_or_fail": pool})
-    message = [constant_of(np.frombuffer(f"{fault}\0".encode(), np.uint8))] * bool(fault)
+    launcher, message = _launcher_for(_devices[kernel]), []
+    if fault:
+        launcher += "_or_fail"
+        message.append(constant_of(np.frombuffer(f"{fault}\0".encode(), np.uint8)))
     arguments = [*message, relax.ExternFunc(kernel), *map(_as_expr, (tasks, threads, *inputs))]
     result = builder.emit(relax.call_dps_packed(launcher, arguments, list(outputs)))
     return [result] if len(outputs) == 1 else [builder.emit(result[n]) for n in range(len(outputs))]
@@ -99,11 +100,26 @@ def _store_sizes(k: Any, *arguments: Any) -> None:
         arguments[-1][n] = size
 
 
-def _named(key: str, load: Callable[[str], Any]) -> str:
-    name = _PREFIX + hashlib.sha256(key.encode()).hexdigest()[:16]
+def _named(key: str, device: Cpu, load: Callable[[str], Any]) -> str:
+    name = _name_for(key)
     if f"{name}_task" not in _modules:
+        _devices[f"{name}_task"] = device
         _modules[f"{name}_task"] = load(name)
     return f"{name}_task"
+
+
+def _launcher_for(device: Cpu) -> str:
+    """Return the name of a function that runs kernels, if the processor has this device's extensions."""
+    prefix = _name_for(repr(device.extensions)) + "_"
+    launcher = f"{prefix}launch"
+    if launcher not in _modules:
+        module = cpu.pool_module(prefix, launcher_source(device.extensions))
+        _modules.update({launcher: module, f"{launcher}_or_fail": module})
+    return launcher
+
+
+def _name_for(key: str) -> str:
+    return _PREFIX + hashlib.sha256(key.encode()).hexdigest()[:16]
 
 
 def _as_expr(value: Any) -> Any:

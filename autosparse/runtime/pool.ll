@@ -33,9 +33,6 @@ declare i32 @pthread_cond_signal(ptr)
 declare i32 @sched_yield()
 declare i32 @dladdr(ptr, ptr)
 declare ptr @dlopen(ptr, i32)
-declare void @TVMFFIErrorSetRaisedFromCStr(ptr, ptr)
-
-@value_error = internal constant [11 x i8] c"ValueError\00"
 
 ; Workers never end, so a shared library that holds this code must never be unloaded.
 define internal void @stay_loaded() {
@@ -307,27 +304,6 @@ define i32 @__tvm_ffi_run_beside_torch(ptr %self, ptr %args, i32 %count, ptr %re
   %parallel = load ptr, ptr @openmp
   %status = call i32 @launch(ptr %args, i32 %count, ptr %returned, ptr %parallel)
   ret i32 %status
-}
-
-; run_or_fail(message, kernel, ...) raises the message, a tensor of C text, if any task returns other than 0.
-define i32 @__tvm_ffi_run_or_fail(ptr %self, ptr %args, i32 %count, ptr %returned) {
-entry:
-  %rest = getelementptr %Any, ptr %args, i32 1
-  %rest.count = sub i32 %count, 1
-  call i32 @launch(ptr %rest, i32 %rest.count, ptr %returned, ptr null)
-  %answer = load %Any, ptr %returned
-  %flag = extractvalue %Any %answer, 2
-  %fine = icmp eq i64 %flag, 0
-  br i1 %fine, label %done, label %fail
-fail:
-  %tensor.at = getelementptr %Any, ptr %args, i32 0, i32 2
-  %tensor = load ptr, ptr %tensor.at
-  %data.at = getelementptr i8, ptr %tensor, i32 24   ; its DLTensor follows the object's header
-  %message = load ptr, ptr %data.at
-  call void @TVMFFIErrorSetRaisedFromCStr(ptr @value_error, ptr %message)
-  ret i32 -1
-done:
-  ret i32 0
 }
 
 ; use_openmp(n, address) sets element n of @openmp.

@@ -5,6 +5,7 @@ import errno
 import functools
 import hashlib
 import os
+import re
 import tempfile
 import threading
 import warnings
@@ -16,6 +17,8 @@ from platformdirs import user_cache_path
 from autosparse.errors import TuningError
 
 _MAX_FILES = 2000
+_OWN_NAME = re.compile(r"[0-9a-f]{64}(\.\d+\.\d+)?\.kernel")  # the longer form is still being written
+_CHECKSUM_LINE = re.compile(rb"[0-9a-f]{64}\n")
 
 # A fork waits for the compiler, so that the child does not inherit it half way through a job.
 compiling = threading.RLock()
@@ -93,11 +96,26 @@ def _store(path: Path, content: bytes) -> None:
         new.replace(path)
     finally:
         new.unlink(missing_ok=True)
-    files = list(path.parent.glob("*.kernel"))
-    if len(files) > _MAX_FILES:
-        with contextlib.suppress(FileNotFoundError):  # another process is at the same job
-            for old in sorted(files, key=lambda file: file.stat().st_mtime)[: _MAX_FILES // 4]:
+    _evict(path.parent)
+
+
+def _evict(folder: Path) -> None:
+    """Delete the least recently used quarter of a full cache, and only files that the cache wrote."""
+    named = [file for file in folder.iterdir() if _OWN_NAME.fullmatch(file.name)]
+    if len(named) <= _MAX_FILES:
+        return
+    with contextlib.suppress(FileNotFoundError):  # another process is at the same job
+        own = sorted(filter(_starts_with_checksum, named), key=lambda file: file.stat().st_mtime)
+        if len(own) > _MAX_FILES:
+            for old in own[: _MAX_FILES // 4]:
                 old.unlink()
+
+
+def _starts_with_checksum(path: Path) -> bool:
+    if path.is_symlink() or not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return bool(_CHECKSUM_LINE.fullmatch(file.readline(100)))
 
 
 def _digest(content: bytes) -> str:

@@ -9,7 +9,6 @@ import struct
 import tarfile
 import zipfile
 import zlib
-from contextlib import suppress
 from pathlib import Path
 
 import ml_dtypes
@@ -22,6 +21,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import autosparse as asp
+from autosparse.io.families import FAMILIES
 
 SHARED = Path(__file__).parents[2] / "shared" / "files"
 DENSE = np.array([[0, 1.5, 0], [0, 0, -2], [250, 0, 0.25]])
@@ -223,7 +223,7 @@ def test_what_is_ambiguous_names_the_option_that_settles_it(load):
         ("e.csv", ",0,1\n0,5,6\n", "line 1"),
         ("e.csv", "from;to\n1.000;2\n", "decimals or thousands"),
         ("e.csv", "0;1;1,234\n", "decimals or thousands"),
-        ("e.csv", 'from,to,note\n0,1,"a,b"\n1,2,"open\n2,3,x\n3,4,shut"\n', "line [345]"),
+        ("e.csv", 'from,to,note\n0,1,"a,b"\n1,2,"open\n2,3,x\n3,4,shut\n', "line [345]"),
         ("e.csv", "from,to\n", "no edges"),
         ("e.txt", TEXTS["m.txt"].rpartition("2\t2")[0], "line 4.*cut off"),
         ("m.rua", TEXTS["m.rua"][:-3], "line 8.*cut off"),
@@ -307,18 +307,60 @@ def test_what_scipy_writes_is_read(load, seed, side, symmetry, dtype, as_array):
 
 
 @pytest.mark.parametrize("name", TEXTS)
-@settings(max_examples=150)
-@given(data=st.data())
-def test_a_fuzzed_file_loads_whole_or_is_refused(load, name, data):
-    content = bytearray(TEXTS[name].encode())
+def test_a_fuzzed_file_loads_whole_or_is_refused(load, name):
+    original, loaded, refused = TEXTS[name].encode(), set(), set()
     pieces = st.sampled_from(
         [b"", b"\n", b" ", b",", b";", b"-", b".", b"0", b"77", b'"', b"\t", b"e", b"(", b"\0", b"\xff"]
     )
-    for _ in range(data.draw(st.integers(1, 3))):
-        at = data.draw(st.integers(0, len(content)))
-        content[at : at + data.draw(st.sampled_from([0, 1, 1, 5, 999]))] = data.draw(pieces)
-    with suppress(asp.InputError):
-        A = load(name, bytes(content))
+
+    @settings(max_examples=300)
+    @given(data=st.data())
+    def fuzz(data):
+        edited = bytearray(original)
+        for _ in range(data.draw(st.integers(1, 3))):
+            at = data.draw(st.integers(0, len(edited)))
+            edited[at : at + data.draw(st.sampled_from([0, 1, 1, 5, 999]))] = data.draw(pieces)
+        content = bytes(edited)
+        try:
+            A = load(name, content)
+        except asp.InputError:
+            refused.add(content)
+            return
+        loaded.add(content)
         A.to_scipy().check_format(full_check=True)
-        intact = set(bytes(content).split(b"\n")) & set(TEXTS[name].encode().split(b"\n")[1:-1])
+        intact = set(content.split(b"\n")) & set(original.split(b"\n")[1:-1])
         assert A.nnz >= len(intact) or name not in ("m.csv", "m.txt")
+
+    fuzz()
+    assert len(loaded - {original}) >= 5
+    assert len(refused) >= 5
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("m.mtx", BANNER.replace("general", "symmetric") + "2 2 3\n1 1 4\n2 1 1\n2 2 3\n"),
+        ("m.mtx", BANNER.replace("general", "skew-symmetric") + "3 3 2\n2 1 1\n3 2 5\n"),
+        ("m.mtx", "%%MatrixMarket matrix array real general\n2 2\n1\n2\n3\n4\n"),
+        ("m.rua", TEXTS["m.rua"]),
+        ("m.smtx", "1, 3, 2\n0 2\n2 0\n"),
+        ("m.mat", saved(scipy.io.savemat, {"a": sp.csc_array(DENSE)})),
+        ("m.npz", saved(sp.save_npz, sp.csc_array(DENSE))),
+        ("m.npz", saved(sp.save_npz, sp.dia_array(DENSE))),
+        ("m.npz", saved(sp.save_npz, sp.bsr_array(np.arange(1.0, 9).reshape(2, 4), blocksize=(2, 2)))),
+        ("m.npz", saved(np.savez, adj_shape=(1, 2), adj_indptr=[0, 2], adj_indices=[1, 0], adj_data=[1, 2])),
+        ("out.m", "% sym posweighted\n2 3 5\n1 2 7\n"),
+    ],
+    ids=lambda value: value if len(value) < 9 else "",
+)
+def test_entries_that_a_file_does_not_list_one_by_one_are_in_row_order(load, name, content):
+    A = load(name, content)
+    positions = list(zip(*A.coords, strict=True))
+    assert positions == sorted(positions)
+    assert dense(A.with_values(A.to_scipy().data)) == dense(A)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_generated_entries_are_in_row_order(family):
+    A = asp.load(f"gen:{family}")
+    assert np.array_equal(A.values, A.to_scipy().data)

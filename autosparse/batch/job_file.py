@@ -57,9 +57,9 @@ def _matrices(matrix: Any, folder: Path) -> Iterator[tuple[str, io.Options]]:
     options = dict(matrix) if isinstance(matrix, dict) else {"path": matrix}
     if not isinstance(path := options.pop("path", None), str) or options.keys() - vars(io.Options()).keys():
         raise InputError(
-            f"a matrix must be a path, or a table of path, key, columns and renumber; got {matrix!r}"
+            f"a matrix must be a path, or a table of path, {', '.join(vars(io.Options()))}; got {matrix!r}"
         )
-    for source in sources_in(path if path.startswith(PREFIX) else _beside(folder, path)):
+    for source in sources_in(path if not path or path.startswith(PREFIX) else _beside(folder, path)):
         yield source, io.Options(**options)
 
 

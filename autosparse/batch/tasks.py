@@ -12,7 +12,7 @@ from typing import Any
 from autosparse import io
 from autosparse.dtypes import numpy_dtype
 from autosparse.errors import InputError
-from autosparse.io.files import is_matrix_file
+from autosparse.io.files import holds_matrix
 from autosparse.io.generators import PREFIX
 from autosparse.ops import registry
 from autosparse.schedule.pin import Pin
@@ -79,6 +79,8 @@ def is_collection(source: str) -> bool:
 
 def sources_in(source: str) -> Iterator[str]:
     """A folder gives its matrix files, at any depth. One that has none stands for itself, and so fails."""
+    if not source:
+        raise InputError("a matrix's path is empty: write . for the current folder")
     found: list[Path] = []
     if is_collection(source):
         path = io.expanded(source)
@@ -89,6 +91,6 @@ def sources_in(source: str) -> Iterator[str]:
             found += [
                 file
                 for file in (inside if match.is_dir() else [match])
-                if file.is_file() and is_matrix_file(file)
+                if file.is_file() and holds_matrix(file)
             ]
     yield from sorted(map(str, set(found))) or [source]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from autosparse.errors import InputError
-from autosparse.io.entries import Entries, from_triangle
+from autosparse.io.entries import Entries, from_triangle, in_row_order
 from autosparse.io.limits import require_room
 from autosparse.io.text import Line, lines_of
 
@@ -49,7 +49,7 @@ def read_boeing(content: Any) -> Entries:
     if cards.rest and not has_right_hand_sides:
         raise cards.rest[0].refusal(f"line {lines[at].number} promises only {count:,} entries")
     col = np.repeat(np.arange(cols), np.diff(pointers))
-    return from_triangle(shape, row, col, values, _SYMMETRIES.get(symmetry, "general"))
+    return in_row_order(from_triangle(shape, row, col, values, _SYMMETRIES.get(symmetry, "general")))
 
 
 class _Cards:

@@ -15,7 +15,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from autosparse.errors import InputError
-from autosparse.io.entries import Entries, from_compressed, from_dense, from_scipy
+from autosparse.io.entries import Entries, from_compressed, from_dense, from_scipy, in_row_order
 from autosparse.io.limits import require_memory, require_room
 from autosparse.io.options import Options
 
@@ -34,12 +34,14 @@ def read_npz(path: Path, options: Options) -> Entries:
     with np.load(path, allow_pickle=False) as arrays:
         shape = require_room(tuple(arrays[f"{prefix}shape"]), 0)
         if not prefix:
-            return from_scipy(sp.load_npz(path))
+            matrix = sp.load_npz(path)
+            return from_scipy(matrix) if matrix.format == "coo" else in_row_order(from_scipy(matrix))
         values = arrays[f"{prefix}data"] if f"{prefix}data" in sizes else None
         layout = str(arrays.get(f"{prefix}format", np.array("csr")).astype(str))
         if layout not in ("csr", "csc"):
             raise InputError(f"{prefix}format must be csr or csc, got {layout!r}")
-        return from_compressed(layout, arrays[f"{prefix}indptr"], arrays[f"{prefix}indices"], values, shape)
+        indptr, indices = arrays[f"{prefix}indptr"], arrays[f"{prefix}indices"]
+        return in_row_order(from_compressed(layout, indptr, indices, values, shape))
 
 
 def read_mat(path: Path, options: Options) -> Entries:
@@ -60,7 +62,7 @@ def read_mat(path: Path, options: Options) -> Entries:
     sparse = [name for name, matrix in found.items() if sp.issparse(matrix)]
     matrix = found[options.pick(sparse if sparse and options.key is None else found, "Problem.A")]
     require_room(matrix.shape, 0)
-    return from_scipy(matrix) if sp.issparse(matrix) else from_dense(matrix)
+    return in_row_order(from_scipy(matrix)) if sp.issparse(matrix) else from_dense(matrix)
 
 
 def read_safetensors(path: Path, options: Options) -> Entries:

@@ -15,6 +15,15 @@ class Entries(NamedTuple):
     values: Any  # in the caller's order, not yet copied; None for all ones
 
 
+def in_row_order(entries: Entries) -> Entries:
+    """Return the same matrix with its entries sorted by row and then column, as `to_scipy` has them."""
+    pattern, values = entries
+    if pattern.order is None:
+        return entries
+    values = None if values is None else pattern.to_sorted_order(values)
+    return Entries(Pattern(pattern.shape, pattern.indptr, pattern.indices, None), values)
+
+
 def from_scipy(matrix: Any) -> Entries:
     """SciPy's own conversions trust the indices and may crash on wrong ones, so they are checked first."""
     if matrix.ndim != 2:
@@ -38,16 +47,17 @@ def from_compressed(layout: str, indptr: Any, indices: Any, values: Any, shape: 
 def from_triangle(
     shape: tuple[int, int], row: np.ndarray, col: np.ndarray, values: Any, symmetry: str
 ) -> Entries:
-    """A file's entries and then, unless it is "general", their mirror images. Sorting waits for a use."""
-    if symmetry != "general":
-        off = row != col
-        row, col = np.append(row, col[off]), np.append(col, row[off])
-        if symmetry == "skew-symmetric":
-            values = np.ones(len(off)) if values is None else values
-            values = np.append(values, -values[off])
-        elif values is not None:
-            values = np.append(values, values[off].conj() if symmetry == "hermitian" else values[off])
-    return Entries(Pattern.from_coo(row, col, shape, sort_with_scipy), values)
+    """Return a "general" file's entries as they are, or else with their mirror images, in row order."""
+    if symmetry == "general":
+        return Entries(Pattern.from_coo(row, col, shape, sort_with_scipy), values)  # sorting waits for a use
+    off = row != col
+    row, col = np.append(row, col[off]), np.append(col, row[off])
+    if symmetry == "skew-symmetric":
+        values = np.ones(len(off)) if values is None else values
+        values = np.append(values, -values[off])
+    elif values is not None:
+        values = np.append(values, values[off].conj() if symmetry == "hermitian" else values[off])
+    return in_row_order(Entries(Pattern.from_coo(row, col, shape), values))
 
 
 def from_sparse_torch(tensor: Any) -> Entries:

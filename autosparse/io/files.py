@@ -10,7 +10,8 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from autosparse.errors import InputError
-from autosparse.io import boeing, containers
+from autosparse.io import boeing, containers, konect
+from autosparse.io.dense import read_dense
 from autosparse.io.edges import read_edges
 from autosparse.io.entries import Entries
 from autosparse.io.limits import require_memory
@@ -27,28 +28,39 @@ _BINARY = {
 }
 _TEXT = {".mtx": read_matrix_market, ".mm": read_matrix_market, ".smtx": read_smtx}
 _EDGES = (".txt", ".csv", ".tsv", ".edges", ".edgelist", ".el")
+_KONECT = "out.NAME"  # stands for the suffix of those files, which have none
 _DAMAGE = (
     *(ValueError, TypeError, KeyError, AttributeError, ArithmeticError, EOFError, RuntimeError),
     *(zlib.error, lzma.LZMAError, zipfile.BadZipFile, csv.Error),
 )
 
 
-def is_matrix_file(path: PurePath) -> bool:
-    """By its name."""
+def holds_matrix(path: Path) -> bool:
+    """Return whether a file in a folder is a matrix: by its name or, for out.NAME, by its declaration."""
+    if _suffix(path) != _KONECT or path.suffix.lower() in COMPRESSED:
+        return _has_matrix_name(path)
+    try:
+        with path.open("rb") as file:
+            return konect.Declaration.find(in_utf8(file.read(4096))) is not None
+    except OSError:
+        return False
+
+
+def _has_matrix_name(path: PurePath) -> bool:
     suffix = _suffix(path)
-    return (
-        path.suffix.lower() in _BINARY
-        or suffix in (".tar", *_TEXT, *_EDGES)
-        or bool(boeing.SUFFIX.fullmatch(suffix))
-    )
+    return path.suffix.lower() in _BINARY or suffix == _KONECT or _is_text_or_tar(suffix)
+
+
+def _is_text_or_tar(suffix: str) -> bool:
+    return suffix in (".tar", *_TEXT, *_EDGES) or bool(boeing.SUFFIX.fullmatch(suffix))
 
 
 def read_file(path: Path, options: Options) -> Entries:
     try:
         path.open("rb").close()
-        if not is_matrix_file(path):
+        if not _has_matrix_name(path):
             kinds = ", ".join([*_TEXT, ".rb", ".hb", ".rua and its like", ".tar.gz", *_BINARY, *_EDGES])
-            raise InputError(f"unknown kind of file; its name must end in one of {kinds}")
+            raise InputError(f"unknown kind of file; its name must end in one of {kinds}, or be {_KONECT}")
         if reader := _BINARY.get(suffix := _suffix(path)):
             return reader(path, options)
         return (_read_tar if suffix == ".tar" else _read_text)(suffix, content_of(path), options)
@@ -61,18 +73,26 @@ def read_file(path: Path, options: Options) -> Entries:
 
 
 def _suffix(path: PurePath) -> str:
-    """That of its contents, if it is compressed."""
+    """Return the suffix that says what a file holds: that of its contents, if it is compressed."""
     suffix = path.suffix.lower()
-    return (
-        ".tar" if suffix == ".tgz" else PurePath(path.stem).suffix.lower() if suffix in COMPRESSED else suffix
-    )
+    if suffix == ".tgz":
+        return ".tar"
+    if suffix in COMPRESSED:
+        suffix = PurePath(path.stem).suffix.lower()
+    if path.name.lower().startswith(konect.PREFIX) and not (suffix in _BINARY or _is_text_or_tar(suffix)):
+        return _KONECT
+    return suffix
 
 
 def _read_text(suffix: str, content: Any, options: Options) -> Entries:
     content = in_utf8(content)
-    if suffix in _EDGES:
-        return read_matrix_market(content) if has_banner(content) else read_edges(content, options)
-    return _TEXT.get(suffix, boeing.read_boeing)(content)
+    if suffix == _KONECT and not konect.Declaration.find(content):
+        raise InputError("line 1: expected KONECT's declaration, such as % sym unweighted")
+    if suffix not in (*_EDGES, _KONECT):
+        return _TEXT.get(suffix, boeing.read_boeing)(content)
+    if has_banner(content):
+        return read_matrix_market(content)
+    return read_dense(content, options) if options.dense else read_edges(content, options)
 
 
 def _read_tar(_: str, content: Any, options: Options) -> Entries:
@@ -83,7 +103,7 @@ def _read_tar(_: str, content: Any, options: Options) -> Entries:
             paths = [
                 p
                 for p in files
-                if is_matrix_file(p) and p.suffix.lower() not in (".tar", *_BINARY, *COMPRESSED)
+                if _has_matrix_name(p) and p.suffix.lower() not in (".tar", *_BINARY, *COMPRESSED)
             ]
             paths = [path for path in paths if not path.name.startswith("._")]  # which macOS adds
             matrices = [

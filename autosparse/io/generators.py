@@ -7,7 +7,7 @@ import re
 import numpy as np
 
 from autosparse.errors import InputError
-from autosparse.io.entries import Entries
+from autosparse.io.entries import Entries, in_row_order
 from autosparse.io.families import FAMILIES
 from autosparse.pattern import Pattern
 
@@ -27,7 +27,7 @@ def generate(name: str) -> Entries:
     rng = np.random.default_rng(options.pop("seed"))
     matrix = FAMILIES[family](rng, **options)
     pattern = Pattern.from_csr(matrix.indptr, matrix.indices, matrix.shape)
-    return Entries(pattern, rng.standard_normal(pattern.nnz, np.float32))
+    return in_row_order(Entries(pattern, rng.standard_normal(pattern.nnz, np.float32)))
 
 
 def _parsed(key: str, text: str, kind: type) -> float:

@@ -126,4 +126,4 @@ def _array(shape: tuple[int, int], values: Any, symmetry: str) -> Entries:
         return from_dense(values.reshape(shape, order="F"))
     col, row = np.triu_indices(shape[0], symmetry == "skew-symmetric")
     pattern, values = from_triangle(shape, row, col, values, symmetry)
-    return from_dense(pattern.to_scipy(pattern.to_sorted_order(values)).toarray())
+    return from_dense(pattern.to_scipy(values).toarray())

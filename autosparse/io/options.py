@@ -15,12 +15,21 @@ class Options:
     key: str | None = None  # which of a file's matrices
     columns: Sequence[str | int] | None = None  # an edge list's source, target and perhaps weight
     renumber: bool = False  # whether an edge list's ids are names, to be numbered in sorted order
+    header: bool | None = None  # whether a table's first row is a header or sizes; None if the file shows it
+    dense: bool = False  # whether a table is a dense matrix, and not an edge list
 
     def __post_init__(self) -> None:
         if not isinstance(self.key, str | None):
             raise InputTypeError(f"key must be a name, got {self.key!r}")
-        if self.renumber not in (True, False):
-            raise InputTypeError(f"renumber must be true or false, got {self.renumber!r}")
+        flags = {"renumber": self.renumber, "dense": self.dense}
+        if self.header is not None:
+            flags["header"] = self.header
+        for name, value in flags.items():
+            if value not in (True, False):
+                raise InputTypeError(f"{name} must be true or false, got {value!r}")
+            object.__setattr__(self, name, bool(value))
+        if self.dense and (self.columns is not None or self.renumber):
+            raise InputError("columns and renumber are for edge lists, and do not go with dense")
         if isinstance(self.columns, str):
             object.__setattr__(self, "columns", self.columns.split(","))
         if self.columns is not None and not (

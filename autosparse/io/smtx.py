@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from autosparse.errors import InputError
-from autosparse.io.entries import Entries
+from autosparse.io.entries import Entries, in_row_order
 from autosparse.io.limits import require_room
 from autosparse.io.text import Line, lines_of
 from autosparse.pattern import Pattern
@@ -29,7 +29,7 @@ def read_smtx(content: Any) -> Entries:
     pointers = _integers(lines[1], rows + 1, "row pointers")
     columns = _integers(lines[2], count, "columns") if count else pointers[:0]
     try:
-        return Entries(Pattern.from_csr(pointers, columns, shape), None)
+        return in_row_order(Entries(Pattern.from_csr(pointers, columns, shape), None))
     except InputError as error:
         raise lines[1 if "indptr" in str(error) else 2].refusal(str(error)) from None
 

@@ -25,6 +25,9 @@ from autosparse.errors import InputError
 _LINE = re.compile(rb"([^\r\n]*)(?:\r\n?|\n|\Z)")
 _FORTRAN_EXPONENT = re.compile(rb"[dD](?<=[\d.].)(?=[-+]?\d)")
 _MARK = rb"(?!#N/A|#[A-Z/0]+[!?])[#%]"  # of a comment, and not of a spreadsheet's error
+_OPEN_QUOTE = re.compile(rb'(?<![^\r\n])[^"\r\n]*+(?:"[^"\r\n]*+"[^"\r\n]*+)*+"')  # at the end of a line
+_HIDDEN_NEWLINE = b"\x01"
+_HIDE_BREAKS = bytes.maketrans(b"\n\r", _HIDDEN_NEWLINE + b"\x02")
 _PIECE = 1 << 20
 _RETURN_SECONDS = 5
 
@@ -35,8 +38,8 @@ class Line(NamedTuple):
     start: int
     end: int
 
-    def refusal(self, cause: str) -> InputError:
-        return InputError(f"line {self.number:,}, {self.text[:60]!r}: {cause}")
+    def refusal(self, cause: str, kind: type[InputError] = InputError) -> InputError:
+        return kind(f"line {self.number:,}, {self.text[:60]!r}: {cause}")
 
 
 def in_utf8(content: Any) -> Any:
@@ -63,6 +66,29 @@ def uncommented(text: bytes, *, named: bool) -> bytes:
     return re.sub(rb'\n[ \t,;"]+(?=\n)', b"\n", text)
 
 
+def with_quoted_breaks_hidden(text: bytes, separators: str) -> bytes:
+    """Replace each line break inside a quoted field by a control byte, so that a record is one line."""
+    if b'"' not in text or not _OPEN_QUOTE.search(text):
+        return text
+    boundary = re.escape(separators).encode() + rb"\r\n"
+    comment = rb"(?<![^\r\n])[#%]+[ \t][^\r\n]*"
+    field = rb'(?<![^%s])"(?:[^"]|"")*+"(?![^%s])' % (boundary, boundary)
+    return re.sub(comment + b"|" + field, lambda match: match[0].translate(_HIDE_BREAKS), text)
+
+
+def decimal_mark(content: Any, first: Line, separator: str) -> str:
+    """Return the decimal mark from line `first` on. It is a comma only where that can be nothing else."""
+    if separator == "," or content.find(b",", first.start) < 0:
+        return "."
+    if re.compile(rb"\d,(\d{1,2}|\d{4,})(?!\d)|\b0,\d").search(content, first.start):
+        return ","
+    if re.compile(rb"\d,\d").search(content, first.start):
+        raise InputError(
+            "its commas could mark decimals or thousands: write decimals with a point, and no thousands"
+        )
+    return "."
+
+
 @dataclass(frozen=True)
 class Table:
     """All from byte `start`, which is on line `first_line`. A separator of " " is any run of blanks."""
@@ -79,7 +105,8 @@ class Table:
         """`expected` says in words what a line should hold."""
         from pyarrow import ArrowInvalid
 
-        if not self._named:  # among which a comment would pass for a row
+        # Among names a comment would pass for a row, and so would the second line of a quoted field.
+        if not self._named and self.content.find(b'"', self.start) < 0:
             with suppress(ArrowInvalid):
                 return self._parsed(memoryview(self.content)[self.start :], quoted=False)
         if (columns := self._if_valid(self._tidy)) is None:
@@ -102,7 +129,8 @@ class Table:
     def _tidy(self) -> bytes:
         """Without comments, empty rows and spare blanks, but with every line still in its place."""
         text = b"\n" + bytes(self.content[self.start :]).replace(b"\r\n", b"\n").replace(b"\r", b"\n") + b"\n"
-        text = uncommented(text, named=self._named)
+        separators = " \t" if self.separator == " " else self.separator
+        text = uncommented(with_quoted_breaks_hidden(text, separators), named=self._named)
         if self.separator == " ":
             text = text.replace(b"\t", b" ")
             while b"  " in text:
@@ -158,7 +186,8 @@ class Table:
 
     def _line_at(self, at: int) -> Line:
         text = self._tidy[at : at + 100].partition(b"\n")[0].decode(errors="replace")
-        return Line(self.first_line + self._tidy.count(b"\n", 0, at), text, at, at)
+        breaks = self._tidy.count(b"\n", 0, at) + self._tidy.count(_HIDDEN_NEWLINE, 0, at)
+        return Line(self.first_line + breaks, text, at, at)
 
 
 def _read_csv(text: Any, *options: Any) -> Any:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import io
 import json
 import os
 import platform
 import shutil
 import subprocess
 import tempfile
+from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -15,18 +17,20 @@ from typing import Any
 import numpy as np
 
 from autosparse.codegen import cpu
-from autosparse.device import instructions_of
 from autosparse.errors import InputError
 from autosparse.job import Job
 from autosparse.knobs import Config
 from autosparse.ops.structural import Structural
 from autosparse.recipe import Recipe
+from autosparse.records.location import Database
+from autosparse.records.outputs import output_file
 from autosparse.runtime.arguments import Scratch, arguments_for, shape_numbers, task_count
 from autosparse.runtime.exported import FORMAT_VERSION
 from autosparse.schedule.defaults import default_config
 
 
-def export(job: Job, config: Config, path: Path) -> None:
+def export(job: Job, config: Config, path: Path, db: Database = None, inputs: Iterable[Path] = ()) -> None:
+    """Write the kernel for `config` to `path`, which must be neither a log nor one of `inputs`."""
     workload = job.workload
     if workload.on_gpu or isinstance(workload.op.formula, Structural):
         raise InputError(
@@ -47,7 +51,7 @@ def export(job: Job, config: Config, path: Path) -> None:
     facts = {
         "version": FORMAT_VERSION,
         "machine": platform.machine(),
-        "instructions": sorted(instructions_of(workload.cpu)),
+        "instructions": sorted(workload.cpu.flags),
         "op": workload.op.name,
         "config": dict(config),
         "dtype": workload.dtype.name,
@@ -64,14 +68,10 @@ def export(job: Job, config: Config, path: Path) -> None:
         "library": _linked(linker, modules),
         "facts": np.frombuffer(json.dumps(facts).encode(), np.uint8),
     }
-    try:
-        with tempfile.TemporaryDirectory(
-            dir=path.parent
-        ) as folder:  # so that no half file replaces a whole one
-            np.savez(Path(folder, "kernel.npz"), **arrays)
-            Path(folder, "kernel.npz").replace(path)
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None
+    archive = io.BytesIO()  # a pipe or a device cannot seek, as writing an archive does
+    np.savez(archive, **arrays)
+    with output_file(path, db, "wb", inputs) as file:
+        file.write(archive.getbuffer())
 
 
 def _program(name: str, recipe: Recipe, job: Job, arrays: dict[str, Any]) -> dict[str, Any]:

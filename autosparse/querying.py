@@ -13,6 +13,7 @@ from autosparse import io
 from autosparse.codegen import sources
 from autosparse.device import device_for
 from autosparse.dtypes import numpy_dtype
+from autosparse.errors import InputError
 from autosparse.ops.structural import Structural
 from autosparse.ops.terms import VALUE
 from autosparse.records import histories, queries
@@ -61,6 +62,9 @@ def selection(
 
     `name` is a glob, `device` a part of a device's name, and `where` bounds features, as in "density<0.01".
     """
+    for label, text in {"op": op, "name": name, "device": device}.items():
+        if isinstance(text, str) and not text.strip():
+            raise InputError(f"the {label} filter is empty: give it a value, or leave it out")
     conditions, pin = list(map(condition, [where] if isinstance(where, str) else where)), Pin.of(format)
     if op:
         width, params = _as_logged(op, width, params)

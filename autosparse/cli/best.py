@@ -30,6 +30,8 @@ def best(
     key: options.Key = None,
     columns: options.Columns = None,
     renumber: options.Renumber = False,
+    header: options.Header = None,
+    dense: options.Dense = False,
     db: options.Db = None,
     json: options.Json = False,
     csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
@@ -42,7 +44,11 @@ def best(
 
     if csv + json > 1 or (source and (csv or trials or failures)):
         raise InputError("--csv does not go with --json, nor --source with --csv, --trials or --failures")
-    A = None if matrix is None else load(matrix, key=key, columns=columns, renumber=renumber)
+    A = (
+        None
+        if matrix is None
+        else load(matrix, key=key, columns=columns, renumber=renumber, header=header, dense=dense)
+    )
     filters: dict[str, Any] = {"op": op, "width": width, "dtype": dtype, "format": format, "target": target}
     filters |= {"threads": threads, "name": name, "device": device, "where": where or (), "db": db}
     filters = options.parameters(param) | filters

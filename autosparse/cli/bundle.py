@@ -15,8 +15,10 @@ def write_bundle(folder: Path, arch: str, tasks: list[Task], db: str | None, *, 
     from autosparse.batch.board import Kind
     from autosparse.batch.running import job_of, pattern_of
     from autosparse.device import Gpu
+    from autosparse.records.outputs import check_output
     from autosparse.search.bundling import CANDIDATES, Bundle
 
+    check_output(folder, db)
     added, gpu = [], Gpu.any_of(arch)
     for task in tasks:
         job = job_of(task, pattern_of(task), Kind(gpu, task.threads))

@@ -39,9 +39,10 @@ def export(
     """Write the log, or a part of it, as a file that `db import` reads."""
     from autosparse.querying import selection
     from autosparse.records import upkeep
+    from autosparse.records.outputs import output_file
 
     chosen = selection(op=op, name=name, device=device, where=where or ())
-    with options.output_file(out, db) as file:
+    with output_file(out, db) as file:
         written = upkeep.export(db, chosen, file)
     _tell("Exported", written, json)
 
@@ -82,9 +83,9 @@ def prune(
 
     if drop == (keep is not None):
         raise InputError("give either --keep N, to delete slow trials, or --drop, to delete whole workloads")
-    if drop and not (op or name or device or where or older_than is not None):
-        raise InputError("--drop needs a filter, such as --device or --older-than; --name '*' chooses all")
     chosen = selection(op=op, name=name, device=device, where=where or ())
+    if drop and not (op or name or chosen.device or where or older_than is not None):
+        raise InputError("--drop needs a filter, such as --device or --older-than; --name '*' chooses all")
     _tell("Would delete" if dry_run else "Deleted", upkeep.prune(db, chosen, keep, older_than, dry_run), json)
 
 

@@ -22,20 +22,23 @@ def export(
     key: options.Key = None,
     columns: options.Columns = None,
     renumber: options.Renumber = False,
+    header: options.Header = None,
+    dense: options.Dense = False,
     db: options.Db = None,
     json: options.Json = False,
 ) -> None:
     """Write the best kernel with its packed matrix, for `autosparse.load_kernel`."""
-    from autosparse import dispatch, exporting
+    from autosparse import dispatch, exporting, io
     from autosparse.api import load
     from autosparse.job import Job
+    from autosparse.model import files
     from autosparse.schedule.words import describe
 
-    A = load(matrix, key=key, columns=columns, renumber=renumber)
+    A = load(matrix, key=key, columns=columns, renumber=renumber, header=header, dense=dense)
     where = {"target": target, "threads": threads}
     job = Job.of(op, A, width=width, dtype=dtype, format=format, params=options.parameters(param), **where)
     config, origin = dispatch.choose(job.workload, job.pin, db)
-    exporting.export(job, config, out)
+    exporting.export(job, config, out, db, inputs=[io.expanded(matrix), files.own_file(), files.SHIPPED])
     if json:
         display.print_json(
             {"file": str(out), "op": op, "origin": origin, "format": config.format, "config": dict(config)}

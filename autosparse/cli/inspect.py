@@ -25,6 +25,8 @@ def inspect(
     key: options.Key = None,
     columns: options.Columns = None,
     renumber: options.Renumber = False,
+    header: options.Header = None,
+    dense: options.Dense = False,
     db: options.Db = None,
     json: options.Json = False,
 ) -> None:
@@ -34,7 +36,7 @@ def inspect(
     from autosparse.knobs import Config
     from autosparse.schedule.words import describe
 
-    A = load(matrix, key=key, columns=columns, renumber=renumber)
+    A = load(matrix, key=key, columns=columns, renumber=renumber, header=header, dense=dense)
     predictions = list(_predictions(A, width, dtype, db))
     if json:
         names = {"matrix": A.name, "dtype": A.dtype.name, "fingerprint": A.pattern.fingerprint}

@@ -1,11 +1,8 @@
 """The options that commands share."""
 
-import os
 from ast import literal_eval
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
-from typing import IO, Annotated, Any
+from contextlib import suppress
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -17,8 +14,6 @@ OP_HELP = (
     "spmm, spmv, linear, gspmm, sddmm, gsddmm, softmax, attention, add, transpose, reshape, fill_empty_rows, "
     "segment_sum, segment_mean or segment_sqrt_n."
 )
-
-_SQLITE = b"SQLite format 3\0"
 
 Json = Annotated[bool, Option("--json", help="Print JSON, and nothing else, on standard output.")]
 Db = Annotated[
@@ -43,6 +38,10 @@ Columns = Annotated[
     str | None, Option(metavar="SOURCE,TARGET[,WEIGHT]", help="An edge list's, by header or from 1.")
 ]
 Renumber = Annotated[bool, Option("--renumber", help="Number an edge list's ids from 0, in sorted order.")]
+Header = Annotated[
+    bool | None, Option("--header/--no-header", help="Whether a table's first row is a header or sizes.")
+]
+Dense = Annotated[bool, Option("--dense", help="Read a table of numbers as a dense matrix, not as edges.")]
 
 Op = Annotated[str | None, Option(help=OP_HELP)]
 Name = Annotated[str | None, Option(metavar="GLOB", help="Only the matrices whose logged names match.")]
@@ -52,36 +51,12 @@ Device = Annotated[
 Where = Annotated[list[str] | None, Option(metavar="RANGE", help="Such as 'density<0.01' or '1e5<=nnz<1e6'.")]
 
 
-def reading(key: str | None, columns: str | None, renumber: bool) -> Any:
-    """None if nothing was said of how to read the files."""
+def reading(key: str | None, columns: str | None, renumber: bool, header: bool | None, dense: bool) -> Any:
+    """Return the options for reading matrix files, or None if none was given."""
     from autosparse.io import Options
 
-    return Options(key, columns, renumber) if key or columns or renumber else None
-
-
-@contextmanager
-def output_file(path: Path, db: str | None, mode: str = "w") -> Iterator[IO[Any]]:
-    """It is written whole or not at all, and never over a log."""
-    from autosparse.records.location import locate
-
-    if isinstance(log := locate(db), Path) and log.resolve() == path.resolve():
-        raise InputError(f"{path} is the log: write to another file")
-    with suppress(OSError):
-        if path.is_file():
-            with path.open("rb") as old:
-                if old.read(len(_SQLITE)) == _SQLITE:
-                    raise InputError(f"{path} is a database: write to another file")
-    new = path.with_name(f".{path.name}.{os.getpid()}") if path.is_file() or not path.exists() else path
-    try:
-        with new.open(mode, encoding=None if "b" in mode else "utf-8") as file:
-            yield file
-        if new != path:  # as it is for a pipe or a device
-            new.replace(path)
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None
-    finally:
-        if new != path:
-            new.unlink(missing_ok=True)
+    given = Options(key, columns, renumber, header, dense)
+    return None if given == Options() else given
 
 
 def parameters(settings: list[str] | None) -> dict[str, Any]:

@@ -25,12 +25,13 @@ def report(
     """Write a page of what tuning found, which works offline."""
     from autosparse.querying import selection
     from autosparse.records.connection import display_name
+    from autosparse.records.outputs import output_file
     from autosparse.report import page
 
     html, count = page(db, selection(op=op, format=format, name=name, device=device, where=where or ()))
     if not count:
         raise InputError(f"no record in {display_name(db)} matches: run `autosparse tune` first")
-    with options.output_file(out, db) as file:
+    with output_file(out, db) as file:
         file.write(html)
     if json:
         display.print_json({"file": str(out), "workloads": count})

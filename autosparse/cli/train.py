@@ -33,6 +33,7 @@ def train(
     from autosparse.model.cost import CostModel
     from autosparse.records.connection import display_name
     from autosparse.records.histories import everything
+    from autosparse.records.outputs import output_file
 
     histories = list(everything(db, GENERATOR_VERSION).values())
     start = CostModel() if fresh else files.shipped()
@@ -41,7 +42,7 @@ def train(
     if (path := out or files.own_file()) != out:
         with suppress(OSError):  # writing the file will say why
             path.parent.mkdir(parents=True, exist_ok=True)
-    with options.output_file(path, db, "wb") as file:
+    with output_file(path, db, "wb", inputs=[files.SHIPPED]) as file:
         file.write(model.to_bytes())
     trials, devices = sum(len(h.ratios) for h in histories), sorted({h.case.device for h in histories})
     if json:

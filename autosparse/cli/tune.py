@@ -55,6 +55,8 @@ def tune(
     key: options.Key = None,
     columns: options.Columns = None,
     renumber: options.Renumber = False,
+    header: options.Header = None,
+    dense: options.Dense = False,
     db: options.Db = None,
     json: options.Json = False,
 ) -> None:
@@ -69,11 +71,8 @@ def tune(
         "sampler": sampler,
         "again": again,
     }
-    given = (
-        call
-        | search
-        | {"params": param and options.parameters(param), "reading": options.reading(key, columns, renumber)}
-    )
+    reading = options.reading(key, columns, renumber, header, dense)
+    given = call | search | {"params": param and options.parameters(param), "reading": reading}
     tasks = _tasks(
         matrices, {name: value for name, value in given.items() if value is not None}, bool(scheduler)
     )

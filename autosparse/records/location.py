@@ -19,6 +19,8 @@ _SERVER_SECONDS = 10
 
 def locate(db: Database) -> Path | str:
     """The path of an SQLite file, or an SQLAlchemy URL."""
+    if isinstance(db, str) and not db.strip():
+        raise InputError("db is empty: give a path or a URL, or leave it out for the default log")
     db = (
         db
         or os.environ.get("AUTOSPARSE_DB")
@@ -28,6 +30,14 @@ def locate(db: Database) -> Path | str:
         raise InputTypeError(f"db must be a path or a URL, got {type(db).__name__}")
     place = _parsed(os.fspath(db))
     return place if isinstance(place, str) else place.absolute()
+
+
+def log_files(db: Database) -> list[Path]:
+    """Return the files of the log in use and of the logs that it overrides, whether or not they exist."""
+    places = [locate(db), _default_file(*map(os.environ.get, ("XDG_DATA_HOME", "HOME")))]
+    with contextlib.suppress(InputError):  # a bad $AUTOSPARSE_DB does not matter where `db` is given
+        places.append(locate(None))
+    return [place for place in places if isinstance(place, Path)]
 
 
 @functools.cache

@@ -2,14 +2,21 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 CORPUS ?= ../shared/corpus
+LOWEST ?= $(VENV)/lowest
+TESTS ?=
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test test-lowest lint benchmark
 
 demo: $(VENV)/.has-core
 	$(BIN)/autosparse tune gen:fem --op spmm --width 128 --budget 15
 
 test: $(VENV)/.has-tests
 	$(BIN)/pytest -q -n 2
+
+# The product's dependencies are at their lower bounds, and the test tools at their newest.
+# PyPI's torch is a CUDA build, so this downloads about 4 GB.
+test-lowest: $(LOWEST)/.has-lowest
+	$(LOWEST)/bin/pytest -q -n 2 $(TESTS)
 
 lint: $(VENV)/.has-tests
 	$(BIN)/ruff check .
@@ -22,6 +29,15 @@ benchmark: $(VENV)/.has-tests $(VENV)/.has-benchmarks
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
+
+$(LOWEST)/.has-lowest: pyproject.toml
+	$(PYTHON) -m venv $(LOWEST)
+	$(LOWEST)/bin/pip install --quiet uv
+	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct \
+		--editable ".[torch,onnx,cluster,postgres]"
+	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) \
+		pytest pytest-xdist hypothesis threadpoolctl playwright torch-geometric
+	@touch $@
 
 $(VENV)/.has-core: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --no-compile --editable .

@@ -10,7 +10,11 @@ if sys.platform == "win32":
     raise ImportError("autosparse does not run on Windows: use Linux, for example through WSL 2")
 
 if TYPE_CHECKING:
-    from autosparse.api import best, compile, load, tune
+    from autosparse.api.functions import *  # noqa: F403
+    from autosparse.api.kernel import Kernel
+    from autosparse.api.queries import query, source, trials
+    from autosparse.api.tensor import SparseTensor
+    from autosparse.api.tuning import best, compile, load, tune
     from autosparse.errors import (
         AutosparseError,
         DeviceError,
@@ -19,36 +23,32 @@ if TYPE_CHECKING:
         LogError,
         TuningError,
     )
-    from autosparse.features import Features
     from autosparse.formats import declare_format
-    from autosparse.functions import *  # noqa: F403
     from autosparse.knobs import Config
+    from autosparse.matrix.features import Features
     from autosparse.ops.formulas import PerEntry, Reduction, Softmax
     from autosparse.ops.terms import VALUE, at_column, at_entry, at_row
-    from autosparse.querying import query, source, trials
     from autosparse.records.record import Record, Trial
     from autosparse.runtime.exported import load_kernel
-    from autosparse.runtime.kernel import Kernel
-    from autosparse.solvers import aslinearoperator
-    from autosparse.tensor import SparseTensor
+    from autosparse.scipy.linear_operator import aslinearoperator
 
 # Names load at first use, so that the command line starts quickly and the lower layers stand alone.
 _MODULES = {
-    "api": "best compile load tune",
+    "api.tuning": "best compile load tune",
     "errors": "AutosparseError DeviceError InputError InputTypeError LogError TuningError",
-    "features": "Features",
+    "matrix.features": "Features",
     "formats": "declare_format",
-    "functions": "add attention fill_empty_rows gsddmm gspmm linear operator reshape sddmm segment_mean "
+    "api.functions": "add attention fill_empty_rows gsddmm gspmm linear operator reshape sddmm segment_mean "
     "segment_sqrt_n segment_sum softmax spmm spmv transpose",
     "knobs": "Config",
     "ops.formulas": "PerEntry Reduction Softmax",
     "ops.terms": "VALUE at_column at_entry at_row",
-    "querying": "query source trials",
+    "api.queries": "query source trials",
     "records.record": "Record Trial",
     "runtime.exported": "load_kernel",
-    "runtime.kernel": "Kernel",
-    "solvers": "aslinearoperator",
-    "tensor": "SparseTensor",
+    "api.kernel": "Kernel",
+    "scipy.linear_operator": "aslinearoperator",
+    "api.tensor": "SparseTensor",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
 

@@ -72,9 +72,9 @@ class Knob:
     name: str
     values: Sequence[Value]
     default: Value
-    applies: Callable[[Any], bool] = lambda draft: True
-    fit: Callable[[Any, Any], Value] = lambda value, draft: value
-    sway: float = 1.0  # less for a knob that seldom matters, on which a search then spends few trials
+    applies: Callable[[Any], bool] = lambda partial_config: True
+    fit: Callable[[Any, Any], Value] = lambda value, partial_config: value
+    relevance: float = 1.0  # less for a knob that seldom matters, on which a search then spends few trials
 
     def checked(self, value: object) -> Value:
         if isinstance(value, np.generic):

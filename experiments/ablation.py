@@ -18,8 +18,8 @@ from peers import placed
 from summary import read
 
 import autosparse as asp
+from autosparse.backends.configs import KNOBS
 from autosparse.measure.timing import time_in_turns
-from autosparse.schedule.knobs import KNOBS
 
 WORTHWHILE = 1.05
 

@@ -21,10 +21,10 @@ from racing import Peer, race
 from summary import PEERS, print_summary
 
 import autosparse as asp
-from autosparse.job import Job
+from autosparse.api.request import KernelRequest
+from autosparse.measure.limits import Limits
 from autosparse.schedule.pin import Pin
-from autosparse.search.limits import Limits
-from autosparse.search.station import Station
+from autosparse.search.runner import LocalRunner
 from autosparse.search.tuner import Tuner
 
 CALLS = {
@@ -46,7 +46,9 @@ COLUMNS += [*NAMES, *(f"{name}_ordinary" for name in NAMES), "config"]
 def tune(case, worker, db, budget):
     limits = Limits(time.monotonic(), budget, None)
     A = asp.load(case.path)
-    job = Job.of(case.op, A, width=case.width, dtype=case.dtype, target=case.target, format=None, params={})
+    job = KernelRequest.of(
+        case.op, A, width=case.width, dtype=case.dtype, target=case.target, format=None, params={}
+    )
     return Tuner(job.workload, Pin(), db=db).run(worker, limits)
 
 
@@ -104,7 +106,7 @@ def main():
         libraries = installed_libraries()
         sparse = [stack.enter_context(Peer(partial(peers.products, library))) for library in libraries]
         dense = stack.enter_context(Peer(partial(peers.products, peers.dense_peer)))
-        worker = stack.enter_context(Station())
+        worker = stack.enter_context(LocalRunner())
         for call in args.calls:
             for number, path in enumerate(args.paths):
                 name = {"family": path.parent.name, "matrix": path.stem, "call": call}

@@ -15,10 +15,10 @@ import numpy as np
 from benchmark import CALLS
 from summary import SPMM, over_peers, read
 
-from autosparse.codegen import compiler, ir
-from autosparse.codegen.compiler import IRBuilder, T
-from autosparse.codegen.cpu import load_pool
-from autosparse.device import allowed_threads, device_for
+from autosparse.backends.codegen import compiler, ir
+from autosparse.backends.codegen.compiler import IRBuilder, T
+from autosparse.backends.cpu.modules import load_pool
+from autosparse.hardware.devices import allowed_threads, device_for
 from autosparse.measure.timing import sample
 from autosparse.runtime.arrays import aligned_empty
 

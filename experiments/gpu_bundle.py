@@ -10,11 +10,11 @@ import sys
 from pathlib import Path
 
 import autosparse as asp
-from autosparse.device import Gpu
-from autosparse.job import Job
-from autosparse.schedule.cuda import formats_for
-from autosparse.schedule.defaults import default_config, with_defaults
-from autosparse.search.bundling import Bundle
+from autosparse.api.request import KernelRequest
+from autosparse.backends.cuda import formats_for
+from autosparse.backends.defaults import default_config, with_defaults
+from autosparse.bundle.writer import Bundle
+from autosparse.hardware.devices import Gpu
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from cases import CASES
@@ -33,11 +33,13 @@ def add_checks(bundle, gpu):
         rng, params = generator_for(str(case)), case.declared() | case.params
         A = case.tensor(random_matrix(generator_for("checks"), 331, 501, 9000), rng, "float32")
         options = {"width": params.pop("width", None), "dtype": str(rng.choice(DTYPES)), "format": None}
-        workload = Job.of(case.op, A, params=params, target=gpu, **options).workload
+        workload = KernelRequest.of(case.op, A, params=params, target=gpu, **options).workload
         drawn = [with_defaults(random_gpu_choices(rng, name), workload) for name in formats_for(workload.op)]
         bundle.add_checks("contract", workload, [default_config(workload), *drawn])
     for op in ("transpose", "reshape", "fill_empty_rows"):
-        workload = Job.of(op, A, width=None, dtype=None, format=None, params={}, target=gpu).workload
+        workload = KernelRequest.of(
+            op, A, width=None, dtype=None, format=None, params={}, target=gpu
+        ).workload
         bundle.add_checks("contract", workload, [default_config(workload)])
 
 
@@ -59,7 +61,7 @@ def main():
     for source in (*chosen, *LARGE):
         A = asp.load(source)
         for op, width in CALLS:
-            job = Job.of(op, A, width=width, dtype="float32", format=None, params={}, target=gpu)
+            job = KernelRequest.of(op, A, width=width, dtype="float32", format=None, params={}, target=gpu)
             trials = args.trials // 2 if source in LARGE else args.trials
             bundle.add_search(A.name, job.workload, job.pin, trials, db=args.db)
     size = sum(file.stat().st_size for file in args.bundle.rglob("*") if file.is_file())

@@ -18,18 +18,18 @@ import numpy as np
 from reference import MAIN, job_for
 
 import autosparse as asp
-from autosparse.codegen import GENERATOR_VERSION
+from autosparse.backends.codegen import GENERATOR_VERSION
+from autosparse.backends.cpu.backend import build_candidate
+from autosparse.backends.defaults import default_config
+from autosparse.backends.space import Space
 from autosparse.knobs import Config
 from autosparse.measure.bench import Bench
+from autosparse.measure.limits import Limits
 from autosparse.model.cost import CostModel
 from autosparse.model.prediction import Predictor
-from autosparse.recipe import build_candidate
 from autosparse.records import histories, queries
-from autosparse.schedule.defaults import default_config
 from autosparse.schedule.pin import Pin
-from autosparse.schedule.space import Space
-from autosparse.search.limits import Limits
-from autosparse.search.station import Station
+from autosparse.search.runner import LocalRunner
 from autosparse.search.study import Study
 from autosparse.search.tuner import Tuner
 
@@ -173,7 +173,7 @@ def main():
         return CostModel().taught([history for id, history in log.items() if fold_of.get(id, fold) != fold])
 
     rows, paths = [], sorted(args.folder.rglob("*.npz"))
-    with Station() as worker, tempfile.TemporaryDirectory() as scratch:
+    with LocalRunner() as worker, tempfile.TemporaryDirectory() as scratch:
         for (op, call), path in itertools.product(MAIN, paths):
             name = {"matrix": path.stem, "fold": folds[path.stem], "call": f"{op}{call.get('width', '')}"}
             result = args.out / f"{name['matrix']}-{name['call']}.json"

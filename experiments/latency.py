@@ -14,12 +14,12 @@ from pathlib import Path
 from reference import MAIN, job_for
 
 import autosparse as asp
-from autosparse import dispatch
-from autosparse.codegen.cpu import load_code
-from autosparse.formats.layout import fill, lay_out
-from autosparse.schedule.cpu.plan import Plan
-from autosparse.search.limits import Limits
-from autosparse.search.station import Station
+from autosparse.backends.cpu.layout import fill, pack_pattern
+from autosparse.backends.cpu.modules import load_code
+from autosparse.backends.cpu.plan import CpuPlan
+from autosparse.dispatch import choice as dispatch
+from autosparse.measure.limits import Limits
+from autosparse.search.runner import LocalRunner
 from autosparse.search.tuner import Tuner
 
 
@@ -31,7 +31,7 @@ def seconds(action):
 
 def choose_and_pack(job):
     config, _ = dispatch.choose(job.workload, job.pin, None)
-    layout = lay_out(job.workload.pattern, Plan.of(job.workload, config).arrangement)
+    layout = pack_pattern(job.workload.pattern, CpuPlan.of(job.workload, config).layout_options)
     fill(layout.entries, job.tensor.values, job.workload.dtype)
 
 
@@ -43,7 +43,7 @@ def measure(path, op, call):
     job, small = job_for(path, op, call), job_for("gen:stencil:side=8", "softmax", {})
     compiling = seconds(lambda: asp.compile(op, job.tensor, **call))
     os.environ["AUTOSPARSE_CACHE"] += "-worker"
-    with Station() as worker:
+    with LocalRunner() as worker:
         Tuner(small.workload, small.pin).run(worker, Limits(time.monotonic(), None, 1))
         tuning = seconds(lambda: Tuner(job.workload, job.pin).run(worker, Limits(time.monotonic(), None, 16)))
     return f"choice and packing {packing:.2f} s, compile {compiling:.2f} s, 16 trials {tuning:.1f} s"

@@ -21,10 +21,10 @@ from racing import Peer, race
 from summary import read
 
 import autosparse as asp
-from autosparse.job import Job
+from autosparse.api.request import KernelRequest
+from autosparse.measure.limits import Limits
 from autosparse.schedule.pin import Pin
-from autosparse.search.limits import Limits
-from autosparse.search.station import Station
+from autosparse.search.runner import LocalRunner
 from autosparse.search.tuner import Tuner
 
 CALLS = {
@@ -51,7 +51,9 @@ MOST_CELLS = 1 << 27  # of a dense result of `add`
 
 def tune(case, A, worker, db, budget):
     params = case.arguments
-    job = Job.of(case.op, A, width=params.pop("width", None), dtype="float32", format=None, params=params)
+    job = KernelRequest.of(
+        case.op, A, width=params.pop("width", None), dtype="float32", format=None, params=params
+    )
     return Tuner(job.workload, Pin(), db=db).run(worker, Limits(time.monotonic(), budget, None))
 
 
@@ -104,7 +106,7 @@ def main():
             writer.writeheader()
         libraries = (peers.autosparse_library, peers.torch_library, peers.scipy_library)
         contestants = [stack.enter_context(Peer(partial(peers.calls_of, library))) for library in libraries]
-        worker = stack.enter_context(Station())
+        worker = stack.enter_context(LocalRunner())
         for call, features in CALLS.items():
             op = call.split()[0]
             for path in (path for path in paths if op in args.ops and (path.stem, call) not in done):

@@ -12,8 +12,8 @@ from pathlib import Path
 from heldout import Timings
 from reference import job_for
 
-from autosparse.schedule.space import Space
-from autosparse.search.station import Station
+from autosparse.backends.space import Space
+from autosparse.search.runner import LocalRunner
 
 SPMV = {"block_rows": [2, 4, 8], "block_cols": [1, 4], "slice_height": [4, 8, 16], "vector_bits": [128, 512]}
 SPMV |= {"unroll": [1, 2, 4], "order": ["natural", "length"], "threads": [1, 2]}
@@ -35,7 +35,7 @@ CASES = {  # no matrix here is in the reference log
 
 def main():
     (folder := Path(sys.argv[1])).mkdir(exist_ok=True)
-    with Station() as worker, tempfile.TemporaryDirectory() as scratch:
+    with LocalRunner() as worker, tempfile.TemporaryDirectory() as scratch:
         for op, (matrix, width, table) in CASES.items():
             job = job_for(matrix, op, {"width": width})
             space, timings = (

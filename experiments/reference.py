@@ -13,14 +13,14 @@ import time
 from pathlib import Path
 
 import autosparse as asp
-from autosparse.codegen import GENERATOR_VERSION
-from autosparse.job import Job
+from autosparse.api.request import KernelRequest
+from autosparse.backends.codegen import GENERATOR_VERSION
 from autosparse.measure.journal import workload_id
+from autosparse.measure.limits import Limits
 from autosparse.model.cost import CostModel
 from autosparse.records import histories
 from autosparse.records.connection import compact
-from autosparse.search.limits import Limits
-from autosparse.search.station import Station
+from autosparse.search.runner import LocalRunner
 from autosparse.search.tuner import Tuner
 
 PER_FAMILY = {"rmat": 8, "social": 30, "words": 42, "fem": 6, "mesh": 26, "stencil": 10, "circuit": 14}
@@ -127,7 +127,7 @@ def plan(folder):
 def job_for(source, op, call):
     call = {"width": None, "dtype": None, "target": "cpu", "threads": None} | call
     where = {name: call.pop(name) for name in ("width", "dtype", "target", "threads")}
-    return Job.of(op, asp.load(source), format=None, params=call, **where)
+    return KernelRequest.of(op, asp.load(source), format=None, params=call, **where)
 
 
 def main():
@@ -141,14 +141,14 @@ def main():
     deadline, workloads = time.monotonic() + 60 * args.minutes, plan(args.folder)
     done = {id for id, history in histories.everything(args.db, GENERATOR_VERSION).items() if history.runoffs}
     train_at = 0
-    with Station() as worker:
+    with LocalRunner() as worker:
         for number, (source, op, call) in enumerate(workloads):
             if time.monotonic() > deadline:
                 break
             job = job_for(source, op, call)
             size = (
                 sum(job.workload.pattern.shape)
-                * job.workload.signature.frame.size
+                * job.workload.signature.iteration.size
                 * job.workload.dtype.itemsize
             )
             if workload_id(job.workload) in done or size > MOST_BYTES:

@@ -4,7 +4,7 @@ import os
 import signal
 import time
 
-from autosparse.recipe import build_candidate
+from autosparse.backends.cpu.backend import build_candidate
 
 FAULTS = {2: "crash", 3: "timeout", 5: "wrong", 6: "error", 9: "crash"}
 

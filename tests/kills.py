@@ -31,7 +31,7 @@ def measuring_processes():
     return found
 
 
-class Job:
+class KernelRequest:
     def __init__(self, folder, db, matrices, trials, *options):
         self.matrices = [f"gen:social:nodes={300 + n}" for n in range(matrices)]
         self.db, self.trials, self._options, self._output = db, trials, options, folder / "output.txt"

@@ -5,9 +5,9 @@ from functools import cache
 from pathlib import Path
 
 import autosparse as asp
-from autosparse.device import Cpu
-from autosparse.job import Job
-from autosparse.schedule.defaults import default_config
+from autosparse.api.request import KernelRequest
+from autosparse.backends.defaults import default_config
+from autosparse.hardware.devices import Cpu
 from autosparse.schedule.pin import Pin
 from autosparse.search.study import Study
 
@@ -22,7 +22,7 @@ class Replay:
         )
         self.ratios, self.space = {asp.Config(config): ratio for config, ratio in lines}, head["space"]
         call = {"width": head["width"], "dtype": None, "format": None, "params": {}}
-        self.workload = Job.of(
+        self.workload = KernelRequest.of(
             op, asp.load(head["matrix"]), target=Cpu(**head["cpu"]), threads=2, **call
         ).workload
 

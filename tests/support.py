@@ -13,13 +13,13 @@ from hypothesis import strategies as st
 from sqlalchemy import NullPool, create_engine, text
 
 import autosparse as asp
+from autosparse.api.request import KernelRequest
+from autosparse.backends.defaults import with_defaults
 from autosparse.cli import run
 from autosparse.formats import FORMATS
-from autosparse.job import Job
 from autosparse.measure.result import Result
 from autosparse.records.connection import reading
 from autosparse.records.writer import journal_in
-from autosparse.schedule.defaults import with_defaults
 
 COMMAND = [sys.executable, "-m", "autosparse"]
 
@@ -102,7 +102,7 @@ def generator_for(*names):
 
 def workload_of(A, width=None, dtype=None, **where):
     op = "spmv" if width is None else "spmm"
-    return Job.of(op, A, width=width, dtype=dtype, format=None, params={}, **where).workload
+    return KernelRequest.of(op, A, width=width, dtype=dtype, format=None, params={}, **where).workload
 
 
 def execute(db, sql, **values):

@@ -11,7 +11,7 @@ from torch.nn.utils import prune
 from torch.utils.checkpoint import checkpoint
 from torch_geometric.nn import GATConv, GCNConv, GINConv, SAGEConv
 
-from autosparse import usage
+from autosparse.dispatch import usage
 from autosparse.torch import accelerate, pyg
 
 

@@ -17,7 +17,7 @@ from torch_geometric import nn as gnn
 from torch_geometric.data import Batch, Data, HeteroData
 from torch_geometric.explain import Explainer, GNNExplainer
 
-from autosparse import usage
+from autosparse.dispatch import usage
 from autosparse.torch import accelerate, accelerating
 
 

@@ -10,7 +10,7 @@ from support import generator_for, random_matrix
 
 import autosparse as asp
 import autosparse.torch
-from autosparse.autograd.memo import fingerprint
+from autosparse.torch.memo import fingerprint
 
 A = random_matrix(np.random.default_rng(0), 6, 5, 14)
 INDEX = torch.tensor(np.array(A.coords))

@@ -11,22 +11,22 @@ from stand_in import NAME
 from support import cli, logged, random_matrix
 
 import autosparse as asp
-from autosparse.device import Gpu
-from autosparse.job import Job
+from autosparse.api.request import KernelRequest
+from autosparse.backends.cuda.plan import CudaPlan
+from autosparse.backends.defaults import default_config, with_defaults
+from autosparse.bundle.writer import Bundle
+from autosparse.hardware.devices import Gpu
 from autosparse.measure.journal import RESULTS_HEADER, Journal
 from autosparse.measure.result import Result
 from autosparse.records.importing import import_results
-from autosparse.schedule.cuda.plan import Plan
-from autosparse.schedule.defaults import default_config, with_defaults
 from autosparse.schedule.pin import Pin
-from autosparse.search.bundling import Bundle
 
 A = random_matrix(np.random.default_rng(0), 30, 40, 300)
 ABSENT = ["tvm", "torch", "sqlalchemy", "alembic", "optuna", "xgboost", "platformdirs", "typer", "rich"]
 
 
 def workload_for(op, width=None, **params):
-    return Job.of(
+    return KernelRequest.of(
         op, A, width=width, dtype=None, format=None, params=params, target=Gpu.any_of("sm_90")
     ).workload
 

@@ -155,7 +155,7 @@ def test_each_matrix_gets_its_own_result():
 def test_new_values_reuse_the_packing(format, monkeypatch):
     first = A.asformat(format)
     assert_product(first @ X, A, X)
-    monkeypatch.setattr("autosparse.recipe.lay_out", None)
+    monkeypatch.setattr("autosparse.backends.cpu.backend.lay_out", None)
     second = first.with_values(np.arange(A.nnz, dtype=np.float32))
     assert_product(second @ X, second, X)
     assert_product(first @ X, A, X)
@@ -172,7 +172,7 @@ def test_a_format_that_would_blow_up_is_refused_before_packing(monkeypatch):
     n = 100_000
     arrow = asp.SparseTensor.from_coo((np.zeros(n, int), np.arange(n)), shape=(n, n))
     assert asp.compile("spmv", arrow, format="padded").config.format == "sell"
-    monkeypatch.setattr("autosparse.recipe.lay_out", None)
+    monkeypatch.setattr("autosparse.backends.cpu.backend.lay_out", None)
     for arguments in ({"format": "ell"}, {"config": {"format": "ell"}}):
         with pytest.raises(asp.InputError, match="MiB of memory"):
             asp.compile("spmv", arrow, **arguments)

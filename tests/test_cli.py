@@ -12,7 +12,7 @@ import scipy.io
 from support import COMMAND, cli, logged, run_cli, run_python
 
 import autosparse as asp
-from autosparse.job import Job
+from autosparse.api.request import KernelRequest
 from autosparse.measure.result import Result
 from autosparse.records.writer import journal_in
 
@@ -131,7 +131,7 @@ def test_an_operator_with_parameters():
     ("op", "params"), [("attention", {"heads": 4}), ("linear", {"bias": True}), ("softmax", {"heads": 2})]
 )
 def test_best_takes_the_flags_of_tune(db, op, params):
-    workload = Job.of(op, np.eye(3), width=8, dtype=None, format=None, params=params).workload
+    workload = KernelRequest.of(op, np.eye(3), width=8, dtype=None, format=None, params=params).workload
     journal = journal_in(db, workload, 1)
     journal.add_workload("m")
     journal.add_trial(asp.Config(), Result("ok", 1.0, 1.0))

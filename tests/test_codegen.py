@@ -8,16 +8,16 @@ from cases import CASES
 from support import assert_product, random_matrix, workload_of
 
 import autosparse as asp
-from autosparse.codegen import compiler
-from autosparse.codegen.cache import cached
-from autosparse.codegen.compiler import IRBuilder, T
-from autosparse.codegen.cpu import load_code
-from autosparse.codegen.cpu.kernel import generate
-from autosparse.device import device_for
+from autosparse.api.request import KernelRequest
+from autosparse.backends.codegen import compiler
+from autosparse.backends.codegen.cache import cached
+from autosparse.backends.codegen.compiler import IRBuilder, T
+from autosparse.backends.cpu.codegen.kernel import generate
+from autosparse.backends.cpu.modules import load_code
+from autosparse.backends.cpu.plan import CpuPlan
+from autosparse.backends.defaults import with_defaults
 from autosparse.formats import FORMATS
-from autosparse.job import Job
-from autosparse.schedule.cpu.plan import Plan
-from autosparse.schedule.defaults import with_defaults
+from autosparse.hardware.devices import device_for
 
 A = random_matrix(np.random.default_rng(0), 50, 500, 2000)
 
@@ -31,7 +31,7 @@ TARGETS = {
 def built_for(isa, width, **choices):
     workload = workload_of(A, width)
     workload = replace(workload, device=replace(workload.device, isa=isa))
-    spec = Plan.of(workload, with_defaults(choices, workload)).spec
+    spec = CpuPlan.of(workload, with_defaults(choices, workload)).spec
     return compiler.build(generate(spec), {"kind": "llvm", **TARGETS[isa][0]})
 
 
@@ -47,8 +47,8 @@ def test_kernels_are_vectorised_and_never_allocate(isa, format):
 def test_no_operator_allocates(case):
     params = case.declared() | case.params
     width = params.pop("width", None)
-    workload = Job.of(case.op, A, width=width, dtype=None, format=None, params=params).workload
-    spec = Plan.of(workload, with_defaults({"format": "bsr"}, workload)).spec
+    workload = KernelRequest.of(case.op, A, width=width, dtype=None, format=None, params=params).workload
+    spec = CpuPlan.of(workload, with_defaults({"format": "bsr"}, workload)).spec
     assert "AllocWorkspace" not in compiler.build(generate(spec), {"kind": "llvm"}).inspect_source("ll")
 
 
@@ -117,7 +117,7 @@ def test_a_cache_that_others_can_write_is_not_used(cache):
 
 
 def test_the_cache_is_bounded(cache, monkeypatch):
-    monkeypatch.setattr("autosparse.codegen.cache._MAX_FILES", 8)
+    monkeypatch.setattr("autosparse.backends.codegen.cache._MAX_FILES", 8)
     for n in range(30):
         cached(str(n), lambda: b"text")
     assert 0 < len(list(cache.iterdir())) <= 8

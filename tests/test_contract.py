@@ -7,9 +7,9 @@ import pytest
 from support import assert_product, generator_for, random_choices, random_matrix, workload_of
 
 import autosparse as asp
-from autosparse import dispatch
+from autosparse.backends.cpu.backend import build_candidate
+from autosparse.dispatch import choice as dispatch
 from autosparse.formats import FORMATS
-from autosparse.recipe import build_candidate
 from autosparse.schedule.pin import Pin
 
 WIDTHS = {"spmm": [1, 2, 7, 16, 32, 100, 128], "spmv": [None] * 7}

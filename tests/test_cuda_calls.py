@@ -15,9 +15,9 @@ from stand_in import NAME
 from support import assert_product, logged, random_matrix, run_python
 
 import autosparse as asp
-from autosparse.runtime.cuda import nvcc
-from autosparse.runtime.cuda.arrays import as_array
-from autosparse.structure import Valued
+from autosparse.backends.cuda import nvcc
+from autosparse.dispatch.structure import Valued
+from autosparse.runtime.gpu_arrays import as_array
 
 A = random_matrix(np.random.default_rng(0), 20, 20, 150)
 X = np.random.default_rng(1).random((20, 16), np.float32)

@@ -6,10 +6,10 @@ from cases import CASES, TOLERANCE, Case, assert_result
 from support import generator_for, random_gpu_choices, random_matrix
 
 import autosparse as asp
-from autosparse.codegen import cuda
+from autosparse.backends.cuda import formats_for
+from autosparse.backends.cuda import modules as cuda
 from autosparse.dtypes import numpy_dtype
 from autosparse.ops import operator_named
-from autosparse.schedule.cuda import formats_for
 
 pytestmark = pytest.mark.usefixtures("stand_in")
 
@@ -127,6 +127,6 @@ def test_the_stand_in_catches_a_missing_barrier(barrier, monkeypatch, tmp_path):
     assert_result(compiled(case, A, config=config)(*operands), case, A, operands)
     monkeypatch.setenv("AUTOSPARSE_CACHE", str(tmp_path))
     monkeypatch.setattr(cuda, "source_of", without_barrier)
-    monkeypatch.setattr("autosparse.gpu_recipe.load_task", cuda.load_task.__wrapped__)
+    monkeypatch.setattr("autosparse.backends.cuda.backend.load_task", cuda.load_task.__wrapped__)
     with pytest.raises(AssertionError, match="Not equal"):
         assert_result(compiled(case, A, config=config)(*operands), case, A, operands)

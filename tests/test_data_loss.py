@@ -8,7 +8,7 @@ import pytest
 from support import run_cli
 
 import autosparse as asp
-from autosparse.codegen import cache
+from autosparse.backends.codegen import cache
 from autosparse.records.outputs import output_file
 
 MATRIX = "gen:stencil:side=4"

@@ -8,13 +8,14 @@ import numpy as np
 import pytest
 from support import random_matrix, workload_of
 
-from autosparse import device
-from autosparse.codegen import compiler, cpu
-from autosparse.codegen.compiler import tvm
-from autosparse.device import Cpu
-from autosparse.isa import EXTENSIONS, MACHINE, X86_64_V3
-from autosparse.schedule.cpu.plan import Plan
-from autosparse.schedule.defaults import with_defaults
+from autosparse.backends.codegen import compiler
+from autosparse.backends.codegen.compiler import tvm
+from autosparse.backends.cpu import modules as cpu
+from autosparse.backends.cpu.plan import CpuPlan
+from autosparse.backends.defaults import with_defaults
+from autosparse.hardware import devices as device
+from autosparse.hardware.devices import Cpu
+from autosparse.hardware.isa import EXTENSIONS, MACHINE, X86_64_V3
 
 on_x86 = pytest.mark.skipif(MACHINE != "x86_64", reason="needs x86")
 
@@ -31,7 +32,7 @@ def host_with(monkeypatch, llvm_name, flags):
 
 def assembly_for(host, dtype):
     workload = workload_of(A.astype(dtype), 64, dtype, target=host)
-    spec = Plan.of(workload, with_defaults({}, workload)).spec
+    spec = CpuPlan.of(workload, with_defaults({}, workload)).spec
     return cpu.named_module(spec, "").inspect_source("asm")
 
 

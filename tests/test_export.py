@@ -8,16 +8,16 @@ from cases import CASES, assert_result
 from support import cli, generator_for, random_choices, random_matrix, run_python
 
 import autosparse as asp
-from autosparse.exporting import export
-from autosparse.job import Job
-from autosparse.schedule.defaults import with_defaults
+from autosparse.api.request import KernelRequest
+from autosparse.backends.cpu.export import export
+from autosparse.backends.defaults import with_defaults
 
 
 @pytest.mark.parametrize("case", {case.op: case for case in CASES if case.op != "add"}.values(), ids=str)
 def test_every_operator(case, tmp_path):
     rng, params = generator_for(str(case)), case.declared() | case.params
     A = case.tensor(random_matrix(rng, 60, 50, 900), rng, "float32")
-    job = Job.of(
+    job = KernelRequest.of(
         case.op, A, width=params.pop("width", None), dtype=None, format=None, params=params, threads=3
     )
     choices = random_choices(rng, str(rng.choice(["csr", "sell"]))) | {"split": "entries", "threads": 3}
@@ -72,7 +72,7 @@ def test_bad_files_and_operands(file, tmp_path):
 
 def test_loading_again_and_again_takes_no_more_threads_or_libraries(tmp_path):
     A = asp.load("gen:fem:side=4")
-    job = Job.of("spmm", A, width=8, dtype=None, format=None, params={}, threads=3)
+    job = KernelRequest.of("spmm", A, width=8, dtype=None, format=None, params={}, threads=3)
     export(job, with_defaults({"threads": 3}, job.workload), tmp_path / "k")
     code = """
         import gc, os, sys, numpy as np, autosparse as asp

@@ -8,7 +8,7 @@ from hypothesis import assume, given
 from support import matrices
 
 import autosparse as asp
-from autosparse.features import row_histogram, thumbnail
+from autosparse.matrix.features import row_histogram, thumbnail
 
 
 @given(matrices())

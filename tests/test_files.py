@@ -21,7 +21,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import autosparse as asp
-from autosparse.io.families import FAMILIES
+from autosparse.matrix.io.families import FAMILIES
 
 SHARED = Path(__file__).parents[2] / "shared" / "files"
 DENSE = np.array([[0, 1.5, 0], [0, 0, -2], [250, 0, 0.25]])
@@ -258,7 +258,7 @@ def test_a_bad_file_is_named_with_the_place(load, name, content, cause):
 
 
 def test_claims_beyond_memory_are_refused_unread(load, monkeypatch):
-    monkeypatch.setattr("autosparse.io.limits._memory", lambda: 2**30)
+    monkeypatch.setattr("autosparse.matrix.io.limits._memory", lambda: 2**30)
     with zipfile.ZipFile(npz := io.BytesIO(), "w") as archive:
         archive.writestr("adj_indptr.npy", "")
         archive.filelist[0].file_size = 2**31

@@ -8,8 +8,8 @@ from torch import nn
 from torch.nn.utils import prune
 from torch_geometric.nn import SAGEConv
 
-from autosparse.autograd.memo import derived, fingerprint
 from autosparse.torch import accelerate
+from autosparse.torch.memo import derived, fingerprint
 
 
 def path(nodes):

@@ -13,11 +13,11 @@ from services import Cluster, free_port, wait_for
 from support import cli, logged, run_cli
 
 import autosparse as asp
-from autosparse.batch.board import Board, Kind, Offer
 from autosparse.batch.job_file import read_job
+from autosparse.batch.task_queue import Kind, Offer, TaskQueue
 from autosparse.batch.tasks import Task, sources_in
-from autosparse.device import Gpu, host_cpu
-from autosparse.measure.claims import Claim
+from autosparse.hardware.devices import Gpu, host_cpu
+from autosparse.measure.locks import DeviceLock
 
 
 @pytest.fixture
@@ -111,7 +111,7 @@ def test_the_board_gives_a_task_once_or_once_for_each_kind():
     )
     first = Offer({"cpu": [small], "all": [small]}, {}, "")
     second = Offer({"cpu": [large], "all": [large, gpu, gpu]}, {}, "")
-    board = Board([Task("a"), Task("b", target="all"), Task("c", target="cuda")])
+    board = TaskQueue([Task("a"), Task("b", target="all"), Task("c", target="cuda")])
     board.offers += [first, second]
     taken = [a for offer in (first, first, second) for a in iter(lambda offer=offer: board.take(offer), None)]
     assert [(a.task.source, a.kind) for a in taken] == [("a", small), ("b", small), ("b", large), ("b", gpu)]
@@ -121,7 +121,7 @@ def test_the_board_gives_a_task_once_or_once_for_each_kind():
 
 
 def test_claims_never_share_a_core_or_a_gpu():
-    every, claims = Claim(), [Claim() for _ in range(len(os.sched_getaffinity(0)) + 1)]
+    every, claims = DeviceLock(), [DeviceLock() for _ in range(len(os.sched_getaffinity(0)) + 1)]
     granted = [claim for claim in claims if claim.take(1)]
     assert sorted(cpu for claim in granted for cpu in claim.cpus) == sorted(os.sched_getaffinity(0))
     granted.pop().release()
@@ -135,8 +135,8 @@ def test_claims_never_share_a_core_or_a_gpu():
 
 
 def test_a_job_waits_for_cores_that_are_taken(tmp_path, db):
-    (other := Claim()).take(256)
-    job = kills.Job(tmp_path, db, 1, 2)
+    (other := DeviceLock()).take(256)
+    job = kills.KernelRequest(tmp_path, db, 1, 2)
     wait_for(lambda: "waiting for another run" in job.output)
     assert not job.rows()
     other.release()
@@ -146,7 +146,7 @@ def test_a_job_waits_for_cores_that_are_taken(tmp_path, db):
 def test_a_cluster_loses_nothing_to_kills(tmp_path, db):
     with closing(Cluster(tmp_path)) as cluster:
         cluster.add_worker()
-        job = kills.Job(tmp_path, db, 2, 5, "--scheduler", cluster.address, "--target", "all")
+        job = kills.KernelRequest(tmp_path, db, 2, 5, "--scheduler", cluster.address, "--target", "all")
         kills.kill_repeatedly(job, ["dask", "tuner"], random.Random(0), cluster)
         assert {row["device"] for row in logged(db, "workloads")} == {host_cpu().name}
         assert not list(tmp_path.rglob("never.db"))

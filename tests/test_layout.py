@@ -8,10 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import matrices, random_choices, workload_of
 
-from autosparse.formats import FORMATS, layout
+from autosparse.backends.configs import complete
+from autosparse.backends.cpu import layout
+from autosparse.backends.cpu.plan import CpuPlan
+from autosparse.formats import FORMATS
 from autosparse.formats.chunks import Segments, cut_long_rows
-from autosparse.schedule.cpu.plan import Plan
-from autosparse.schedule.knobs import complete
 
 
 def unpack(packed, values, how, shape):
@@ -41,11 +42,11 @@ def unpack(packed, values, how, shape):
 @given(A=matrices(), seed=st.integers(0, 2**16))
 def test_round_trip(format, A, seed):
     workload = workload_of(A, 32, threads=5)
-    how = Plan.of(
+    how = CpuPlan.of(
         workload, complete(random_choices(np.random.default_rng(seed), format), workload)
-    ).arrangement
+    ).layout_options
     with mock.patch.object(layout, "_SORT_WINDOW", 5):
-        packed = layout.lay_out(A.pattern, how)
+        packed = layout.pack_pattern(A.pattern, how)
     values = layout.fill(packed.entries, A.values, np.dtype("float64"))
     np.testing.assert_allclose(unpack(packed, values, how, A.shape), A.astype("float64").to_scipy().toarray())
     assert how.format.pads or len(values) <= A.nnz

@@ -17,19 +17,19 @@ from replay import OPS, Replay
 from support import assert_product, matrices, run_cli, workload_of
 
 import autosparse as asp
-from autosparse import dispatch
-from autosparse.history import Case, History
+from autosparse.backends.cpu.effort import break_even
+from autosparse.backends.defaults import default_config
+from autosparse.backends.space import Space
+from autosparse.dispatch import choice as dispatch
 from autosparse.measure.result import Result
 from autosparse.model import files
 from autosparse.model.cost import CostModel
 from autosparse.model.inputs import inputs_of
 from autosparse.model.prediction import Prediction, Predictor
 from autosparse.records import histories
+from autosparse.records.cases import Case, History
 from autosparse.records.writer import journal_in
-from autosparse.schedule.defaults import default_config
-from autosparse.schedule.effort import break_even
 from autosparse.schedule.pin import Pin
-from autosparse.schedule.space import Space
 from autosparse.search.study import Study
 
 REFERENCE = Path(__file__).parents[1] / "results.db"

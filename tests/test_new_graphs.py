@@ -9,8 +9,8 @@ from hypothesis import given
 from support import assert_product, matrices, random_matrix
 
 import autosparse as asp
-from autosparse.pattern import sort_with_scipy
-from autosparse.sorting import sort_entries
+from autosparse.dispatch.sorting import sort_entries
+from autosparse.matrix.pattern import sort_with_scipy
 
 
 @given(matrices())
@@ -32,7 +32,7 @@ def test_later_graphs_compile_nothing(op, monkeypatch):
         operands = case.operands(A, rng, "float32")
         assert_result(call(case, A, operands), case, A, operands)
         if number == 0:
-            monkeypatch.setattr("autosparse.codegen.compiler.load_ir", None)
+            monkeypatch.setattr("autosparse.backends.codegen.compiler.load_ir", None)
 
 
 def test_a_graph_that_the_log_cannot_hold_runs_no_query(monkeypatch):

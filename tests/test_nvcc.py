@@ -9,14 +9,14 @@ import pytest
 from support import random_matrix
 
 import autosparse as asp
-from autosparse.codegen.cuda import source_of
-from autosparse.device import Gpu
-from autosparse.job import Job
+from autosparse.api.request import KernelRequest
+from autosparse.backends.cuda import nvcc
+from autosparse.backends.cuda.modules import source_of
+from autosparse.backends.cuda.plan import CudaPlan, PassSpec
+from autosparse.backends.defaults import with_defaults
+from autosparse.bundle.writer import sources_for
+from autosparse.hardware.devices import Gpu
 from autosparse.ops.offsets import find_offsets
-from autosparse.runtime.cuda import nvcc
-from autosparse.schedule.cuda.plan import PassSpec, Plan
-from autosparse.schedule.defaults import with_defaults
-from autosparse.search.bundling import sources_for
 
 pytestmark = pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
 
@@ -45,7 +45,7 @@ def prepared(op, arguments, choices, arch):
     params = dict(arguments)
     common = {name: params.pop(name, None) for name in ("width", "dtype", "format")}
     matrix = A.with_values(None) if common["dtype"] == "int64" else A
-    workload = Job.of(op, matrix, params=params, target=Gpu.any_of(arch), **common).workload
+    workload = KernelRequest.of(op, matrix, params=params, target=Gpu.any_of(arch), **common).workload
     return workload, with_defaults(choices, workload)
 
 
@@ -66,13 +66,13 @@ def test_every_family_compiles(arch, tmp_path):
 
 def test_a_whole_file_builds_and_loads():
     nvcc._runtime_paths.cache_clear()  # they may be the stand-in's
-    spec = Plan.of(*prepared("attention", {"width": 64, "dtype": "float16"}, {}, "sm_90")).spec
+    spec = CudaPlan.of(*prepared("attention", {"width": 64, "dtype": "float16"}, {}, "sm_90")).spec
     assert callable(nvcc.load(nvcc.build(source_of(spec), "sm_90")))
 
 
 @pytest.mark.parametrize("op", ["spmm", "sddmm", "attention"])
 def test_default_kernels_load_128_bits_and_keep_to_registers(op, tmp_path):
-    source = source_of(Plan.of(*prepared(op, {"width": 128}, {}, "sm_90")).spec)
+    source = source_of(CudaPlan.of(*prepared(op, {"width": 128}, {}, "sm_90")).spec)
     (file := tmp_path / "k.cu").write_text(source.partition("#include <tvm/ffi")[0])
     subprocess.run(["nvcc", "-arch=sm_90", "-ptx", file, "-o", tmp_path / "k.ptx"], check=True)
     ptx = (tmp_path / "k.ptx").read_text()

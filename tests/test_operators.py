@@ -7,12 +7,12 @@ from cases import CASES, REFERENCES, TOLERANCE, Case, assert_result, call
 from support import generator_for, random_choices, random_matrix
 
 import autosparse as asp
+from autosparse.api.request import KernelRequest
+from autosparse.backends.cpu.backend import build_candidate
+from autosparse.backends.defaults import default_config
 from autosparse.dtypes import numpy_dtype
-from autosparse.job import Job
 from autosparse.measure.checks import Check, WrongAnswer
 from autosparse.ops import OPERATORS
-from autosparse.recipe import build_candidate
-from autosparse.schedule.defaults import default_config
 
 BUILT_IN = ["csr", "bsr", "sell", "ell", "dia", "grouped"]
 DECLARED = ["test_csc", "test_dcsr", "test_dcsc", "test_coo"]
@@ -107,7 +107,7 @@ def test_one_kernel_for_any_width(op, shapes, params, format, monkeypatch):
     rng = generator_for(op, format)
     A = random_matrix(rng, 30, 40, 200)
     kernel = asp.compile(op, A, format=format, **params, **({"E": True} if "E" in shapes else {}))
-    monkeypatch.setattr("autosparse.recipe.load_code", None)
+    monkeypatch.setattr("autosparse.backends.cpu.backend.load_code", None)
     for features in ((1,), (2,), (7,), (8,), (64,), (127,), (200,), (3, 5), (0,)):
         for narrow in (None, *shapes):  # this operand's last axis is 1
             case = Case.at_width(op, shapes, params, features, narrow)
@@ -121,7 +121,7 @@ def test_the_tuner_accepts_a_right_kernel_and_catches_entries_in_the_wrong_row(c
     A = case.tensor(random_matrix(rng, 30, 40, 60), rng, "float32")
     arguments = case.declared() | case.params
     width = arguments.pop("width", None)
-    workload = Job.of(case.op, A, width=width, dtype=None, format=None, params=arguments).workload
+    workload = KernelRequest.of(case.op, A, width=width, dtype=None, format=None, params=arguments).workload
     check, config = Check(workload, 0), default_config(workload)
     check.verify(lambda: build_candidate(workload, config, check.values)(check.operands, check.out))
     workload.pattern.indptr[1:-1] = np.maximum(workload.pattern.indptr[1:-1] - 1, 0)

@@ -13,10 +13,10 @@ from services import require
 from support import execute, log_trials, logged, random_matrix, run_cli, workload_of
 
 import autosparse as asp
-from autosparse.job import Job
+from autosparse.api.request import KernelRequest
+from autosparse.backends.defaults import default_config
 from autosparse.measure.result import Result
 from autosparse.records.writer import journal_in
-from autosparse.schedule.defaults import default_config
 
 REFERENCE = Path(__file__).parents[1] / "results.db"
 NASTY = '=cmd|"/c calc"!A1 <script>window.hacked = 1</script>\x1b[31m.mtx'
@@ -88,16 +88,18 @@ def test_the_view_agrees_with_the_query(filled):
     ],
 )
 def test_source_is_made_from_the_log_alone(db, op, width, params):
-    from autosparse.codegen.cpu.kernel import generate
-    from autosparse.schedule.cpu.plan import Plan
+    from autosparse.backends.cpu.codegen.kernel import generate
+    from autosparse.backends.cpu.plan import CpuPlan
 
-    workload = Job.of(op, SMALL.to_scipy(), width=width, dtype=None, format=None, params=params).workload
+    workload = KernelRequest.of(
+        op, SMALL.to_scipy(), width=width, dtype=None, format=None, params=params
+    ).workload
     journal, config = journal_in(db, workload, 1), default_config(workload)
     journal.add_workload("m")
     journal.add_runoff({config: 1.0}, {})
     texts = (
         run_cli("best", "--source").stdout,
-        generate(Plan.of(workload, config).spec)["task"].script() + "\n",
+        generate(CpuPlan.of(workload, config).spec)["task"].script() + "\n",
     )
     printed, expected = (re.sub(r"\bv(_\d+)?\b", "v", text) for text in texts)  # TVM numbers them at random
     assert printed == expected

@@ -23,12 +23,12 @@ from support import (
 )
 
 import autosparse as asp
-from autosparse.job import Job
+from autosparse.api.request import KernelRequest
+from autosparse.backends.defaults import with_defaults
 from autosparse.measure.result import Result
 from autosparse.records import histories, schema
 from autosparse.records.connection import reading, require_writable, writing
 from autosparse.records.writer import journal_in
-from autosparse.schedule.defaults import with_defaults
 
 A = random_matrix(np.random.default_rng(0), 30, 20, 200)
 WORKLOAD = workload_of(A)
@@ -132,7 +132,9 @@ def test_a_config_that_cannot_run_is_passed_over(log, config):
 
 def test_a_row_that_cannot_serve_costs_only_speed(log):
     B, ones = asp.load("gen:rmat:scale=6"), np.ones((64, 4), "f")
-    journal = journal_in(log, Job.of("attention", B, width=4, dtype=None, format=None, params={}).workload, 1)
+    journal = journal_in(
+        log, KernelRequest.of("attention", B, width=4, dtype=None, format=None, params={}).workload, 1
+    )
     journal.add_workload("")
     journal.add_runoff({asp.Config(format="dia", slice_height=16, threads=256, tile=1024): 1.0}, {})
     assert asp.attention(B, ones, ones, ones).max() == pytest.approx(1)
@@ -214,8 +216,8 @@ def test_eight_processes_open_one_new_log(log):
         import glob, os, time, alembic.command, autosparse as asp
         from autosparse.measure.result import Result
         from autosparse.records.writer import journal_in
-        from autosparse.signature import Signature
-        from autosparse.workload import Workload
+        from autosparse.schedule.signature import Signature
+        from autosparse.schedule.workload import Workload
         pattern = asp.load("gen:stencil:side=4").pattern
         writer = journal_in(None, Workload.of(Signature.structural("transpose"), pattern), 1)
         ready = os.environ["AUTOSPARSE_MODEL"] + ".ready"

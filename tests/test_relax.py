@@ -10,7 +10,7 @@ from support import generator_for, logged, random_matrix, run_python
 from torch.nn.utils import prune
 
 import autosparse as asp
-from autosparse.codegen.compiler import tvm
+from autosparse.backends.codegen.compiler import tvm
 from autosparse.relax import Sparse, Sparsify, emit, from_onnx, from_torch, link
 from autosparse.relax.linking import relax
 

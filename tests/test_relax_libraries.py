@@ -9,9 +9,9 @@ import pytest
 from support import run_python
 
 import autosparse as asp
-from autosparse import device
-from autosparse.codegen.compiler import tvm
-from autosparse.isa import EXTENSIONS, MACHINE
+from autosparse.backends.codegen.compiler import tvm
+from autosparse.hardware import devices as device
+from autosparse.hardware.isa import EXTENSIONS, MACHINE
 from autosparse.relax import Sparse, emit, link
 from autosparse.relax.launcher import launcher_source
 from autosparse.relax.linking import relax

@@ -16,13 +16,13 @@ from cases import REFERENCES, TOLERANCE, numbers
 from support import assert_product, run_cli, workload_of
 
 import autosparse as asp
-from autosparse.device import host_cpu
-from autosparse.history import Case
+from autosparse.backends.space import Space
+from autosparse.hardware.devices import host_cpu
 from autosparse.model.cost import CostModel
 from autosparse.model.inputs import inputs_of
 from autosparse.model.prediction import Predictor
+from autosparse.records.cases import Case
 from autosparse.schedule.pin import Pin
-from autosparse.schedule.space import Space
 
 RELEASED = Path(__file__).parent / "released"
 MATRIX = "gen:rmat:scale=5"

@@ -11,14 +11,14 @@ from replay import OPS, Replay
 from support import workload_of
 
 import autosparse as asp
-from autosparse.history import Case, History
+from autosparse.backends.configs import KNOBS, checked
+from autosparse.backends.defaults import with_defaults
+from autosparse.backends.space import Space
 from autosparse.measure.timing import time_in_turns
 from autosparse.model.cost import CostModel
-from autosparse.schedule.defaults import with_defaults
-from autosparse.schedule.knobs import KNOBS, checked
+from autosparse.records.cases import Case, History
 from autosparse.schedule.pin import Pin
-from autosparse.schedule.space import Space
-from autosparse.search import belief
+from autosparse.search import gaussian_process as belief
 from autosparse.search.sampler import _LEAP
 from autosparse.search.study import Study
 
@@ -87,7 +87,7 @@ def test_the_belief_is_that_of_a_gaussian_process():
     gain = np.linalg.solve(K[:10, :10] + belief._NOISE**2 * np.eye(10), K[:10])
     mean, K = prior + (seen - prior[:10]) @ gain, K - K[:10].T @ gain
     over_leader = np.eye(30) - np.eye(30)[mean[:10].argmin()]
-    found = belief.Belief.of(places, prior, seen, 0.1)
+    found = belief.GaussianProcess.of(places, prior, seen, 0.1)
     np.testing.assert_allclose(found.mean, over_leader @ mean, atol=1e-12)
     np.testing.assert_allclose(found.deviation**2, np.diag(over_leader @ K @ over_leader.T), atol=1e-8)
 
@@ -96,12 +96,12 @@ def test_a_real_change_promises_more_than_a_near_twin_of_the_leader():
     leader = with_defaults({"format": "sell", "slice_height": 8, "chunks": 4}, WORKLOAD)
     configs = [leader, leader.replace(chunks=8), leader.replace(order="natural", slice_height=4)]
     places = np.array([belief.place_of(config) for config in configs])
-    own, twin, change = belief.Belief.of(places, np.array([0, 0, 0.1]), [0.0], 0.08).expected_gain()
+    own, twin, change = belief.GaussianProcess.of(places, np.array([0, 0, 0.1]), [0.0], 0.08).expected_gain()
     assert change > twin > 100 * own
 
 
 def test_a_long_shot_is_the_better_bet_for_a_large_gain():
-    safe_and_long_shot = belief.Belief(mean=np.array([-0.02, 0.2]), deviation=np.array([0.02, 0.15]))
+    safe_and_long_shot = belief.GaussianProcess(mean=np.array([-0.02, 0.2]), deviation=np.array([0.02, 0.15]))
     assert [safe_and_long_shot.expected_gain(beyond).argmax() for beyond in (0, _LEAP)] == [0, 1]
 
 

@@ -24,7 +24,7 @@ def test_cg_eigsh_and_lsqr():
 def test_a_shrinking_block_compiles_nothing(monkeypatch):
     operator, start = asp.aslinearoperator(SQUARE), RNG.random((120, 6))
     operator @ start, operator @ start[:, 0]
-    monkeypatch.setattr("autosparse.recipe.load_code", None)
+    monkeypatch.setattr("autosparse.backends.cpu.backend.load_code", None)
     values = linalg.lobpcg(operator, start, tol=1e-6, maxiter=500)[0]
     np.testing.assert_allclose(sorted(values), np.linalg.eigvalsh(SQUARE.toarray())[-6:])
 

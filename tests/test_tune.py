@@ -11,16 +11,16 @@ from cases import CASES, assert_result
 from support import assert_product, logged, random_matrix, run_python, workload_of
 
 import autosparse as asp
-from autosparse.job import Job
+from autosparse.api.request import KernelRequest
+from autosparse.backends.defaults import with_defaults
+from autosparse.measure.limits import Limits
 from autosparse.measure.result import Result
 from autosparse.measure.worker import Worker, WorkerFailure
 from autosparse.model.cost import CostModel
 from autosparse.ops import OPERATORS
 from autosparse.records.writer import journal_in
-from autosparse.schedule.defaults import with_defaults
 from autosparse.schedule.pin import Pin
-from autosparse.search.limits import Limits
-from autosparse.search.station import Station
+from autosparse.search.runner import LocalRunner
 from autosparse.search.study import Study
 from autosparse.search.tuner import Tuner
 
@@ -65,11 +65,11 @@ def test_a_pinned_run_defends_the_standing_winner(db):
 
 
 def test_failures_are_logged_and_the_search_goes_on(db, tmp_path, monkeypatch):
-    monkeypatch.setattr("autosparse.search.limits._LEAST_PATIENCE", 8)
-    monkeypatch.setattr("autosparse.search.limits._PATIENCE_PER_SETUP", 0)
+    monkeypatch.setattr("autosparse.measure.limits._LEAST_PATIENCE", 8)
+    monkeypatch.setattr("autosparse.measure.limits._PATIENCE_PER_SETUP", 0)
     (tmp_path / "space.toml").write_text('formats = ["csr"]\n[knobs]\nchunks = [2, 3, 5, 6, 7, 9]')
     tuner = Tuner(workload_of(asp.load(NAME)), Pin(), space=tmp_path / "space.toml", build=faults.build)
-    with Station() as worker:
+    with LocalRunner() as worker:
         outcome = tuner.run(worker, Limits(time.monotonic(), None, 10))
     statuses = {trial["config"]["chunks"]: trial["status"] for trial in logged(db, "trials")}
     assert statuses == faults.FAULTS | {1: "ok", 7: "ok"}
@@ -85,7 +85,7 @@ def test_a_standing_winner_that_now_fails_is_dropped(db, chunks):
     writer.add_workload("")
     writer.add_runoff({broken: 1e-9}, {})
     assert asp.best("spmv", A).config == broken
-    with Station() as worker:
+    with LocalRunner() as worker:
         Tuner(workload, Pin(), build=faults.build).run(worker, Limits(time.monotonic(), None, 1))
     assert [trial["status"] for trial in logged(db, "trials")] == ["ok", faults.FAULTS[chunks]]
     assert asp.best("spmv", A).config != broken
@@ -126,7 +126,7 @@ class FakeWorker:
 def test_the_budget_is_kept(budget, trial_seconds, hang_at, monkeypatch):
     monkeypatch.setattr(Study, "expects_gain", True)
     worker = FakeWorker(trial_seconds, hang_at * budget)
-    monkeypatch.setattr("autosparse.search.limits.time", SimpleNamespace(monotonic=lambda: worker.now))
+    monkeypatch.setattr("autosparse.measure.limits.time", SimpleNamespace(monotonic=lambda: worker.now))
     outcome = Tuner(workload_of(asp.load(NAME), 32), Pin()).run(worker, Limits(0.0, budget, None))
     assert outcome.seconds <= 1.1 * budget
     assert outcome.seconds >= 0.9 * budget or hang_at < 1
@@ -136,7 +136,7 @@ def test_the_budget_is_kept(budget, trial_seconds, hang_at, monkeypatch):
 def test_a_search_without_gain_stops_unless_trials_are_asked_for(trials, expected, monkeypatch):
     monkeypatch.setattr("autosparse.model.files.current", CostModel)  # blank, so it promises no gain itself
     worker = FakeWorker(0.1, math.inf)
-    monkeypatch.setattr("autosparse.search.limits.time", SimpleNamespace(monotonic=lambda: worker.now))
+    monkeypatch.setattr("autosparse.measure.limits.time", SimpleNamespace(monotonic=lambda: worker.now))
     assert (
         Tuner(workload_of(asp.load(NAME), 32), Pin()).run(worker, Limits(0.0, 40, trials)).trials in expected
     )
@@ -158,13 +158,15 @@ def test_bad_limits(limits):
 def test_every_operator_is_tuned_logged_and_served(db):
     rng = np.random.default_rng(0)
     cases = {case.op: case for case in CASES}
-    with Station() as worker:
+    with LocalRunner() as worker:
         for op in list(OPERATORS):
             A, arguments = random_matrix(rng, 60, 50, 900), {}
             if case := cases.get(op):
                 A, arguments = case.tensor(A, rng, "float32"), case.declared() | case.params
             params = {name: value for name, value in arguments.items() if name != "width"}
-            job = Job.of(op, A, width=arguments.get("width"), dtype=None, format=None, params=params)
+            job = KernelRequest.of(
+                op, A, width=arguments.get("width"), dtype=None, format=None, params=params
+            )
             outcome = Tuner(job.workload, job.pin).run(worker, Limits(time.monotonic(), None, 3))
             kernel = asp.compile(op, A, **arguments)
             assert (outcome.failures, outcome.trials, kernel.origin) == (0, 3, "measured")

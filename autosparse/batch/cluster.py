@@ -11,11 +11,11 @@ from dataclasses import replace
 
 from distributed import Client
 
-from autosparse.batch.board import Assignment, Board, Offer
-from autosparse.batch.remote import RemoteStation, WorkerLost
-from autosparse.batch.running import Report, Runner
+from autosparse.backends.codegen.cache import source_digest
+from autosparse.batch.remote import RemoteRunner, WorkerLost
+from autosparse.batch.running import TaskExecutor, TaskResult
+from autosparse.batch.task_queue import Assignment, Offer, TaskQueue
 from autosparse.batch.tasks import Task
-from autosparse.codegen.cache import source_digest
 from autosparse.errors import AutosparseError, TuningError
 from autosparse.records.location import Database
 
@@ -25,35 +25,37 @@ _MOST_LOSSES = 3  # of a worker under one task, which may be what kills them
 
 def run_on_cluster(
     tasks: list[Task], address: str, db: Database, wait: float, say: Callable[[str], None]
-) -> Iterator[Report]:
+) -> Iterator[TaskResult]:
     """It ends when all is done, or when for `wait` seconds no worker has come for what is left."""
     try:
         client = Client(address, timeout=_CONNECT, set_as_default=False)
     except (OSError, ValueError, TypeError, RuntimeError) as error:
         raise TuningError(f"cannot reach the scheduler {address}: {error}") from None
     try:
-        yield from _Foreman(client, Board(tasks), db, say).run(wait)
+        yield from _Coordinator(client, TaskQueue(tasks), db, say).run(wait)
     except (OSError, RuntimeError) as error:
         raise TuningError(f"the scheduler {address} was lost: {error}") from None
     finally:
         client.close(timeout=_CONNECT)
 
 
-class _Foreman:
-    def __init__(self, client: Client, board: Board, db: Database, say: Callable[[str], None]) -> None:
-        self._client, self._board, self._db, self._say = client, board, db, say
+class _Coordinator:
+    def __init__(
+        self, client: Client, task_queue: TaskQueue, db: Database, say: Callable[[str], None]
+    ) -> None:
+        self._client, self._task_queue, self._db, self._say = client, task_queue, db, say
         self._offers: dict[str, Offer | None] = {}  # None for a worker that cannot take part
         self._threads: dict[str, threading.Thread] = {}
-        self._reports: queue.Queue[Report | Exception] = queue.Queue()
+        self._reports: queue.Queue[TaskResult | Exception] = queue.Queue()
         self._losses = Counter[Hashable]()
 
-    def run(self, wait: float) -> Iterator[Report]:
+    def run(self, wait: float) -> Iterator[TaskResult]:
         give_up = time.monotonic() + wait
         while True:
             self._put_to_work()
             if self._threads:
                 give_up = time.monotonic() + wait
-            elif self._reports.empty() and (not self._board.undone() or time.monotonic() > give_up):
+            elif self._reports.empty() and (not self._task_queue.undone() or time.monotonic() > give_up):
                 break
             try:
                 report = self._reports.get(timeout=_POLL)
@@ -62,8 +64,10 @@ class _Foreman:
             if isinstance(report, Exception):
                 raise report
             yield report
-        for task in self._board.undone():
-            yield Report(task, error=TuningError(f"no worker came for target {task.target} in {wait:g} s"))
+        for task in self._task_queue.undone():
+            yield TaskResult(
+                task, error=TuningError(f"no worker came for target {task.target} in {wait:g} s")
+            )
 
     def _put_to_work(self) -> None:
         self._threads = {address: thread for address, thread in self._threads.items() if thread.is_alive()}
@@ -71,14 +75,14 @@ class _Foreman:
         self._offers = {address: offer for address, offer in self._offers.items() if address in present}
         self._meet([address for address in present if address not in self._offers])
         for address, offer in self._offers.items():
-            if offer and address not in self._threads and self._board.has_work(offer):
+            if offer and address not in self._threads and self._task_queue.has_work(offer):
                 self._threads[address] = threading.Thread(
                     target=self._work, args=(address, offer), daemon=True
                 )
                 self._threads[address].start()
 
     def _meet(self, addresses: list[str]) -> None:
-        targets = {task.target for task in self._board.tasks}
+        targets = {task.target for task in self._task_queue.tasks}
         answers = (
             self._client.run(Offer.here, targets, workers=addresses, on_error="return") if addresses else {}
         )
@@ -89,13 +93,15 @@ class _Foreman:
                 self._say(f"the worker {address} is left out: {cause}")
             else:
                 self._offers[address] = answer
-                self._board.offers.append(answer)
+                self._task_queue.offers.append(answer)
 
     def _work(self, address: str, offer: Offer) -> None:
         runner = None
-        while assignment := self._board.take(offer):
+        while assignment := self._task_queue.take(offer):
             try:
-                runner = runner or Runner(self._board, RemoteStation(self._client, address), self._db)
+                runner = runner or TaskExecutor(
+                    self._task_queue, RemoteRunner(self._client, address), self._db
+                )
                 if self._losses[assignment.key]:  # it has begun, so only the rest is missing
                     assignment = replace(assignment, task=replace(assignment.task, again=False))
                 self._reports.put(runner.carry_out(assignment))
@@ -111,8 +117,8 @@ class _Foreman:
         self._losses[assignment.key] += 1
         if self._losses[assignment.key] < _MOST_LOSSES:
             self._say(f"the worker {address} was lost, and another will go on with {assignment.task}")
-            self._board.give_back(assignment)
+            self._task_queue.give_back(assignment)
         else:
             self._reports.put(
-                Report(assignment.task, error=TuningError(f"{_MOST_LOSSES} workers were lost on it"))
+                TaskResult(assignment.task, error=TuningError(f"{_MOST_LOSSES} workers were lost on it"))
             )

@@ -8,10 +8,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from autosparse import io
 from autosparse.batch.tasks import Task, sources_in
 from autosparse.errors import InputError
-from autosparse.io.generators import PREFIX
+from autosparse.matrix import io
+from autosparse.matrix.io.generators import PREFIX
 from autosparse.ops import operator_named
 
 _AXES = {"ops": "op", "widths": "width", "dtypes": "dtype", "targets": "target"}

@@ -17,8 +17,8 @@ from distributed import Client, KilledWorker
 from autosparse.errors import AutosparseError
 from autosparse.measure.result import Result
 from autosparse.measure.worker import WorkerFailure
-from autosparse.search.station import Station
-from autosparse.workload import Workload
+from autosparse.schedule.workload import Workload
+from autosparse.search.runner import LocalRunner
 
 _POLL = 1.0  # seconds, after which a silent worker is looked for
 
@@ -27,12 +27,12 @@ class WorkerLost(Exception):
     """The Dask worker has gone, which says nothing about the config that it had."""
 
 
-class RemoteStation:
+class RemoteRunner:
     """Dask drops the station when its future is let go or its client dies, which ends its process."""
 
     def __init__(self, client: Client, address: str) -> None:
         self._client, self._address, self.is_alive = client, address, True
-        self._station = self._submit(Station)
+        self._station = self._submit(LocalRunner)
         self._home = self.run(os.getpid)
 
     def attempt(self, method: str, *args: Any, timeout: float) -> Result:
@@ -78,7 +78,7 @@ class RemoteStation:
         return answer
 
 
-def _answer(station: Station, home: int, request: bytes) -> tuple[bool, Any]:
+def _answer(station: LocalRunner, home: int, request: bytes) -> tuple[bool, Any]:
     if os.getpid() != home:  # a new worker at the old address has made the station anew
         return False, WorkerLost()
     method, args, options = pickle.loads(request)

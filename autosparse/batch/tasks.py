@@ -9,17 +9,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from autosparse import io
 from autosparse.dtypes import numpy_dtype
 from autosparse.errors import InputError
-from autosparse.io.files import holds_matrix
-from autosparse.io.generators import PREFIX
+from autosparse.matrix import io
+from autosparse.matrix.io.files import holds_matrix
+from autosparse.matrix.io.generators import PREFIX
+from autosparse.measure.limits import Limits, check_search
 from autosparse.ops import registry
 from autosparse.schedule.pin import Pin
+from autosparse.schedule.signature import requested
 from autosparse.schedule.words import call_name
-from autosparse.search.limits import Limits, check_search
-from autosparse.signature import requested
-from autosparse.workload import thread_limit
+from autosparse.schedule.workload import thread_limit
 
 EVERY_KIND = "all"  # the target that stands for each kind of device
 

@@ -11,19 +11,19 @@ from typing import Any
 
 import numpy as np
 
-from autosparse import io
-from autosparse.device import Gpu
+from autosparse.backends.cuda import nvcc
+from autosparse.backends.cuda.plan import SourceSpec
 from autosparse.dtypes import numpy_dtype
 from autosparse.errors import DeviceError
-from autosparse.io.generators import PREFIX
+from autosparse.hardware.devices import Gpu
 from autosparse.knobs import Config
+from autosparse.matrix import io
+from autosparse.matrix.io.generators import PREFIX
+from autosparse.matrix.pattern import Pattern
 from autosparse.ops import operator_named
 from autosparse.ops.terms import VALUE
-from autosparse.pattern import Pattern
-from autosparse.runtime.cuda import nvcc
-from autosparse.schedule.cuda.plan import Source
-from autosparse.signature import Signature
-from autosparse.workload import Workload
+from autosparse.schedule.signature import Signature
+from autosparse.schedule.workload import Workload
 
 MANIFEST, JOBS, MATRICES, KERNELS = "bundle.json", "jobs", "matrices", "kernels"
 
@@ -85,7 +85,7 @@ def _pattern(folder: Path, matrix: str) -> Pattern:
 
 
 @functools.lru_cache(maxsize=128)
-def load_built(built: Path, spec: Source) -> Any:
+def load_built(built: Path, spec: SourceSpec) -> Any:
     """A kernel that the runner has compiled into this folder, or else what nvcc said of it."""
     if (library := built / f"{spec.digest}.so").exists():
         return nvcc.load(library.read_bytes())

@@ -18,19 +18,19 @@ from pathlib import Path
 from statistics import geometric_mean
 from typing import TextIO, cast
 
+from autosparse.backends.cuda import nvcc
+from autosparse.backends.cuda.bench import GpuBench
 from autosparse.bundle.contents import KERNELS, MANIFEST, BundledJob, jobs_in, load_built
-from autosparse.device import Gpu, allowed_threads, device_for
 from autosparse.errors import AutosparseError, DeviceError, InputError
-from autosparse.io.generators import PREFIX
+from autosparse.hardware.devices import Gpu, allowed_threads, device_for
 from autosparse.knobs import Config
+from autosparse.matrix.io.generators import PREFIX
 from autosparse.measure.bench import room_for_leaders
-from autosparse.measure.gpu_bench import GpuBench
 from autosparse.measure.journal import RESULTS_HEADER, Event, Journal
 from autosparse.measure.result import Result
 from autosparse.measure.worker import Worker, WorkerFailure
-from autosparse.runtime.cuda import nvcc
 from autosparse.schedule.words import call_name, describe
-from autosparse.workload import Workload
+from autosparse.schedule.workload import Workload
 
 _RUNOFF_SECONDS = 0.4
 _PATIENCE = 60.0  # seconds, after which a kernel counts as hung
@@ -47,7 +47,7 @@ def main(folder: Path) -> None:
     args = parser.parse_args()
     try:
         with ExitStack() as stack:
-            runner = Runner(folder, args.target, time.monotonic() + 60 * args.minutes, stack)
+            runner = BundleRun(folder, args.target, time.monotonic() + 60 * args.minutes, stack)
             failed = runner.run(stack.enter_context(args.out.open("a")), only_checks=args.checks)
     except (AutosparseError, OSError) as error:
         print(f"autosparse: {error}", file=sys.stderr)
@@ -58,7 +58,7 @@ def main(folder: Path) -> None:
     sys.exit(failed)
 
 
-class Runner:
+class BundleRun:
     def __init__(self, folder: Path, target: str, deadline: float, stack: ExitStack) -> None:
         self._folder, self._deadline = folder, deadline
         self._manifest = json.loads((folder / MANIFEST).read_text())
@@ -71,7 +71,7 @@ class Runner:
         self._built = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         self._compilers = ThreadPoolExecutor(allowed_threads())
         stack.callback(self._compilers.shutdown, cancel_futures=True)
-        self._worker = stack.enter_context(Worker("autosparse.measure.gpu_bench", 3 * _PATIENCE))
+        self._worker = stack.enter_context(Worker("autosparse.backends.cuda.bench", 3 * _PATIENCE))
         self._statuses: Counter[str] = Counter()
         self._gains: dict[str, list[float]] = defaultdict(list)
 

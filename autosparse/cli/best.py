@@ -37,8 +37,8 @@ def best(
     csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
 ) -> None:
     """Show the best logged configs: a matrix's on this machine, or all in the log."""
-    from autosparse import querying
-    from autosparse.api import load
+    from autosparse.api import queries as querying
+    from autosparse.api.tuning import load
     from autosparse.records.connection import display_name
     from autosparse.records.location import exists, locate
 

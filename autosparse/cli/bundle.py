@@ -12,11 +12,11 @@ if TYPE_CHECKING:
 
 
 def write_bundle(folder: Path, arch: str, tasks: list[Task], db: str | None, *, json: bool) -> None:
-    from autosparse.batch.board import Kind
     from autosparse.batch.running import job_of, pattern_of
-    from autosparse.device import Gpu
+    from autosparse.batch.task_queue import Kind
+    from autosparse.bundle.writer import CANDIDATES, Bundle
+    from autosparse.hardware.devices import Gpu
     from autosparse.records.outputs import check_output
-    from autosparse.search.bundling import CANDIDATES, Bundle
 
     check_output(folder, db)
     added, gpu = [], Gpu.any_of(arch)

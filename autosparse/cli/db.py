@@ -37,7 +37,7 @@ def export(
     json: options.Json = False,
 ) -> None:
     """Write the log, or a part of it, as a file that `db import` reads."""
-    from autosparse.querying import selection
+    from autosparse.api.queries import selection
     from autosparse.records import upkeep
     from autosparse.records.outputs import output_file
 
@@ -78,7 +78,7 @@ def prune(
     json: options.Json = False,
 ) -> None:
     """Delete slow trials, which changes no winner, or whole workloads."""
-    from autosparse.querying import selection
+    from autosparse.api.queries import selection
     from autosparse.records import upkeep
 
     if drop == (keep is not None):

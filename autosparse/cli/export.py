@@ -28,15 +28,19 @@ def export(
     json: options.Json = False,
 ) -> None:
     """Write the best kernel with its packed matrix, for `autosparse.load_kernel`."""
-    from autosparse import dispatch, exporting, io
-    from autosparse.api import load
-    from autosparse.job import Job
+    from autosparse.api.request import KernelRequest
+    from autosparse.api.tuning import load
+    from autosparse.backends.cpu import export as exporting
+    from autosparse.dispatch import choice as dispatch
+    from autosparse.matrix import io
     from autosparse.model import files
     from autosparse.schedule.words import describe
 
     A = load(matrix, key=key, columns=columns, renumber=renumber, header=header, dense=dense)
     where = {"target": target, "threads": threads}
-    job = Job.of(op, A, width=width, dtype=dtype, format=format, params=options.parameters(param), **where)
+    job = KernelRequest.of(
+        op, A, width=width, dtype=dtype, format=format, params=options.parameters(param), **where
+    )
     config, origin = dispatch.choose(job.workload, job.pin, db)
     exporting.export(job, config, out, db, inputs=[io.expanded(matrix), files.own_file(), files.SHIPPED])
     if json:

@@ -12,7 +12,7 @@ from autosparse import display
 from autosparse.cli import options
 
 if TYPE_CHECKING:
-    from autosparse.tensor import SparseTensor
+    from autosparse.api.tensor import SparseTensor
 
 _MAIN_OPERATORS = ("spmv", "spmm", "linear", "sddmm", "gspmm", "attention")
 _PICTURE_SIDE, _LEAST_SIDE = 24, 4  # cells
@@ -31,9 +31,9 @@ def inspect(
     json: options.Json = False,
 ) -> None:
     """Show a matrix's pattern and features, and the format that is predicted for each main operator."""
-    from autosparse.api import load
-    from autosparse.features import thumbnail
+    from autosparse.api.tuning import load
     from autosparse.knobs import Config
+    from autosparse.matrix.features import thumbnail
     from autosparse.schedule.words import describe
 
     A = load(matrix, key=key, columns=columns, renumber=renumber, header=header, dense=dense)
@@ -79,13 +79,15 @@ def _features(A: SparseTensor) -> dict[str, str]:
 
 
 def _predictions(A: SparseTensor, width: int, dtype: str | None, db: str | None) -> Iterator[dict[str, Any]]:
-    from autosparse.dispatch import predictor_for
-    from autosparse.job import Job
+    from autosparse.api.request import KernelRequest
+    from autosparse.dispatch.choice import predictor_for
     from autosparse.schedule.words import call_name
 
     for op in _MAIN_OPERATORS[: 2 if A.dtype.kind == "c" else None]:  # the others take no complex numbers
         params = {"reduce": "max"} if op == "gspmm" else {}
-        job = Job.of(op, A, width=None if op == "spmv" else width, dtype=dtype, format=None, params=params)
+        job = KernelRequest.of(
+            op, A, width=None if op == "spmv" else width, dtype=dtype, format=None, params=params
+        )
         if predictor := predictor_for(job.workload, job.pin, db):
             best, signature = predictor.best(), job.workload.signature
             call = call_name(op, params, signature.width, signature.dtype.name)

@@ -53,7 +53,7 @@ Where = Annotated[list[str] | None, Option(metavar="RANGE", help="Such as 'densi
 
 def reading(key: str | None, columns: str | None, renumber: bool, header: bool | None, dense: bool) -> Any:
     """Return the options for reading matrix files, or None if none was given."""
-    from autosparse.io import Options
+    from autosparse.matrix.io import Options
 
     given = Options(key, columns, renumber, header, dense)
     return None if given == Options() else given

@@ -8,13 +8,13 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from autosparse import display
-from autosparse.search.outcome import Outcome, Watcher
+from autosparse.search.outcome import Outcome, ProgressListener
 
 if TYPE_CHECKING:
-    from autosparse.batch.running import Report
+    from autosparse.batch.running import TaskResult
     from autosparse.knobs import Config
+    from autosparse.measure.limits import Limits
     from autosparse.measure.result import Result
-    from autosparse.search.limits import Limits
 
 
 def say(message: str) -> None:
@@ -30,7 +30,7 @@ class Tally:
         self.results: list[dict[str, Any]] = []
         self._tasks, self._json, self._failures, self._said = tasks, json, list[int](), set[str]()
 
-    def add(self, report: Report) -> None:
+    def add(self, report: TaskResult) -> None:
         if report.outcome:
             self.results.append(report.outcome.to_json() | {"matrix": report.name})
             if not self._json:
@@ -53,12 +53,12 @@ class Tally:
 
 
 @contextmanager
-def watch(name: str, limits: Limits) -> Iterator[Watcher]:
+def watch(name: str, limits: Limits) -> Iterator[ProgressListener]:
     with (bar := _Bar(name, limits)).progress:
         yield bar
 
 
-class _Bar(Watcher):
+class _Bar(ProgressListener):
     """A bar on a terminal, and elsewhere a line for each improvement."""
 
     def __init__(self, name: str, limits: Limits) -> None:

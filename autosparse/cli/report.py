@@ -23,7 +23,7 @@ def report(
     json: options.Json = False,
 ) -> None:
     """Write a page of what tuning found, which works offline."""
-    from autosparse.querying import selection
+    from autosparse.api.queries import selection
     from autosparse.records.connection import display_name
     from autosparse.records.outputs import output_file
     from autosparse.report import page

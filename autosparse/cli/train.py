@@ -28,7 +28,7 @@ def train(
     json: options.Json = False,
 ) -> None:
     """Rebuild the cost model from a log. Predictions and searches use it from then on."""
-    from autosparse.codegen import GENERATOR_VERSION
+    from autosparse.backends.codegen import GENERATOR_VERSION
     from autosparse.model import files
     from autosparse.model.cost import CostModel
     from autosparse.records.connection import display_name

@@ -16,7 +16,7 @@ from autosparse.cli.bundle import write_bundle
 from autosparse.errors import InputError
 
 if TYPE_CHECKING:
-    from autosparse.batch.running import Report
+    from autosparse.batch.running import TaskResult
     from autosparse.batch.tasks import Task
 
 
@@ -101,9 +101,9 @@ def tune(
 
 def _tasks(matrices: list[str], given: dict[str, Any], on_cluster: bool) -> list[Task]:
     """Matrices that are named one by one are tuned further. A job does only what is missing."""
-    from autosparse import io
     from autosparse.batch.job_file import read_job
     from autosparse.batch.tasks import Task, is_collection, sources_in
+    from autosparse.matrix import io
 
     tasks = []
     for matrix in matrices:
@@ -115,16 +115,16 @@ def _tasks(matrices: list[str], given: dict[str, Any], on_cluster: bool) -> list
     return list({repr(task): task for task in tasks}.values())
 
 
-def _here(tasks: list[Task], db: str | None, started: float) -> Iterator[Report]:
-    from autosparse.search.station import Station
+def _here(tasks: list[Task], db: str | None, started: float) -> Iterator[TaskResult]:
+    from autosparse.search.runner import LocalRunner
 
-    with Station() as station:
+    with LocalRunner() as station:
         from autosparse.batch.running import run_here
 
         yield from run_here(tasks, station, db, progress.watch, started)
 
 
-def _on_cluster(tasks: list[Task], db: str | None, scheduler: str, wait: float) -> Iterator[Report]:
+def _on_cluster(tasks: list[Task], db: str | None, scheduler: str, wait: float) -> Iterator[TaskResult]:
     try:
         from autosparse.batch.cluster import run_on_cluster
     except ModuleNotFoundError as error:

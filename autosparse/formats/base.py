@@ -10,9 +10,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from autosparse.features import Features
 from autosparse.formats.walk import Step, Walk
 from autosparse.knobs import Knob, Value
+from autosparse.matrix.features import Features
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,10 @@ from itertools import product
 
 import numpy as np
 
-from autosparse.features import Features
 from autosparse.formats.base import Format, Groups, Rows, Stream
 from autosparse.formats.walk import Walk
 from autosparse.knobs import Knob, Value
+from autosparse.matrix.features import Features
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from itertools import pairwise
 import numpy as np
 import scipy.sparse as sp
 
-from autosparse.pattern import Pattern, concatenated_ranges
+from autosparse.matrix.pattern import Pattern, concatenated_ranges
 
 _ROW_COST = 2  # the work of starting and storing a row, in entries
 

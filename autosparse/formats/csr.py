@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from autosparse.features import Features
 from autosparse.formats.base import Format, Rows, Stream
 from autosparse.formats.walk import Walk
+from autosparse.matrix.features import Features
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from autosparse.features import Features
 from autosparse.formats.base import Format, Groups, Rows, Stream
 from autosparse.formats.sell import SLICE_HEIGHT, Sell
 from autosparse.formats.walk import Walk
 from autosparse.knobs import Value
+from autosparse.matrix.features import Features
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from autosparse.features import Features
 from autosparse.formats.sell import Sell
+from autosparse.matrix.features import Features
 
 
 @dataclass(frozen=True)

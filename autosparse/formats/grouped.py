@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from autosparse.features import Features
 from autosparse.formats.base import Format, Groups, Rows, Stream
 from autosparse.formats.walk import Walk
 from autosparse.knobs import Knob
+from autosparse.matrix.features import Features
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from autosparse.errors import InputError
-from autosparse.features import Features
 from autosparse.formats.base import Format, Rows, Stream
 from autosparse.formats.walk import Walk
+from autosparse.matrix.features import Features
 
 _PAIRS = (("dense", "compressed"), ("compressed", "compressed"), ("compressed", "singleton"))
 

@@ -5,11 +5,11 @@ from typing import ClassVar
 
 import numpy as np
 
-from autosparse.features import Features
 from autosparse.formats.base import Format, Rows, Stream
 from autosparse.formats.walk import Walk
 from autosparse.knobs import Knob, Value
-from autosparse.pattern import concatenated_ranges
+from autosparse.matrix.features import Features
+from autosparse.matrix.pattern import concatenated_ranges
 
 SLICE_HEIGHT = Knob("slice_height", range(1, 17), 8)
 

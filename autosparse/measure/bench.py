@@ -12,7 +12,7 @@ from autosparse.measure.checks import Check, WrongAnswer
 from autosparse.measure.reference import scipy_product
 from autosparse.measure.result import Result
 from autosparse.measure.timing import sample, time_in_turns
-from autosparse.workload import Workload
+from autosparse.schedule.workload import Workload
 
 Build = Callable[..., Any]  # on a CPU: from a workload, a config and the values to `candidate(operands, out)`
 

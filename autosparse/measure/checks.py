@@ -11,12 +11,12 @@ import numpy as np
 
 from autosparse.dtypes import arithmetic_dtype
 from autosparse.errors import InputError
+from autosparse.matrix.pattern import Pattern
 from autosparse.measure.reference import reference
 from autosparse.ops.structural import Structural
 from autosparse.ops.terms import VALUE
-from autosparse.pattern import Pattern
 from autosparse.runtime.arrays import aligned_empty, for_kernel
-from autosparse.workload import Workload
+from autosparse.schedule.workload import Workload
 
 _ROUNDINGS = 16  # that a result may be off by, for each root of a row's length
 
@@ -79,7 +79,7 @@ class Check:
         error = (
             _ROUNDINGS
             * rounding
-            * math.sqrt(self._workload.pattern.longest_row + self._workload.signature.frame.size)
+            * math.sqrt(self._workload.pattern.longest_row + self._workload.signature.iteration.size)
         )
         relative = error + (2**-7 if self._workload.dtype.itemsize == 2 else 0)
         with np.errstate(all="ignore"):

@@ -10,10 +10,10 @@ from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from autosparse.features import row_histogram, thumbnail
 from autosparse.knobs import Config
+from autosparse.matrix.features import row_histogram, thumbnail
 from autosparse.measure.result import Result
-from autosparse.workload import Workload
+from autosparse.schedule.workload import Workload
 
 Event = dict[str, Any]  # as JSON holds it. docs/log.md has the fields, which are the tables' columns
 

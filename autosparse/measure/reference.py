@@ -8,11 +8,11 @@ from typing import cast
 
 import numpy as np
 
-from autosparse.frame import aligned
+from autosparse.matrix.pattern import Pattern
 from autosparse.ops.formulas import Formula, PerEntry, Reduction, Scatter, Softmax, TransposedReduction
+from autosparse.ops.iteration import aligned
 from autosparse.ops.terms import COUNT, LEFT, RIGHT, TOTAL, VALUE, Term
-from autosparse.pattern import Pattern
-from autosparse.workload import Workload
+from autosparse.schedule.workload import Workload
 
 _BATCH = 1 << 18  # elements, which bounds the memory that this takes
 
@@ -63,7 +63,7 @@ def _by_rows(workload: Workload, arrays: Mapping[str, np.ndarray], result: np.nd
     if isinstance(formula, TransposedReduction):
         arrays, result = {name: array.T for name, array in arrays.items()}, result.T
     used = {name: array for name, array in arrays.items() if name != VALUE.name or workload.op.reads_values}
-    for rows in _batches(pattern.indptr, _BATCH // max(workload.signature.frame.size, 1)):
+    for rows in _batches(pattern.indptr, _BATCH // max(workload.signature.iteration.size, 1)):
         batch = _Batch(formula, pattern, used, rows)
         value = batch.result()
         value = np.broadcast_to(value, (len(value), *batch.outer, batch.inner, 1))

@@ -13,11 +13,11 @@ import numpy as np
 import xgboost
 
 from autosparse.errors import InputError
-from autosparse.history import Case, History
 from autosparse.knobs import Config
 from autosparse.model.inputs import features_in, table
 from autosparse.model.openmp import on_a_new_thread
 from autosparse.model.ranking import Examples, boost
+from autosparse.records.cases import Case, History
 
 _FORMAT, _ATTRIBUTE = 2, "autosparse"  # of the note, which a saved model has as an attribute
 _FRESH = {"max_depth": 7, "eta": 0.08, "subsample": 0.8, "colsample_bynode": 0.4, "min_child_weight": 4}

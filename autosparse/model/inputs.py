@@ -12,11 +12,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from autosparse.device import Cpu
+from autosparse.backends.configs import KNOBS
 from autosparse.formats import FORMATS
-from autosparse.history import Case
+from autosparse.hardware.devices import Cpu
 from autosparse.knobs import Config
-from autosparse.schedule.knobs import KNOBS
+from autosparse.records.cases import Case
 
 Inputs = dict[str, float]
 

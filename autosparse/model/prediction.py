@@ -7,13 +7,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from autosparse.history import Case, History
+from autosparse.backends.cpu.effort import setup_in_calls
+from autosparse.backends.defaults import sensible_configs, usual_config, variations
+from autosparse.backends.space import Space
 from autosparse.knobs import Config
 from autosparse.model.cost import CostModel
-from autosparse.schedule.defaults import sensible_configs, usual_config, variations
-from autosparse.schedule.effort import setup_in_calls
-from autosparse.schedule.space import Space
-from autosparse.workload import Workload
+from autosparse.records.cases import Case, History
+from autosparse.schedule.workload import Workload
 
 _WINNERS = 16  # of the nearest workloads, which are tried on this one
 _CLIMBS, _CLIMBERS = 4, 2

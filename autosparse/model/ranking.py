@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import xgboost
 
-from autosparse.history import Case, History
 from autosparse.knobs import Config
 from autosparse.model.inputs import inputs_of, table
 from autosparse.model.openmp import on_a_new_thread
+from autosparse.records.cases import Case, History
 
 SLOWEST = 3.0  # times the best. Failures count as this, and how much worse a config is tells nothing
 _RUNOFF_WEIGHT = 2.0  # its times are surer than a trial's

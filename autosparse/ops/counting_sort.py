@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from autosparse.ops.structural import Builder, Launcher
-from autosparse.pattern import Sorted
+from autosparse.matrix.pattern import Sorted
+from autosparse.ops.structural import Launcher, PassBuilder
 
 
 def counting_sort(launch: Launcher, shape: Any, row: np.ndarray, col: np.ndarray) -> Sorted:
@@ -16,7 +16,9 @@ def counting_sort(launch: Launcher, shape: Any, row: np.ndarray, col: np.ndarray
     return indptr, indices, order if moved else None
 
 
-def _sort(k: Builder, rows: Any, cols: Any, count: Any, row: Any, col: Any, work: Any, *result: Any) -> Any:
+def _sort(
+    k: PassBuilder, rows: Any, cols: Any, count: Any, row: Any, col: Any, work: Any, *result: Any
+) -> Any:
     """Returns 0 if the entries came sorted."""
     (indptr, indices, order), by_column, moved = result, work + (cols + 1), k.variable(0)
     _find_ends(k, cols, count, col, work)
@@ -32,7 +34,7 @@ def _sort(k: Builder, rows: Any, cols: Any, count: Any, row: Any, col: Any, work
     return moved.value
 
 
-def _find_ends(k: Builder, groups: Any, count: Any, group_of: Any, ends: Any) -> None:
+def _find_ends(k: PassBuilder, groups: Any, count: Any, group_of: Any, ends: Any) -> None:
     for group in k.range(0, groups + 1):
         ends[group] = 0
     for entry in k.range(0, count):
@@ -43,7 +45,7 @@ def _find_ends(k: Builder, groups: Any, count: Any, group_of: Any, ends: Any) ->
         ends[group] = total.value
 
 
-def _take_last(k: Builder, ends: Any, group: Any) -> Any:
+def _take_last(k: PassBuilder, ends: Any, group: Any) -> Any:
     """A group's last free place. Once all are taken, its end has become its start."""
     group = k.let(group)
     place = k.let(ends[group] - 1)

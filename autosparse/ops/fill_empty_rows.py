@@ -7,9 +7,9 @@ import numpy as np
 
 from autosparse.dtypes import is_integer, is_number
 from autosparse.errors import InputError, InputTypeError
+from autosparse.matrix.pattern import Pattern, checked_count
 from autosparse.ops.registry import operator
-from autosparse.ops.structural import Builder, Launcher, Structural, row_bounds
-from autosparse.pattern import Pattern, checked_count
+from autosparse.ops.structural import Launcher, PassBuilder, Structural, row_bounds
 
 
 @operator()
@@ -67,7 +67,7 @@ class FillEmptyRows(Structural):
         return default
 
 
-def point_rows(k: Builder, rows: Any, indptr: Any, empty: Any, new_indptr: Any) -> Any:
+def point_rows(k: PassBuilder, rows: Any, indptr: Any, empty: Any, new_indptr: Any) -> Any:
     added = k.variable(0)
     new_indptr[0] = 0
     for row in k.range(0, rows):
@@ -78,7 +78,14 @@ def point_rows(k: Builder, rows: Any, indptr: Any, empty: Any, new_indptr: Any) 
 
 
 def _rank(
-    k: Builder, rows: Any, indptr: Any, order: Any, new_indptr: Any, homes: Any, turns: Any, new_order: Any
+    k: PassBuilder,
+    rows: Any,
+    indptr: Any,
+    order: Any,
+    new_indptr: Any,
+    homes: Any,
+    turns: Any,
+    new_order: Any,
 ) -> None:
     """Number each row's entries in the order in which the caller gave them."""
     for row in k.range(0, rows):
@@ -90,7 +97,7 @@ def _rank(
         turns[homes[2 * entry]] += 1
 
 
-def _move(k: Builder, bounds: Any, words: Any, default: Any, *arrays: Any) -> None:
+def _move(k: PassBuilder, bounds: Any, words: Any, default: Any, *arrays: Any) -> None:
     """A value is so many words, or one if `words` is None."""
     indptr, indices, order, values, new_indptr, new_indices, new_order, new_values = arrays
     words, last = 1 if words is None else words, k.let(bounds[k.task + 1])

@@ -11,8 +11,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from autosparse.errors import InputError, InputTypeError
+from autosparse.matrix.pattern import Pattern
 from autosparse.ops.terms import COUNT, LEFT, RIGHT, TOTAL, VALUE, Constant, Operand, Term, as_term, trace
-from autosparse.pattern import Pattern
 
 Shape = tuple[int, ...]
 

@@ -2,10 +2,12 @@
 
 from typing import Any
 
-from autosparse.ops.structural import Builder
+from autosparse.ops.structural import PassBuilder
 
 
-def find_offsets(k: Builder, rows: Any, cols: Any, count: Any, ids: Any, indices: Any, *result: Any) -> Any:
+def find_offsets(
+    k: PassBuilder, rows: Any, cols: Any, count: Any, ids: Any, indices: Any, *result: Any
+) -> Any:
     """Returns 1 if an id or index is out of place. The result's indices have 32 bits."""
     (indptr, short_indices), faults = result, k.variable(0)
     before, here = k.variable(-1), k.variable(rows)

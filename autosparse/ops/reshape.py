@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from autosparse.errors import InputError
+from autosparse.matrix.pattern import MAX_SIZE, Pattern
 from autosparse.ops.registry import operator
-from autosparse.ops.structural import Builder, Launcher, Structural, row_bounds
-from autosparse.pattern import MAX_SIZE, Pattern
+from autosparse.ops.structural import Launcher, PassBuilder, Structural, row_bounds
 
 
 @operator()
@@ -63,7 +63,7 @@ class Reshape(Structural):
 
 
 def renumber(
-    k: Builder,
+    k: PassBuilder,
     bounds: Any,
     cols: Any,
     indptr: Any,

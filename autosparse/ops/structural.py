@@ -13,8 +13,8 @@ from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
+from autosparse.matrix.pattern import Pattern
 from autosparse.ops.formulas import Formula
-from autosparse.pattern import Pattern
 
 
 class Variable(Protocol):
@@ -24,7 +24,7 @@ class Variable(Protocol):
     def set(self, value: Any) -> None: ...
 
 
-class Builder(Protocol):
+class PassBuilder(Protocol):
     task: Any
 
     def range(self, start: Any, stop: Any) -> Iterator[Any]: ...

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from autosparse.matrix.pattern import Pattern
 from autosparse.ops.registry import operator
-from autosparse.ops.structural import Builder, Launcher, Structural, row_bounds
-from autosparse.pattern import Pattern
+from autosparse.ops.structural import Launcher, PassBuilder, Structural, row_bounds
 
 
 @operator()
@@ -32,7 +32,7 @@ class Transpose(Structural):
         return Pattern.from_coords(pattern.coords()[::-1], pattern.shape[::-1]), values
 
 
-def count_columns(k: Builder, cols: Any, bounds: Any, indptr: Any, indices: Any, counters: Any) -> None:
+def count_columns(k: PassBuilder, cols: Any, bounds: Any, indptr: Any, indices: Any, counters: Any) -> None:
     own = counters + k.let(k.task * cols)
     for column in k.range(0, cols):
         own[column] = 0
@@ -40,7 +40,7 @@ def count_columns(k: Builder, cols: Any, bounds: Any, indptr: Any, indices: Any,
         own[indices[place]] += 1
 
 
-def allot_places(k: Builder, tasks: Any, cols: Any, counters: Any, indptr: Any) -> None:
+def allot_places(k: PassBuilder, tasks: Any, cols: Any, counters: Any, indptr: Any) -> None:
     """Turn each count into the place where that task's entries of that column start."""
     total = k.variable(0)
     for column in k.range(0, cols):
@@ -53,7 +53,7 @@ def allot_places(k: Builder, tasks: Any, cols: Any, counters: Any, indptr: Any) 
 
 
 def place_entries(
-    k: Builder,
+    k: PassBuilder,
     cols: Any,
     bounds: Any,
     indptr: Any,

@@ -12,17 +12,17 @@ from typing import Any
 
 from sqlalchemy import Connection, Select, inspect, select
 
-from autosparse.device import Cpu, Gpu, host_cpu
 from autosparse.errors import InputError
-from autosparse.features import Features
-from autosparse.history import Case, History, Ratios
+from autosparse.hardware.devices import Cpu, Gpu, host_cpu
 from autosparse.knobs import Config
+from autosparse.matrix.features import Features
 from autosparse.measure.journal import workload_id
+from autosparse.records.cases import Case, History, Ratios
 from autosparse.records.connection import reading
 from autosparse.records.location import Database
 from autosparse.records.rows import DAMAGE, config_of, is_time, is_workload
 from autosparse.records.schema import devices, finalists, trials, workloads
-from autosparse.workload import Workload
+from autosparse.schedule.workload import Workload
 
 _RELATED, _THEIR_TRIALS = 6, 100
 _CASES = select(*(column for column in workloads.c if column.name not in ("thumbnail", "row_histogram")))

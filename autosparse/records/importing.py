@@ -9,13 +9,13 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, get_args
 
+from autosparse.backends.configs import checked
 from autosparse.errors import InputError
-from autosparse.features import Features
+from autosparse.matrix.features import Features
 from autosparse.measure.journal import RESULTS_HEADER, Event, key_digest
 from autosparse.measure.result import Status
 from autosparse.records.location import Database
 from autosparse.records.writer import store
-from autosparse.schedule.knobs import checked
 
 _IMITATION = "stand-in"  # how the tests' GPU is named
 _STAMP = {"id": str, "workload_id": str, "created": str, "generator": int}

@@ -18,7 +18,7 @@ from autosparse.records.rows import config_of, is_time
 from autosparse.records.schema import finalists, trials, workloads
 from autosparse.records.selection import Selection
 from autosparse.schedule.pin import Pin
-from autosparse.workload import Workload
+from autosparse.schedule.workload import Workload
 
 _SIZE = ("rows", "cols", "nnz")
 _FAILED = trials.c.status.in_(

@@ -5,11 +5,11 @@ from typing import Any
 
 from sqlalchemy import Row
 
+from autosparse.backends.configs import checked
 from autosparse.errors import InputError
-from autosparse.features import Features
 from autosparse.formats import FORMATS
 from autosparse.knobs import Config
-from autosparse.schedule.knobs import checked
+from autosparse.matrix.features import Features
 
 DAMAGE = (TypeError, ValueError, KeyError, AttributeError, ArithmeticError)  # what a wrong row may raise
 NUMBERS = [each.name for each in fields(Features) if each.type in ("int", "float")]

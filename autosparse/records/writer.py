@@ -13,7 +13,7 @@ from autosparse.measure.journal import Event, Journal
 from autosparse.records.connection import patiently, writing
 from autosparse.records.location import Database
 from autosparse.records.schema import devices, finalists, trials, workloads
-from autosparse.workload import Workload
+from autosparse.schedule.workload import Workload
 
 _BATCH = 500
 

@@ -9,17 +9,20 @@ from typing import Any
 import numpy as np
 import tvm_ffi
 
-from autosparse import dispatch
-from autosparse.codegen.compiler import tvm
+from autosparse.backends.codegen.compiler import tvm
+from autosparse.backends.cpu.arguments import Scratch, arguments_for, shape_numbers, task_count
+from autosparse.backends.cpu.backend import Filled, Recipe
+from autosparse.backends.cpu.layout import pack_pattern
+from autosparse.backends.cpu.plan import CpuPlan
+from autosparse.backends.defaults import with_defaults
+from autosparse.dispatch import choice as dispatch
 from autosparse.dtypes import numpy_dtype
 from autosparse.errors import InputError, InputTypeError
-from autosparse.formats.layout import lay_out
-from autosparse.frame import result_features
+from autosparse.matrix.pattern import Pattern
 from autosparse.ops import Operator, operator_named
 from autosparse.ops.formulas import Scatter, TransposedReduction
+from autosparse.ops.iteration import result_features
 from autosparse.ops.structural import Structural
-from autosparse.pattern import Pattern
-from autosparse.recipe import Filled, Recipe
 from autosparse.records.location import Database
 from autosparse.relax import structural
 from autosparse.relax.linking import (
@@ -32,13 +35,10 @@ from autosparse.relax.linking import (
     sizes_tensor,
 )
 from autosparse.relax.operand import Sparse
-from autosparse.runtime.arguments import Scratch, arguments_for, shape_numbers, task_count
-from autosparse.runtime.cuda.arrays import on_host
-from autosparse.schedule.cpu.plan import Plan
-from autosparse.schedule.defaults import with_defaults
+from autosparse.runtime.gpu_arrays import on_host
 from autosparse.schedule.pin import Pin
-from autosparse.signature import Signature, kernel_dtype, result_dtype
-from autosparse.workload import Workload
+from autosparse.schedule.signature import Signature, kernel_dtype, result_dtype
+from autosparse.schedule.workload import Workload
 
 _PROBES = (1009, 2003)  # two sizes for a symbolic axis: every stride and extent is linear in it
 _USUAL_ROW = 16  # entries, in a matrix that is not known yet
@@ -65,13 +65,13 @@ def emit(
         raise InputTypeError("the first argument must be an autosparse.relax.Sparse")
     if op in structural.EMITTERS:
         return structural.EMITTERS[op](builder, matrix, *given[1:], **params)
-    return Call.of(definition.bind(len(given) - 1, **params), matrix, given[1:], target, threads).emit(
+    return RelaxCall.of(definition.bind(len(given) - 1, **params), matrix, given[1:], target, threads).emit(
         builder, db
     )
 
 
 @dataclass(frozen=True)
-class Call:
+class RelaxCall:
     matrix: Sparse
     operands: dict[str, Any]
     workload: Workload
@@ -79,7 +79,9 @@ class Call:
     symbol: Any  # the one symbolic size among the features, if there is one
 
     @classmethod
-    def of(cls, op: Operator, matrix: Sparse, given: Sequence[Any], target: str, threads: int | None) -> Call:
+    def of(
+        cls, op: Operator, matrix: Sparse, given: Sequence[Any], target: str, threads: int | None
+    ) -> RelaxCall:
         assert not isinstance(op.formula, Structural)
         operands = {operand.name: value for operand, value in zip(op.operands, given, strict=True)}
         pattern = matrix.known.pattern if matrix.known else _stand_in(matrix.shape)
@@ -111,7 +113,7 @@ class Call:
 
     def emit(self, builder: Any, db: Database) -> Any:
         workload, matrix, plan = self.workload, self.matrix, self._plan(db)
-        layout, spec = lay_out(workload.pattern, plan.arrangement), plan.spec
+        layout, spec = pack_pattern(workload.pattern, plan.layout_options), plan.spec
         numbers, shape = self._sizes(plan)
         values = self._values(builder, Recipe(workload, plan, None, layout))
         arguments = arguments_for(
@@ -130,7 +132,7 @@ class Call:
         result = _as(builder, result, self.dtype.name)
         return matrix.with_values(result) if workload.op.formula.sparse else result
 
-    def _plan(self, db: Database) -> Plan:
+    def _plan(self, db: Database) -> CpuPlan:
         workload = self.workload
         if self.matrix.known:
             config = dispatch.choose(workload, self.pin, db)[0]
@@ -139,7 +141,7 @@ class Call:
             config = with_defaults(
                 {"threads": workload.threads, "chunks": 4, "split": "rows"}, workload, _USUAL_ROW
             )
-        plan = Plan.of(workload, config if workload.pattern.nnz else with_defaults({}, workload))
+        plan = CpuPlan.of(workload, config if workload.pattern.nnz else with_defaults({}, workload))
         spec = replace(plan.spec, scratch_last=True)
         if spec.format.pads:
             spec = replace(spec, is_product=False, vector_operand=False, maps_entries=True)
@@ -156,7 +158,7 @@ class Call:
             return values
         return builder.emit(relax.op.take(values, constant_of(np.maximum(recipe.layout.entries, 0)), axis=0))
 
-    def _sizes(self, plan: Plan) -> tuple[list[Any], tuple[Any, ...]]:
+    def _sizes(self, plan: CpuPlan) -> tuple[list[Any], tuple[Any, ...]]:
         """What the kernel is told of the shapes, and the result's."""
         op, pattern, signature = self.workload.op, self.workload.pattern, self.workload.signature
         shapes = _shapes(op, self.operands, pattern, self.matrix.nnz)

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from autosparse.codegen.compiler import tvm
+from autosparse.api.tensor import SparseTensor
+from autosparse.backends.codegen.compiler import tvm
 from autosparse.errors import InputError
 from autosparse.relax.emitting import emit
 from autosparse.relax.linking import link, relax, shape_of
 from autosparse.relax.operand import Sparse
-from autosparse.tensor import SparseTensor
 
 _TORCH_PRODUCTS = ("_sparse_mm.default", "mm.default", "matmul.default")
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from importlib.resources import files
 
-from autosparse.isa import MACHINE, Extension
+from autosparse.hardware.isa import MACHINE, Extension
 
 
 def launcher_source(extensions: Sequence[Extension], machine: str = MACHINE) -> str:

@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from autosparse.codegen import cpu
-from autosparse.codegen.compiler import tvm
-from autosparse.device import Cpu
+from autosparse.backends.codegen.compiler import tvm
+from autosparse.backends.cpu import modules as cpu
+from autosparse.backends.cpu.passes import Kinds
+from autosparse.backends.cpu.plan import CpuSpec
+from autosparse.hardware.devices import Cpu
 from autosparse.relax.launcher import launcher_source
-from autosparse.runtime.passes import Kinds
-from autosparse.schedule.cpu.plan import Spec
 
 relax = __import__("tvm.relax").relax
 
@@ -45,7 +45,7 @@ def link(module: Any) -> Any:
     return module.with_attr("external_mods", external) if external else module
 
 
-def kernel_named(spec: Spec) -> str:
+def kernel_named(spec: CpuSpec) -> str:
     return _named(repr(spec), spec.device, lambda name: cpu.named_module(spec, name))
 
 

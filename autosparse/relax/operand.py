@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from autosparse.codegen.cpu import PORTABLE
+from autosparse.api.tensor import SparseTensor, as_tensor
+from autosparse.backends.cpu.modules import PORTABLE
 from autosparse.dtypes import name_of
 from autosparse.errors import InputError, InputTypeError
-from autosparse.ops.structural import Builder
-from autosparse.pattern import MAX_SIZE, checked_shape
+from autosparse.matrix.pattern import MAX_SIZE, checked_shape
+from autosparse.ops.structural import PassBuilder
 from autosparse.relax.linking import constant_of, dtype_of, launch, pass_named, relax, shape_of
-from autosparse.runtime.cuda.arrays import on_host
-from autosparse.tensor import SparseTensor, as_tensor
+from autosparse.runtime.gpu_arrays import on_host
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ class Sparse:
         return self.csr
 
 
-def _check(k: Builder, rows: Any, cols: Any, count: Any, indptr: Any, indices: Any, *copies: Any) -> Any:
+def _check(k: PassBuilder, rows: Any, cols: Any, count: Any, indptr: Any, indices: Any, *copies: Any) -> Any:
     """Returns 1 for a fault. Each test sets the sign bit."""
     signs = k.variable(
         -indptr[0] | indptr[0] | indptr[rows] - count | count - indptr[rows] | MAX_SIZE - count

@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from autosparse.codegen.compiler import tvm
+from autosparse.backends.codegen.compiler import tvm
+from autosparse.dispatch.usage import WorkloadCost
 from autosparse.dtypes import FLOATS
 from autosparse.ops import linear, spmm, spmv
 from autosparse.records.location import Database
-from autosparse.relax.emitting import Call
+from autosparse.relax.emitting import RelaxCall
 from autosparse.relax.linking import constant_of, dtype_of, link, relax, shape_of
 from autosparse.relax.operand import Sparse
 from autosparse.search.portfolio import tune_together
-from autosparse.usage import Use
 
 # What stands between a weight and its product: transposes, masks and casts.
 _FOLDS: dict[str, Callable[..., np.ndarray]] = {
@@ -51,7 +51,7 @@ class Sparsify:
         products = {name: self._products(_Bindings(function)) for name, function in functions.items()}
         if self._budget is not None:
             calls = [call for found in products.values() for call in found.values()]
-            tune_together([Use(c.workload, c.pin, _work(c)) for c in calls], self._budget, self._db)
+            tune_together([WorkloadCost(c.workload, c.pin, _work(c)) for c in calls], self._budget, self._db)
         builder = relax.BlockBuilder(module)
         for name, function in functions.items():
             if products[name]:
@@ -59,7 +59,7 @@ class Sparsify:
                 builder.update_func(name, relax.analysis.remove_all_unused(rewritten))
         return link(builder.get())
 
-    def _products(self, bindings: _Bindings) -> dict[Any, Call]:
+    def _products(self, bindings: _Bindings) -> dict[Any, RelaxCall]:
         """By the variable that each call's result goes to."""
         found = {}
         for variable, value in bindings.values.items():
@@ -71,14 +71,14 @@ class Sparsify:
             if (weight := self._sparse(bindings.constant(right))) is not None and _meets(left, -1):
                 end, operands, relu = bindings.epilogue(variable, left, weight.shape[1])
                 op, matrix = linear.linear.bind(len(operands), relu=relu), Sparse.constant(weight.T)
-                found[end] = Call.of(op, matrix, operands, *self._where)
+                found[end] = RelaxCall.of(op, matrix, operands, *self._where)
             elif (
                 (weight := self._sparse(bindings.constant(left))) is not None
                 and right.ty.ndim <= 2
                 and _meets(right, 0)
             ):
                 op = (spmm.spmm if right.ty.ndim == 2 else spmv.spmv).bind(1)
-                found[variable] = Call.of(op, Sparse.constant(weight), [right], *self._where)
+                found[variable] = RelaxCall.of(op, Sparse.constant(weight), [right], *self._where)
         return found
 
     def _sparse(self, weight: np.ndarray | None) -> np.ndarray | None:
@@ -127,7 +127,7 @@ class _Bindings:
 
 @relax.expr_functor.mutator
 class _Rewriter(relax.PyExprMutator):
-    def __init__(self, module: Any, products: dict[Any, Call], db: Database) -> None:
+    def __init__(self, module: Any, products: dict[Any, RelaxCall], db: Database) -> None:
         super().__init__(module)
         self._products, self._db = products, db
 
@@ -141,7 +141,7 @@ class _Rewriter(relax.PyExprMutator):
 
 
 def _op_of(expr: Any) -> str:
-    return expr.op.name if isinstance(expr, relax.Call) and isinstance(expr.op, tvm.ir.Op) else ""
+    return expr.op.name if isinstance(expr, relax.RelaxCall) and isinstance(expr.op, tvm.ir.Op) else ""
 
 
 def _meets(operand: Any, axis: int) -> bool:
@@ -149,5 +149,5 @@ def _meets(operand: Any, axis: int) -> bool:
     return isinstance(operand.ty.shape, relax.ShapeExpr) and isinstance(shape_of(operand)[axis], int)
 
 
-def _work(call: Call) -> float:
+def _work(call: RelaxCall) -> float:
     return call.workload.pattern.nnz * math.prod(call.workload.signature.result_features)

@@ -8,13 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from autosparse.codegen.compiler import tvm
-from autosparse.codegen.cpu import PORTABLE
+from autosparse.backends.codegen.compiler import tvm
+from autosparse.backends.cpu.modules import PORTABLE
+from autosparse.backends.cpu.plan import CpuPlan
+from autosparse.backends.defaults import with_defaults
 from autosparse.dtypes import numpy_dtype
 from autosparse.errors import InputError, InputTypeError
+from autosparse.matrix.pattern import MAX_SIZE, Pattern
 from autosparse.ops import Operator, fill_empty_rows, reshape, transpose
-from autosparse.ops.structural import Builder
-from autosparse.pattern import MAX_SIZE, Pattern
+from autosparse.ops.structural import PassBuilder
 from autosparse.relax.linking import (
     constant_of,
     dtype_of,
@@ -26,10 +28,8 @@ from autosparse.relax.linking import (
     sizes_tensor,
 )
 from autosparse.relax.operand import Sparse
-from autosparse.schedule.cpu.plan import Plan
-from autosparse.schedule.defaults import with_defaults
-from autosparse.signature import Signature, kernel_dtype, result_dtype
-from autosparse.workload import Workload
+from autosparse.schedule.signature import Signature, kernel_dtype, result_dtype
+from autosparse.schedule.workload import Workload
 
 
 def _transpose(builder: Any, A: Sparse) -> Sparse:
@@ -105,7 +105,7 @@ def segments(
     signature = Signature.of(op, {"data": tuple(features)}, (), kernel_dtype(dtype))
     workload = Workload.of(signature, Pattern.from_coo([], [], (0, 0)), target, threads)
     spec = replace(
-        Plan.of(workload, with_defaults({}, workload, 16)).spec, index_dtype=kinds[0], id_dtype=kinds[1]
+        CpuPlan.of(workload, with_defaults({}, workload, 16)).spec, index_dtype=kinds[0], id_dtype=kinds[1]
     )
     sizes = sizes_tensor(builder, [num_segments, cols, cols, workload.threads])
     inputs = sizes, ids, indices, builder.emit(relax.op.astype(data, spec.dtype))
@@ -130,7 +130,7 @@ def _size_in(builder: Any, count: Any) -> Any:
     return size
 
 
-def _transposed(k: Builder, rows: Any, cols: Any, indptr: Any, indices: Any, *result: Any) -> None:
+def _transposed(k: PassBuilder, rows: Any, cols: Any, indptr: Any, indices: Any, *result: Any) -> None:
     (new_indptr, new_indices, order, counters), k.task = result, 0
     transpose.count_columns(k, cols, [0, rows], indptr, indices, counters)
     transpose.allot_places(k, 1, cols, counters, new_indptr)
@@ -138,19 +138,26 @@ def _transposed(k: Builder, rows: Any, cols: Any, indptr: Any, indices: Any, *re
 
 
 def _reshaped(
-    k: Builder, rows: Any, cols: Any, new_rows: Any, new_cols: Any, indptr: Any, indices: Any, *result: Any
+    k: PassBuilder,
+    rows: Any,
+    cols: Any,
+    new_rows: Any,
+    new_cols: Any,
+    indptr: Any,
+    indices: Any,
+    *result: Any,
 ) -> None:
     (new_indptr, new_indices), k.task = result, 0
     reshape.renumber(k, [0, rows], cols, indptr, indices, new_rows, new_cols, new_indptr, new_indices)
     new_indptr[new_rows] = indptr[rows]
 
 
-def _counted(k: Builder, rows: Any, indptr: Any, empty: Any, new_indptr: Any, count: Any) -> None:
+def _counted(k: PassBuilder, rows: Any, indptr: Any, empty: Any, new_indptr: Any, count: Any) -> None:
     count[0] = fill_empty_rows.point_rows(k, rows, indptr, empty, new_indptr)
 
 
 def _filled(
-    k: Builder, rows: Any, indptr: Any, indices: Any, new_indptr: Any, new_indices: Any, sources: Any
+    k: PassBuilder, rows: Any, indptr: Any, indices: Any, new_indptr: Any, new_indices: Any, sources: Any
 ) -> None:
     """The default's number follows the last entry's."""
     for row in k.range(0, rows):
@@ -160,7 +167,7 @@ def _filled(
             new_indices[new_start + n], sources[new_start + n] = indices[start + n], start + n
 
 
-def _segment_count(k: Builder, count: Any, ids: Any, result: Any) -> None:
+def _segment_count(k: PassBuilder, count: Any, ids: Any, result: Any) -> None:
     result[0] = 0
     with k.when(count > 0):
         result[0] = k.maximum(k.minimum(ids[count - 1], MAX_SIZE - 1), -1) + 1

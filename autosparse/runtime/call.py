@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from autosparse.backends.cpu.program import Program
 from autosparse.dtypes import name_of
 from autosparse.runtime.arrays import allocator, as_operand, as_target, for_kernel
-from autosparse.runtime.cuda.arrays import as_array
-from autosparse.runtime.program import Program
+from autosparse.runtime.gpu_arrays import as_array
 from autosparse.runtime.torch_tensors import is_torch, numpy_to_torch, plain_address
 
 _MAX_KEPT = 64

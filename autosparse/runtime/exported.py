@@ -16,11 +16,11 @@ from typing import Any
 import numpy as np
 
 from autosparse import dtypes
-from autosparse.device import allowed_threads, instructions
+from autosparse.backends.cpu.arguments import Scratch
 from autosparse.errors import InputError, InputTypeError
+from autosparse.hardware.devices import allowed_threads, instructions
 from autosparse.knobs import Config
 from autosparse.runtime import shutdown
-from autosparse.runtime.arguments import Scratch
 from autosparse.runtime.arrays import as_operand
 from autosparse.runtime.call import Call, Calls
 from autosparse.runtime.libraries import load_library

@@ -62,12 +62,12 @@ def _wait_for_calls() -> None:
         time.sleep(0.001)
 
 
-def _is_in_call(frame: FrameType | None) -> bool:
+def _is_in_call(iteration: FrameType | None) -> bool:
     """Return whether the stack that ends in this frame is in a marked function, and not parked."""
-    while frame is not None and frame.f_code is not park.__code__:
-        if frame.f_code in _callers:
+    while iteration is not None and iteration.f_code is not park.__code__:
+        if iteration.f_code in _callers:
             return True
-        frame = frame.f_back
+        iteration = iteration.f_back
     return False
 
 

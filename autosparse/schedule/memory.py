@@ -3,7 +3,7 @@
 from autosparse.errors import InputError
 from autosparse.formats import FORMATS, Format
 from autosparse.knobs import Config
-from autosparse.workload import Workload
+from autosparse.schedule.workload import Workload
 
 # A format may take the larger of these: so many bytes, or so many values for each entry.
 _ALLOWED_BYTES, _ALLOWED_FILL = 128 << 20, 2.0

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from autosparse.records.record import Record
 
 
-class Watcher:
+class ProgressListener:
     def waiting(self) -> None:
         """Another run has the cores or the GPU."""
 

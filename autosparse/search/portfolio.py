@@ -6,17 +6,17 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 
+from autosparse.dispatch.usage import WorkloadCost
 from autosparse.measure.journal import workload_id
+from autosparse.measure.limits import Limits
 from autosparse.records.location import Database
-from autosparse.search.limits import Limits
-from autosparse.search.station import Station
-from autosparse.usage import Use
+from autosparse.search.runner import LocalRunner
 
 _LEAST_SECONDS = 1.0  # that a search is worth starting for
 _WORKER_START = 3.0
 
 
-def tune_together(uses: Sequence[Use], budget: float, db: Database = None) -> None:
+def tune_together(uses: Sequence[WorkloadCost], budget: float, db: Database = None) -> None:
     """The costliest first, each with its share of the time that is left. The cheapest may get none."""
     whole, alike = Limits(time.monotonic(), budget, None), defaultdict(list)
     for use in uses:
@@ -26,7 +26,7 @@ def tune_together(uses: Sequence[Use], budget: float, db: Database = None) -> No
     )
     if not jobs:
         return
-    with Station() as worker:
+    with LocalRunner() as worker:
         from autosparse.search.tuner import Tuner
 
         for done, (cost, group) in enumerate(jobs):

@@ -13,12 +13,12 @@ from optuna import Study
 from optuna.samplers import BaseSampler
 from optuna.trial import FrozenTrial, TrialState
 
-from autosparse.history import Ratios
+from autosparse.backends.space import Point, Space
 from autosparse.knobs import Config
 from autosparse.model.prediction import Predictor
 from autosparse.model.ranking import SLOWEST
-from autosparse.schedule.space import Point, Space
-from autosparse.search.belief import Belief, place_of
+from autosparse.records.cases import Ratios
+from autosparse.search.gaussian_process import GaussianProcess, place_of
 
 _POOL, _OBSERVED = 400, 64  # the candidates that are kept, and both the best and the latest trials
 _PARENTS, _CROSSES, _STRANGERS = 3, 12, 4
@@ -85,7 +85,9 @@ class ModelSampler(BaseSampler):
         known = list(dict.fromkeys([*best[:_OBSERVED], *list(ratios)[-_OBSERVED:], *waiting]))
         costs = [math.nan if c in waiting else math.log(min(ratios[c] or SLOWEST, SLOWEST)) for c in known]
         places = np.array([*map(place_of, known), *(self._pool[config] for config in candidates)])
-        belief = Belief.of(places, np.array(self._predictor.scores(known + candidates)), costs, self._error)
+        belief = GaussianProcess.of(
+            places, np.array(self._predictor.scores(known + candidates)), costs, self._error
+        )
         self.expected_gain = belief.expected_gain()[len(known) :].max()
         gains = belief.expected_gain(beyond=_LEAP * (len(self._asked) % 2))[len(known) :]
         gains *= [self._rng.lognormvariate(0, _JITTER) for _ in candidates]

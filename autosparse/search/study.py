@@ -9,22 +9,22 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution
 from optuna.samplers import BaseSampler, RandomSampler, TPESampler
 from optuna.trial import TrialState, create_trial
 
-from autosparse.codegen import GENERATOR_VERSION
-from autosparse.history import History, Ratios
+from autosparse.backends.codegen import GENERATOR_VERSION
+from autosparse.backends.defaults import sensible_configs, usual_config, variations, with_defaults
+from autosparse.backends.space import Space
 from autosparse.knobs import Config
+from autosparse.measure.limits import check_search
 from autosparse.model import files
 from autosparse.model.cost import CostModel
 from autosparse.model.prediction import Predictor
 from autosparse.model.ranking import SLOWEST
 from autosparse.ops import registry
 from autosparse.records import histories, queries
+from autosparse.records.cases import History, Ratios
 from autosparse.records.location import Database
-from autosparse.schedule.defaults import sensible_configs, usual_config, variations, with_defaults
 from autosparse.schedule.pin import Pin
-from autosparse.schedule.space import Space
-from autosparse.search.limits import check_search
+from autosparse.schedule.workload import Workload
 from autosparse.search.sampler import ModelSampler, SpaceExhausted, measured
-from autosparse.workload import Workload
 
 _PLAIN: dict[str, Callable[..., BaseSampler]] = {"tpe": TPESampler, "random": RandomSampler}
 _DRAWS = 200  # that a plain sampler gets to find a config that is new
@@ -58,7 +58,7 @@ def _reordered(workload: Workload, space: Space) -> list[Config]:
     """No feature tells whether rows that lie apart share columns, so only a trial can."""
     if workload.on_gpu or "neighbours" not in space.values.get("order", ()):
         return []
-    operand_bytes = workload.pattern.shape[1] * workload.signature.frame.size * workload.dtype.itemsize
+    operand_bytes = workload.pattern.shape[1] * workload.signature.iteration.size * workload.dtype.itemsize
     is_worthwhile = operand_bytes > workload.cpu.l2 * 1024 and workload.pattern.nnz <= _MOST_REORDERED
     return [usual_config(workload, space.pin).replace(order="neighbours")] * is_worthwhile
 

@@ -6,29 +6,29 @@ import math
 import time
 from typing import Any
 
-from autosparse.codegen import GENERATOR_VERSION
-from autosparse.codegen.cuda import load_task
-from autosparse.device import allowed_threads
+from autosparse.backends.codegen import GENERATOR_VERSION
+from autosparse.backends.cpu.backend import build_candidate
+from autosparse.backends.cuda.bench import GpuBench
+from autosparse.backends.cuda.modules import load_task
+from autosparse.backends.defaults import default_config
 from autosparse.errors import TuningError
 from autosparse.formats import declarations
+from autosparse.hardware.devices import allowed_threads
 from autosparse.knobs import Config
 from autosparse.measure.bench import Bench, Build, room_for_leaders
-from autosparse.measure.gpu_bench import GpuBench
+from autosparse.measure.limits import Limits, TimeBudget
 from autosparse.measure.result import Result
 from autosparse.measure.worker import WorkerFailure
-from autosparse.recipe import build_candidate
 from autosparse.records import queries
 from autosparse.records.connection import patiently, require_writable
 from autosparse.records.location import Database
 from autosparse.records.writer import journal_in
-from autosparse.schedule.defaults import default_config
 from autosparse.schedule.pin import Pin
-from autosparse.search.limits import Limits, Pace
-from autosparse.search.outcome import Outcome, Watcher
+from autosparse.schedule.workload import Workload
+from autosparse.search.outcome import Outcome, ProgressListener
+from autosparse.search.runner import Runner
 from autosparse.search.sampler import leaders
-from autosparse.search.station import Measurer
 from autosparse.search.study import Study, standing_winners
-from autosparse.workload import Workload
 
 _POLL = 0.1  # seconds between looks at cores that are taken
 
@@ -58,12 +58,17 @@ class Tuner:
         self._results: list[Result] = []
 
     def run(
-        self, worker: Measurer, limits: Limits, watcher: Watcher | None = None, *, builds_after: int = 0
+        self,
+        worker: Runner,
+        limits: Limits,
+        listener: ProgressListener | None = None,
+        *,
+        builds_after: int = 0,
     ) -> Outcome:
         """`builds_after` is how many kernels the caller will go on to build within the budget."""
-        self._worker, self._watcher = worker, watcher or Watcher()
+        self._worker, self._listener = worker, listener or ProgressListener()
         if not worker.reserve(self._workload):
-            self._watcher.waiting()
+            self._listener.waiting()
             with limits.paused():
                 while not worker.reserve(self._workload):
                     time.sleep(_POLL)
@@ -76,7 +81,7 @@ class Tuner:
         self._log.add_workload(self._name)
         started = limits.elapsed
         baselines = self._measure_baselines()
-        pace = Pace(limits, setup=limits.elapsed - started, builds_after=builds_after)
+        pace = TimeBudget(limits, setup=limits.elapsed - started, builds_after=builds_after)
         self._search(pace)
         self._run_off(pace, baselines)
         if (record := patiently(lambda: queries.best_record(self._db, self._workload, self._pin))) is None:
@@ -98,7 +103,7 @@ class Tuner:
             self._finish(self._default, Result("ok", baselines["default"], 1.0))
         return baselines
 
-    def _search(self, pace: Pace) -> None:
+    def _search(self, pace: TimeBudget) -> None:
         rebuilds = len(self._standing) + (room_for_leaders(self._workload) == 0)  # for the run-off
         while len(self._results) < pace.limits.trials:
             if pace.limits.trials == math.inf and not self._study.expects_gain:
@@ -117,7 +122,7 @@ class Tuner:
                 pace.trials.append(pace.limits.elapsed - started)
             self._finish(config, result)
 
-    def _run_off(self, pace: Pace, baselines: dict[str, float]) -> None:
+    def _run_off(self, pace: TimeBudget, baselines: dict[str, float]) -> None:
         """Without time for one, the earlier winner or the fastest trial stands."""
         finalists = self._finalists()
         needed = dict.fromkeys(finalists[:1] + self._standing)
@@ -137,7 +142,7 @@ class Tuner:
             raise TuningError(f"kernels that had passed failed in the run-off: {failure}") from None
         self._log.add_runoff(times, baselines | {"default": times[self._default]})
 
-    def _next(self, pace: Pace) -> Config | None:
+    def _next(self, pace: TimeBudget) -> Config | None:
         """nvcc takes seconds, so a GPU's candidates are chosen a few at a time and built side by side."""
         if not self._asked:
             count = min(
@@ -152,7 +157,7 @@ class Tuner:
         self._log.add_trial(config, result)
         self._study.tell(config, result.ratio)
         self._results.append(result)
-        self._watcher.logged(config, result)
+        self._listener.logged(config, result)
 
     def _finalists(self) -> list[Config]:
         admitted = [config for config in leaders(self._study.ratios) if self._pin.admits(config)]

@@ -1,6 +1,6 @@
 """Faster PyTorch models. Importing this registers the ops in `torch.ops.autosparse`."""
 
-import autosparse.autograd.routing  # noqa: F401
+import autosparse.torch.routing  # noqa: F401
 from autosparse.torch.accelerating import Layer, Report, accelerate
 
 __all__ = ["Layer", "Report", "accelerate"]

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch.nn.parameter import is_lazy
 
-from autosparse import usage
+from autosparse.dispatch import usage
 from autosparse.errors import AutosparseError, InputTypeError
 from autosparse.search.portfolio import tune_together
 from autosparse.torch.checking import Comparison, LayerCheck, outputs_of
@@ -195,7 +195,7 @@ def _do_nothing(module: Any, args: Any) -> None:
     pass
 
 
-def _uses(model: Any, run: Callable[[], Any]) -> list[usage.Use]:
+def _uses(model: Any, run: Callable[[], Any]) -> list[usage.WorkloadCost]:
     """Record the kernels of one call and, in training, of its backward pass. No `grad` changes."""
     with usage.recording() as uses, torch.set_grad_enabled(model.training):
         outputs = [output for output in tensors_in(run()) if output.requires_grad]

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from autosparse import usage
+from autosparse.dispatch import usage
 from autosparse.errors import AutosparseError
 from autosparse.torch.nested_objects import copy_of, tensors_in
 from autosparse.torch.snapshot import Snapshot
@@ -22,7 +22,7 @@ def outputs_of(result: Any) -> list[Any]:
     return [tensor.clone() for tensor in tensors_in(result)]
 
 
-def _record_forward(module: Any, args: Any, kwargs: Any) -> tuple[list[Any], list[usage.Use]]:
+def _record_forward(module: Any, args: Any, kwargs: Any) -> tuple[list[Any], list[usage.WorkloadCost]]:
     """Call `forward` on a copy of its arguments, and return its outputs and the kernels that it ran."""
     args, kwargs = copy_of((args, kwargs))
     with usage.recording() as uses:

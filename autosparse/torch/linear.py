@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch.nn.utils.prune import BasePruningMethod
 
-from autosparse.autograd.pruned import MAX_DENSITY, masked, pruned_linear
 from autosparse.runtime.torch_tensors import is_transformed, plain_address
+from autosparse.torch.pruned import MAX_DENSITY, masked, pruned_linear
 
 _FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 

@@ -15,9 +15,9 @@ from torch_geometric.nn import GATConv, GCNConv, GINConv, SAGEConv
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
 from torch_geometric.utils import add_self_loops, remove_self_loops
 
-from autosparse.autograd import ops
-from autosparse.autograd.memo import derived
 from autosparse.runtime.torch_tensors import is_transformed
+from autosparse.torch import ops
+from autosparse.torch.memo import derived
 
 _REDUCTIONS = {"add": "sum", "sum": "sum", "mean": "mean", "max": "max", "min": "min"}
 _STEPS = ("propagate", "message", "aggregate", "edge_update")

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from autosparse.autograd import ops
-from autosparse.autograd.memo import derived
 from autosparse.runtime.torch_tensors import is_transformed
+from autosparse.torch import ops
+from autosparse.torch.memo import derived
 
 _AUTOCAST_PRODUCTS = (torch.mm, torch.matmul, torch.Tensor.mm, torch.Tensor.matmul, torch.Tensor.__matmul__)
 PRODUCTS = (torch.sparse.mm, torch.spmm, *_AUTOCAST_PRODUCTS)

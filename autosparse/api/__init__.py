@@ -1,0 +1,1 @@
+"""The Python interface: the sparse tensor, the operator functions, tuning, compiling and queries."""

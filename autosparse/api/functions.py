@@ -1,0 +1,177 @@
+"""The operators as functions. Each keeps its kernel on A.
+
+That is the logged best, or else the default until the calls made, or `expected_calls`, repay a predicted one.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from autosparse import ops
+from autosparse.api.segments import reduce_segments
+from autosparse.api.tensor import SparseTensor, as_tensor
+from autosparse.dispatch.choice import checked_calls
+from autosparse.errors import InputTypeError
+from autosparse.ops import registry
+from autosparse.ops.formulas import Formula
+from autosparse.ops.gspmm import Function
+from autosparse.ops.terms import Operand
+from autosparse.runtime.gpu_arrays import as_array, on_host
+from autosparse.runtime.torch_tensors import is_compiling
+
+_SUM, _MEAN = ops.segment.segment_sum.bind(1), ops.segment.segment_mean.bind(1)
+_SQRT_N = ops.segment.segment_sqrt_n.bind(1)
+
+
+def spmv(A: Any, x: Any, *, out: Any = None, expected_calls: float | None = None) -> Any:
+    """`A @ x` for a dense vector."""
+    return _matrix(A, expected_calls).call("spmv", (x,), out)
+
+
+def spmm(A: Any, X: Any, *, out: Any = None, expected_calls: float | None = None) -> Any:
+    """`A @ X` for a dense X with any feature axes after its first."""
+    return _matrix(A, expected_calls).call("spmm", (X,), out)
+
+
+def linear(
+    X: Any,
+    A: Any,
+    bias: Any = None,
+    *,
+    relu: bool = False,
+    out: Any = None,
+    expected_calls: float | None = None,
+) -> Any:
+    """`X @ A.T + bias` for X of shape [..., columns], and with `relu` no less than zero."""
+    operands = (X,) if bias is None else (X, bias)
+    return _matrix(A, expected_calls).call("linear", operands, out, relu=relu)
+
+
+def gspmm(
+    A: Any,
+    X: Any,
+    E: Any = None,
+    message: str | Function = "mul",
+    reduce: str | Function = "sum",
+    *,
+    identity: float | None = None,
+    out: Any = None,
+    expected_calls: float | None = None,
+) -> Any:
+    """Row `i` reduces `message(X[j], E[e])` over its entries, or is zero. E defaults to A's values.
+
+    >>> gspmm([[1.0, 2.0], [0.0, 0.0]], [5.0, 1.0], reduce="max").tolist()
+    [5.0, 0.0]
+    """
+    operands = (X,) if E is None else (X, E)
+    return _matrix(A, expected_calls).call(
+        "gspmm", operands, out, message=message, reduce=reduce, identity=identity
+    )
+
+
+def sddmm(A: Any, U: Any, V: Any, *, expected_calls: float | None = None) -> SparseTensor:
+    """Entry (i, j) is `a_ij * dot(U[i], V[j])`. Any middle axes become the values' features."""
+    return _matrix(A, expected_calls).call("sddmm", (U, V))
+
+
+def gsddmm(
+    A: Any,
+    U: Any,
+    V: Any,
+    message: str | Function = "add",
+    *,
+    out: Any = None,
+    expected_calls: float | None = None,
+) -> Any:
+    """`message(U[i], V[j])` for each entry, as a dense array in the order of `coords`."""
+    return _matrix(A, expected_calls).call("gsddmm", (U, V), out, message=message)
+
+
+def softmax(A: Any, *, expected_calls: float | None = None) -> SparseTensor:
+    """Over each row's stored entries, and for each of their features alone."""
+    return _matrix(A, expected_calls).call("softmax", ())
+
+
+def attention(
+    A: Any,
+    Q: Any,
+    K: Any,
+    V: Any,
+    scale: float | None = None,
+    *,
+    out: Any = None,
+    expected_calls: float | None = None,
+) -> Any:
+    """Row `i` attends to the columns of its entries. Operands are [n, d] or [n, heads, d]."""
+    return _matrix(A, expected_calls).call("attention", (Q, K, V), out, scale=scale)
+
+
+def add(D: Any, A: Any, *, out: Any = None) -> Any:
+    """`D + A`, as a dense array. D is broadcast against A."""
+    return as_tensor(A).plus(D, out)
+
+
+def transpose(A: Any) -> SparseTensor:
+    """As `A.T`, but made anew and not kept."""
+    return as_tensor(A).rearranged(ops.transpose.Transpose())
+
+
+def reshape(A: Any, shape: Any) -> SparseTensor:
+    """The same row-major positions in a shape of any rank, where one side may be -1."""
+    return as_tensor(A).rearranged(ops.reshape.Reshape(shape))
+
+
+def fill_empty_rows(A: Any, default: Any) -> tuple[SparseTensor, Any]:
+    """A with `default` in column 0 of each empty row, and which rows those were."""
+    return as_tensor(A).rearranged(ops.fill_empty_rows.FillEmptyRows(on_host(as_array("default", default))))
+
+
+def segment_sum(data: Any, indices: Any, segment_ids: Any, num_segments: int | None = None) -> Any:
+    """Row `s` sums `data[indices[k]]` wherever the sorted `segment_ids[k]` is `s`.
+
+    >>> segment_sum([1, 2, 4], [0, 2, 2], [0, 0, 2], 4).tolist()
+    [5, 0, 4, 0]
+    """
+    return reduce_segments(_SUM, data, indices, segment_ids, num_segments)
+
+
+def segment_mean(data: Any, indices: Any, segment_ids: Any, num_segments: int | None = None) -> Any:
+    """As `segment_sum`, over each segment's count."""
+    return reduce_segments(_MEAN, data, indices, segment_ids, num_segments)
+
+
+def segment_sqrt_n(data: Any, indices: Any, segment_ids: Any, num_segments: int | None = None) -> Any:
+    """As `segment_sum`, over the square root of each segment's count."""
+    return reduce_segments(_SQRT_N, data, indices, segment_ids, num_segments)
+
+
+def operator(*operands: Operand, space: registry.Space = None) -> Callable[[Callable[..., Formula]], Any]:
+    """Register a function from these operands to a formula as the operator of its name.
+
+    It becomes a function of the matrix, the operands' arrays and its own parameters. `space` is the
+    operator's search space, as a TOML file or as a dict of the same shape.
+    """
+    if not all(isinstance(operand, Operand) for operand in operands):
+        raise InputTypeError("operator takes what at_row, at_column and at_entry return")
+
+    def register(function: Callable[..., Formula]) -> Callable[..., Any]:
+        definition = registry.operator(*operands, space=space)(function)
+
+        @functools.wraps(function, updated=())
+        def call(A: Any, *arrays: Any, out: Any = None, **params: Any) -> Any:
+            return as_tensor(A).apply(definition.bind(len(arrays), **params), arrays, out)
+
+        return call
+
+    return register
+
+
+def _matrix(A: Any, expected_calls: float | None) -> SparseTensor:
+    """Another library's matrix is converted for each call, so no packing of it is ever repaid."""
+    if expected_calls is not None and not is_compiling():
+        calls = checked_calls(expected_calls)
+        if isinstance(A, SparseTensor):
+            A.valued.expect(calls)
+    return as_tensor(A)

@@ -1,0 +1,141 @@
+"""Loading matrices, and getting kernels for them."""
+
+from __future__ import annotations
+
+import math
+import os
+import time
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from numpy.typing import DTypeLike
+
+from autosparse.api.kernel import Kernel
+from autosparse.api.request import KernelRequest
+from autosparse.api.tensor import SparseTensor
+from autosparse.backends.cpu.modules import load_pool
+from autosparse.dispatch import choice as dispatch
+from autosparse.matrix import io
+from autosparse.measure.limits import Limits
+from autosparse.ops import registry
+from autosparse.records.location import Database
+from autosparse.search.runner import LocalRunner
+
+if TYPE_CHECKING:
+    from autosparse.records.record import Record
+
+Width = int | tuple[int | None, ...] | None  # the operands' feature axes, where None is any size
+
+
+def load(
+    source: str | os.PathLike[str],
+    *,
+    key: str | None = None,
+    columns: Sequence[str | int] | None = None,
+    renumber: bool = False,
+    header: bool | None = None,
+    dense: bool = False,
+) -> SparseTensor:
+    """Read a matrix file of any kind in docs/files.md, or generate a matrix.
+
+    `key` names one of a file's several matrices. `columns` are an edge list's source, target and perhaps
+    weight, by header or from 1. With `renumber` its ids are names, which are numbered in sorted order.
+    `header` says whether a table's first row is to be skipped, and `dense` that the table is a matrix.
+
+    A file that lists every entry by its coordinates keeps that order. Any other is loaded in row order.
+
+    >>> load("gen:stencil:side=4")
+    <SparseTensor 'gen:stencil:side=4' 16x16, 64 float32 entries>
+    """
+    (pattern, values), name = io.read(source, io.Options(key, columns, renumber, header, dense))
+    return SparseTensor.from_pattern(pattern, values, name)
+
+
+def tune(
+    op: str,
+    A: Any,
+    *,
+    width: Width = None,
+    budget: float | None = None,
+    trials: int | None = None,
+    space: registry.Space = None,
+    seed: int = 0,
+    sampler: str = "model",
+    target: str = "cpu",
+    threads: int | None = None,
+    dtype: DTypeLike | None = None,
+    format: str | None = None,
+    db: Database = None,
+    **params: Any,
+) -> Kernel:
+    """Measure candidates on this machine, log them, and return the best kernel.
+
+    It stops after `budget` seconds or `trials` new measurements, whichever comes first. Without `trials`
+    it also stops when no gain is likely, and the budget is 20 seconds unless given. Run again, it goes
+    on from what the log holds.
+    """
+    limits = Limits(time.monotonic(), budget, trials)
+    job = KernelRequest.of(
+        op, A, width=width, target=target, threads=threads, dtype=dtype, format=format, params=params
+    )
+    with LocalRunner() as worker:
+        from autosparse.search.tuner import Tuner
+
+        tuner = Tuner(
+            job.workload, job.pin, name=job.tensor.name, db=db, space=space, seed=seed, sampler=sampler
+        )
+        load_pool()  # imports the compiler while the worker starts, and within the budget
+        outcome = tuner.run(worker, limits, builds_after=1)
+    return job.kernel(
+        outcome.record.config, "measured", keep=(threads, format) == (None, None) and target != "x86-64-v3"
+    )
+
+
+def compile(
+    op: str,
+    A: Any,
+    *,
+    width: Width = None,
+    config: Mapping[str, Any] | str | None = None,
+    expected_calls: float | None = None,
+    target: str = "cpu",
+    threads: int | None = None,
+    dtype: DTypeLike | None = None,
+    format: str | None = None,
+    db: Database = None,
+    **params: Any,
+) -> Kernel:
+    """The logged best kernel, or else the one that the cost model predicts. Never measures.
+
+    A prediction takes only such packing as `expected_calls` repay, and by default the fastest call.
+    `config` asks for a given `Config`, or with "default" for the plain CSR kernel.
+    """
+    job = KernelRequest.of(
+        op, A, width=width, target=target, threads=threads, dtype=dtype, format=format, params=params
+    )
+    calls = math.inf if expected_calls is None else dispatch.checked_calls(expected_calls)
+    load_pool()
+    if config is None:
+        return job.chosen_kernel(calls, db)
+    return job.kernel(dispatch.from_config(job.workload, job.pin, config), "default")
+
+
+def best(
+    op: str,
+    A: Any,
+    *,
+    width: Width = None,
+    target: str = "cpu",
+    threads: int | None = None,
+    dtype: DTypeLike | None = None,
+    format: str | None = None,
+    db: Database = None,
+    **params: Any,
+) -> Record | None:
+    """What the log holds as best for this pattern on this machine, if anything."""
+    from autosparse.records.queries import best_record
+
+    job = KernelRequest.of(
+        op, A, width=width, target=target, threads=threads, dtype=dtype, format=format, params=params
+    )
+    return best_record(db, job.workload, job.pin)

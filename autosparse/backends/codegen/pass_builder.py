@@ -1,0 +1,35 @@
+"""The builder that the passes of a structural operator speak to, on any target."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from autosparse.backends.codegen import ir
+from autosparse.backends.codegen.compiler import T
+from autosparse.backends.codegen.ir import Expr, Register, i64
+
+
+class _Variable(Register):
+    def set(self, value: Expr) -> None:
+        super().set(i64(value))
+
+
+class PassBuilder:
+    let, when = staticmethod(ir.let), staticmethod(ir.when)
+
+    def __init__(self, task: Expr) -> None:
+        self.task = task
+
+    def range(self, start: Expr, stop: Expr) -> Iterator[Expr]:
+        first = ir.let(start)
+        for n in ir.loop(ir.let(stop - first)):
+            yield first + n
+
+    def variable(self, start: Expr) -> _Variable:
+        return _Variable("int64", 1, start)
+
+    def maximum(self, a: Expr, b: Expr) -> Expr:
+        return T.max(i64(a), i64(b))
+
+    def minimum(self, a: Expr, b: Expr) -> Expr:
+        return T.min(i64(a), i64(b))

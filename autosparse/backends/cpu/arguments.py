@@ -1,0 +1,85 @@
+"""What a CPU kernel is called with, apart from the operands and the result."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from autosparse.backends.cpu.layout import CpuLayout
+from autosparse.backends.cpu.plan import CpuPlan
+from autosparse.ops.formulas import Scatter, Shape
+from autosparse.ops.terms import VALUE
+from autosparse.runtime.arrays import aligned_empty
+from autosparse.schedule.workload import Workload
+
+
+@dataclass(frozen=True)
+class Scratch:
+    """An array that each caller needs its own of."""
+
+    shape: tuple[Any, Any]
+    dtype: str
+    zeroed: bool = False
+
+    def new(self) -> np.ndarray:
+        array = aligned_empty(self.shape, np.dtype(self.dtype))
+        if self.zeroed:
+            array.fill(0)
+        return array
+
+
+def arguments_for(
+    workload: Workload,
+    plan: CpuPlan,
+    layout: CpuLayout,
+    values: Any,
+    numbers: Sequence[Any],
+    longest_row: Any = None,
+) -> dict[str, Any]:
+    """Arrays and `Scratch`, by the names in `Spec.arguments`. `sizes` is a list, which may hold symbols."""
+    spec, threads, pattern = plan.spec, plan.config["threads"], workload.pattern
+    panel_columns = plan.layout_options.panel or pattern.shape[1]
+    given = {"sizes": [*pattern.shape, panel_columns, *numbers], "indptr": pattern.indptr, VALUE.name: values}
+    arrays = vars(layout) | given
+
+    def longest() -> Any:
+        return pattern.longest_row if longest_row is None else longest_row
+
+    lengths = {
+        "packed": lambda: panel_columns * spec.packed_stride,
+        "staged": lambda: int(np.diff(layout.bounds).max()) * spec.band,
+        "weights": lambda: (longest() + 1) * spec.lanes,
+        "listed": lambda: 2 * longest(),
+    }
+
+    def scratch(name: str, dtype: str) -> Scratch:
+        """Threads' lines lie apart. A panel starts as zeros, since a short band leaves lanes unwritten."""
+        if name == "spare":
+            return Scratch((len(layout.spare_rows), spec.iteration.size), dtype)
+        return Scratch((threads, (lengths[name]() // 32 + 1) * 32), dtype, name == "packed")
+
+    return {name: arrays[name] if name in arrays else scratch(name, t) for name, t in spec.arguments.items()}
+
+
+def task_count(plan: CpuPlan, layout: CpuLayout, numbers: Sequence[Any]) -> Any:
+    spec = plan.spec
+    features = numbers[0] if spec.transposed else spec.iteration.size
+    return (len(layout.chunks) - 1) * ((features + spec.band - 1) // spec.band if spec.band else 1)
+
+
+def shape_numbers(workload: Workload, plan: CpuPlan, shapes: Mapping[str, Shape]) -> list[Any]:
+    """What the kernel reads from `sizes` about shapes that its code leaves open."""
+    signature, formula = workload.signature, workload.op.formula
+    if isinstance(formula, Scatter):
+        *batch, rows, cols = (1, 1, *next(iter(shapes.values())))
+        return [math.prod(batch), rows, cols]
+    if plan.spec.transposed:
+        return [math.prod(shapes[workload.op.operands[0].name][:-1])]
+    if not signature.symbolic:
+        return []
+    features = {o.name: formula.features(o, shapes[o.name], workload.pattern) for o in workload.op.operands}
+    return signature.iteration_at(signature.nominal | features).numbers()

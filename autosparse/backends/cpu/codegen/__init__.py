@@ -1,0 +1,1 @@
+"""The CPU's code generator: the loop nests of each kind of formula."""

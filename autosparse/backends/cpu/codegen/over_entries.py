@@ -1,0 +1,102 @@
+"""The inner loops of a product with a dense vector: vectors run over the entries, as a step has them."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from operator import add
+
+from autosparse.backends.codegen.ir import Array, Expr, Register, branch, constant, joined, let, pick, tree
+from autosparse.backends.cpu.codegen.accumulators import Accumulators, NanWatch
+from autosparse.backends.cpu.codegen.builder import CpuBuilder
+from autosparse.backends.cpu.codegen.row_block import RowBlock, Run
+from autosparse.backends.cpu.codegen.views import Views, vector_pieces
+from autosparse.formats.walk import Column, Step
+from autosparse.ops.iteration import RESULT
+
+Lanes = tuple[int, ...]  # the row of the unit that each lane of a vector adds to
+Partial = tuple[Lanes, Expr]
+
+
+def multiply_unit(builder: CpuBuilder, unit: RowBlock, views: Views, watch: NanWatch) -> None:
+    [dense] = (views[name].array for name, o in builder.spec.formula.operands.items() if o.index == "column")
+    totals = _fold([partial for run in unit.runs for partial in _sum_run(builder, run, dense)])
+    watch.see([(total, len(rows)) for rows, total in totals])
+    if builder.spec.maps_rows or builder.finishes_at_once or not _in_row_order(totals) or len(unit.rows) == 1:
+        _store_each_row(builder, unit, totals, views)
+        return
+    for is_full in branch(unit.rows[0] + len(unit.rows) <= builder.rows):
+        if is_full:
+            for rows, total in totals:
+                views[RESULT].array.store(total, unit.rows[0] + rows[0], len(rows))
+        else:
+            _store_each_row(builder, unit, totals, views)
+
+
+def _sum_run(builder: CpuBuilder, run: Run, dense: Array) -> list[Partial]:
+    """An unrolled batch of steps is one wide step, so a CSR row fills vectors too."""
+    spec, partials = builder.spec, []
+    for size, steps in run.phases(spec.unroll):
+        step = _repeated(run.step, size)
+        pieces = vector_pieces(step.values, spec.lanes)
+        sums = [Register(spec.arithmetic, n, constant(0, spec.arithmetic, n)) for _, n in pieces]
+        for at in steps:
+            for (start, lanes), total in zip(pieces, sums, strict=True):
+                operand = _read(dense, run.indices_at(at), step.columns[start : start + lanes])
+                total.set(total.value + builder.values.load(run.slot_at(at) + start, lanes) * operand)
+        partials += [
+            (tuple(step.rows[at : at + n]), s.value) for (at, n), s in zip(pieces, sums, strict=True)
+        ]
+    return partials
+
+
+def _repeated(step: Step, times: int) -> Step:
+    columns = [Column(c.index + n * step.indices, c.offset) for n in range(times) for c in step.columns]
+    return Step(step.indices * times, step.rows * times, columns)
+
+
+def _read(dense: Array, indices: Array, columns: Sequence[Column]) -> Expr:
+    """The dense vector at these columns, by the cheapest loads that their shape allows."""
+    first = columns[0]
+    if all(column.index == first.index for column in columns):
+        low, high = min(c.offset for c in columns), max(c.offset for c in columns)
+        span = dense.load(indices[first.index] + low, high - low + 1)
+        return pick(span, high - low + 1, [column.offset - low for column in columns])
+    # Scalar loads: the hardware gather took 1.2 to 1.7 times as long on Zen 3.
+    return joined([dense.load(indices[column.index] + column.offset) for column in columns], 1)
+
+
+def _fold(partials: list[Partial]) -> list[Partial]:
+    """Combine partial sums as far as whole vectors allow, so that few lanes are left to take out."""
+    alike: dict[Lanes, list[Expr]] = defaultdict(list)
+    for rows, value in partials:
+        alike[rows].append(value)
+    folded = []
+    while alike:
+        rows = max(alike, key=len)
+        total = let(tree(add, alike.pop(rows)))
+        lanes = range(len(rows))
+        halves = (lanes[: len(rows) // 2], lanes[len(rows) // 2 :]), (lanes[::2], lanes[1::2])
+        for left, right in halves:
+            if (narrow := tuple(rows[n] for n in left)) == tuple(rows[n] for n in right):
+                alike[narrow] += [pick(total, len(rows), left), pick(total, len(rows), right)]
+                break
+        else:
+            folded.append((rows, total))
+    return sorted(folded, key=lambda partial: partial[0])
+
+
+def _in_row_order(totals: list[Partial]) -> bool:
+    rows = [row for lanes, _ in totals for row in lanes]
+    return rows == list(range(len(rows)))
+
+
+def _store_each_row(builder: CpuBuilder, unit: RowBlock, totals: list[Partial], views: Views) -> None:
+    results = Accumulators(builder, [views], len(unit.rows))
+    results.resume(unit)
+    for n, [result] in enumerate(results.registers):
+        lanes = [
+            pick(total, len(rows), [at]) for rows, total in totals for at, row in enumerate(rows) if row == n
+        ]
+        result.set(tree(add, lanes if unit.resumes is None else [*lanes, result.value]))
+    results.store(unit.rows, finish=builder.finishes_at_once)

@@ -1,0 +1,93 @@
+"""The outer loops of a reduction: bands of features, panels of columns, and units."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import cast
+
+from autosparse.backends.codegen.ir import Array, Expr, branch, let, loop
+from autosparse.backends.cpu.codegen import over_entries, over_features, transposed
+from autosparse.backends.cpu.codegen.accumulators import SPARE, Accumulators, NanWatch, combine
+from autosparse.backends.cpu.codegen.builder import CpuBuilder
+from autosparse.backends.cpu.codegen.views import Views, covering_pieces, rolled_loop
+from autosparse.backends.cpu.plan import PANEL_COLUMNS, CpuSpec
+from autosparse.ops.formulas import Reduction
+from autosparse.ops.iteration import INNER, RESULT
+
+
+def emit(builder: CpuBuilder) -> Expr:
+    """Returns 1 if padding may have spoilt the result."""
+    spec = builder.spec
+    watch = NanWatch(spec.arithmetic, active=spec.format.pads and spec.is_product)
+    by_entries = spec.vector_operand and not spec.format.by_columns
+    reduce_unit = over_entries.multiply_unit if by_entries else over_features.reduce_unit
+    for views in [transposed.staged_views(builder)] if spec.transposed else _bands(builder):
+        if not spec.format.whole_rows:
+            for row, totals in _each_row(builder, views):
+                totals.store([row])
+        for section, resumes in builder.sections():
+            panel = _panel(builder, views, section)
+            for unit in builder.units(section, resumes):
+                reduce_unit(builder, unit, panel, watch)
+        if spec.transposed:
+            transposed.write_result(builder, views)
+        elif cast(Reduction, spec.formula).finishes and not builder.finishes_at_once:
+            for row, totals in _each_row(builder, views):
+                totals.load([row])
+                totals.store([row], finish=True)
+    return watch.result()
+
+
+def merge_spare_rows(spec: CpuSpec) -> None:
+    """Add the later pieces of rows that were cut among threads to their first."""
+    owners = Array.argument("owners", "int32")
+    spare, out = (Array.argument(name, spec.arithmetic) for name in ("spare", "out"))
+    formula, width = cast(Reduction, spec.formula), spec.iteration.size
+    for piece in loop(owners.shape[0]):
+        source, target = spare + piece * width, out + let(owners[piece] * width)
+        for feature in loop(width):
+            target.store(
+                combine(formula, spec.arithmetic, 1, target.load(feature), source.load(feature)), feature
+            )
+
+
+def _bands(builder: CpuBuilder) -> Iterator[Views]:
+    """The task's features. The last band may be shorter than the others, and then gets code of its own."""
+    band, width = builder.spec.band, builder.spec.iteration.size
+    for views in builder.views():
+        if builder.spec.spare_rows:
+            views = views.having(SPARE, replace(views[RESULT], array=builder.own["spare"]))
+        if not band:
+            yield views
+            continue
+        for is_whole in branch(builder.first_feature + band <= width) if width % band else [True]:
+            extents = (*views.extents[:INNER], band if is_whole else width % band)
+            yield replace(views.along(INNER, builder.first_feature), extents=extents)
+
+
+def _each_row(builder: CpuBuilder, views: Views) -> Iterator[tuple[Expr, Accumulators]]:
+    spec = builder.spec
+    for row in builder.chunk_rows():
+        for pieces in views.tiles(spec.tile, spec.lanes, 1 + spec.is_complex):
+            yield row, Accumulators(builder, pieces, 1)
+
+
+def _panel(builder: CpuBuilder, views: Views, section: Array) -> Views:
+    """The views as a section reads them, with its panel packed if the schedule says so."""
+    spec = builder.spec
+    if spec.transposed:
+        transposed.pack(builder, section)
+        return views
+    views = builder.from_panel(views, section)
+    if not spec.pack:
+        return views
+    name, features, lanes = spec.operands[0].name, views.extents[INNER], spec.lanes
+    packed = replace(views[name], array=builder.own["packed"], line_stride=spec.packed_stride)
+    for column in rolled_loop(builder.own["sizes"][PANEL_COLUMNS]):
+        source, target = views[name].line(column), packed.line(column)
+        for n in loop(features // lanes):
+            target.store(source.load(n * lanes, lanes), n * lanes, lanes)
+        for start, length in covering_pieces(features, lanes)[features // lanes :]:
+            target.store(source.load(start, length), start, length)
+    return views.having(name, packed)

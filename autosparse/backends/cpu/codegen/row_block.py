@@ -1,0 +1,56 @@
+"""A format's unit as a generator walks it: its rows, its runs of steps, and their entries."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from autosparse.backends.codegen.ir import Array, Expr
+from autosparse.backends.cpu.codegen.views import rolled_loop
+from autosparse.formats.walk import Step
+
+
+@dataclass(frozen=True)
+class Entry:
+    row: Expr
+    column: Expr
+    number: Expr  # in the caller's order; 0 for padding
+    slot: Expr = None  # among the packed values
+    is_real: Expr = True  # and not padding, where the kernel must know
+
+    def line_of(self, index: str) -> Expr:
+        """Where an operand with this kind of index is read."""
+        return self.number if index == "entry" else getattr(self, index)
+
+
+@dataclass(frozen=True)
+class Run:
+    """A unit's steps in one stream."""
+
+    step: Step
+    first: Expr
+    count: Expr
+    indices: Array
+    first_slot: Expr  # of the stream
+
+    def phases(self, size: int) -> Iterator[tuple[int, Iterator[Expr]]]:
+        """A loop over batches of `size` steps, then one over those left. Each gives step numbers."""
+        yield size, (self.first + batch * size for batch in rolled_loop(self.count // size))
+        if size > 1:
+            yield 1, (self.first + self.count // size * size + n for n in rolled_loop(self.count % size))
+
+    def steps(self) -> Iterator[Expr]:
+        return (self.first + n for n in rolled_loop(self.count))
+
+    def indices_at(self, step: Expr) -> Array:
+        return self.indices + step * self.step.indices
+
+    def slot_at(self, step: Expr) -> Expr:
+        return self.first_slot + step * self.step.values
+
+
+@dataclass(frozen=True)
+class RowBlock:
+    runs: list[Run]
+    rows: list[Expr]  # those that only fill the unit repeat an earlier one, so store them last to first
+    resumes: Expr | None  # whether the result already holds part of these rows; None if it never does

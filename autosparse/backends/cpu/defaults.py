@@ -1,0 +1,114 @@
+"""CPU schedules that suit a workload's size, and the changes to them that are worth a trial."""
+
+from autosparse.backends.cpu.partial_config import CpuPartialConfig
+from autosparse.backends.knobs import power_below
+from autosparse.dtypes import arithmetic_dtype
+from autosparse.formats import FORMATS
+from autosparse.hardware.devices import Cpu
+from autosparse.knobs import Config, Value
+from autosparse.ops.formulas import Scatter, Shape
+from autosparse.ops.structural import Structural
+from autosparse.schedule.signature import Signature
+from autosparse.schedule.workload import Workload
+
+_WORK_PER_THREAD = 6000  # vector operations: about what it costs to bring in another thread
+_SHORT_ROW, _LONG_ROW = 5, 48  # steps
+_ACCUMULATORS = 8  # vectors in a tile: enough for two FMA units of four cycles
+
+_BAND_BYTES = 256  # of a linear layer's tile. With a wider one, threads share a band and each has to turn it
+ROW_MEANS = (1, _SHORT_ROW, _LONG_ROW)  # one for each default
+
+
+def size_class(workload: Workload) -> tuple[Value, ...]:
+    """All that the default takes from a matrix."""
+    row_mean = workload.pattern.row_mean
+    return (*_default_threads(workload).values(), row_mean < _SHORT_ROW, row_mean < _LONG_ROW)
+
+
+def usual(partial_config: CpuPartialConfig, row_mean: float) -> dict[str, Value]:
+    workload = partial_config.workload
+    schedule = _default_threads(workload)
+    if partial_config.vector_operand:
+        schedule["unroll"] = _spmv_unroll(partial_config, row_mean)
+    elif partial_config.has_tiles:
+        vectors = -(-partial_config.span // partial_config.lanes)
+        room = (workload.cpu.registers - 2) // partial_config.format.height  # two are for the operands
+        tile = vectors if vectors <= room else min(_ACCUMULATORS, power_below(room))
+        if partial_config.signature.transposed:
+            tile = min(tile, _BAND_BYTES // (partial_config.lanes * partial_config.itemsize))
+        unroll = 4 if tile <= 2 and row_mean >= _SHORT_ROW else 1  # a narrow tile needs more sums
+        schedule |= {"tile": tile * partial_config.lanes, "unroll": unroll}
+    if partial_config.formula.summed:
+        schedule["unroll"] = 4
+    return schedule
+
+
+def work_of(signature: Signature, device: Cpu, shape: Shape, nnz: int) -> int:
+    """About how many vector operations a call takes."""
+    (rows, cols), lanes = shape, device.vector_bits // 8 // arithmetic_dtype(signature.dtype).itemsize
+    work = (nnz + 2 * rows) * -(-signature.iteration.size // lanes)
+    return work + rows * cols // lanes * isinstance(signature.op.formula, Scatter)
+
+
+def default_threads(
+    signature: Signature, device: Cpu, shape: Shape, nnz: int, allowed: int
+) -> tuple[int, int]:
+    """The threads that a matrix of this size repays, and the chunks for each."""
+    threads = max(1, work_of(signature, device, shape, nnz) // _WORK_PER_THREAD)
+    return min(threads, allowed), 4 if threads > 16 else 1
+
+
+def _default_threads(w: Workload) -> dict[str, Value]:
+    threads, chunks = default_threads(w.signature, w.cpu, w.pattern.shape, w.pattern.nnz, w.threads)
+    return {"threads": threads, "chunks": chunks}
+
+
+def _spmv_unroll(partial_config: CpuPartialConfig, row_mean: float) -> int:
+    values = partial_config.format.steps[0].values
+    steps = row_mean * partial_config.format.height / values
+    if steps < _SHORT_ROW:
+        return 1
+    if values == 1:  # a row fills the vectors, and the wider they are, the more of it is left over
+        return 8 if steps >= _LONG_ROW else 4
+    return power_below(16 // values)
+
+
+def format_knobs(name: str, workload: Workload) -> dict[str, Value]:
+    partial_config = CpuPartialConfig(workload, {"vector_bits": workload.cpu.vector_bits})
+    knobs = FORMATS[name].suggest(
+        workload.features, lanes=partial_config.lanes, vector_operand=partial_config.vector_operand
+    )
+    return {"index_bits": 16, **knobs}
+
+
+def changes(config: Config, workload: Workload) -> list[dict[str, Value]]:
+    features, device, partial_config = workload.features, workload.cpu, CpuPartialConfig(workload, config)
+    row_bytes = max(partial_config.iteration.size, 1) * partial_config.itemsize
+    changes: list[dict[str, Value]] = [{"order": "length"}, {"chunks": 2 * config["chunks"]}]
+    if partial_config.vector_operand:
+        changes.append({"unroll": 2 * config["unroll"]})
+        changes.append({"format": "bsr", "block_rows": 4, "block_cols": 1, "unroll": 2})  # for short rows
+    elif features.row_overlap > 0.3 and not partial_config.is_a(Structural):
+        changes.append(
+            {"format": "grouped", "group_rows": 2, "tile": 6 * partial_config.lanes, "order": "natural"}
+        )
+    if partial_config.formula.summed:
+        changes.append({"unroll": 8 if config["unroll"] < 8 else 4})
+    if features.cols * row_bytes > device.l2 * 1024:
+        changes.append({"prefetch": max(4, min(16, 4096 // row_bytes))})
+    if features.cols * row_bytes > device.l3 * 1024 // 4:  # memory takes far longer to answer
+        changes.append({"prefetch": max(16, min(128, 16384 // row_bytes))})
+    for kib in (device.l1 * 3 // 4, device.l2 // 2):
+        columns = kib * 1024 / (config.get("tile", partial_config.band) * partial_config.itemsize)
+        if columns * features.density >= 3 or (kib > device.l1 and features.row_mean >= 30):
+            changes.append(
+                {"panel_kib": kib, "tile_tasks": True, "pack": True, "index_bits": 16, "chunks": 2}
+            )
+            changes.append({"panel_kib": kib, "index_bits": 16, "chunks": 2})
+    if features.rows * row_bytes >= device.l3 * 1024 // 4:
+        changes.append({"stream": True})
+    if features.row_max * 4 * workload.threads > features.nnz:
+        changes.append({"split": "entries"})
+    if not partial_config.vector_operand and features.cols * row_bytes > device.l3 * 1024 // 2:
+        changes.append({"order": "neighbours"})
+    return changes

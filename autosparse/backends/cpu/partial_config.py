@@ -1,0 +1,97 @@
+"""A CPU config in the making, and what follows from the knobs that it has so far."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from autosparse.dtypes import HALVES, arithmetic_dtype, name_of
+from autosparse.ops.formulas import Reduction, Scatter, Softmax
+from autosparse.ops.iteration import HEADS, INNER
+from autosparse.schedule.partial_config import PartialConfig
+from autosparse.schedule.workload import Workload
+
+_MAX_PANELS = 4096
+
+
+class CpuPartialConfig(PartialConfig):
+    def __init__(self, workload: Workload, chosen: Mapping[str, Any]) -> None:
+        super().__init__(workload, chosen)
+        self.vector_operand = self.signature.vector_operand
+        self.itemsize = arithmetic_dtype(self.signature.dtype).itemsize
+
+    @property
+    def has_tiles(self) -> bool:
+        """Whether it sums each row's features in registers."""
+        return self.is_a(Reduction, Softmax) and not self.formula.per_entry and not self.vector_operand
+
+    @property
+    def has_one_panel(self) -> bool:
+        """Whether it reads just one dense matrix of known width by column, which can be cut and packed."""
+        operands = self.workload.op.operands
+        alone = len(self.signature.shapes) == 1 and operands and operands[0].index == "column"
+        alone = alone and operands[0].name in self.formula.operands
+        plain = self.is_a(Reduction) and not self.signature.symbolic and not self.signature.transposed
+        return bool(alone and plain and self.has_tiles)
+
+    @property
+    def is_half(self) -> bool:
+        return name_of(self.signature.dtype) in HALVES
+
+    @property
+    def finishes(self) -> bool:
+        return isinstance(self.formula, Reduction) and self.formula.finishes
+
+    @property
+    def accumulates(self) -> bool:
+        """Whether partial results are kept in the output."""
+        if self.is_a(Reduction) and not self.signature.transposed:
+            return self.panel > 0 or not self.format.whole_rows
+        return self.is_a(Scatter)
+
+    @property
+    def lanes(self) -> int:
+        least = 2 if self.signature.dtype.kind == "c" else 1
+        return max(least, self.chosen.get("vector_bits", 0) // 8 // self.itemsize)
+
+    @property
+    def span(self) -> int:
+        """The most features that one tile can cover."""
+        inner, lanes = max(self.iteration.extents[INNER], 1), self.lanes
+        heads = 1 if self.signature.symbolic else max(self.iteration.extents[HEADS], 1)
+        return inner if heads == 1 and not self.signature.transposed else heads * -(-inner // lanes) * lanes
+
+    @property
+    def is_banded(self) -> bool:
+        return self.signature.transposed or self.chosen.get("tile_tasks", False)
+
+    @property
+    def band(self) -> int:
+        """The features that one task works on."""
+        return self.chosen["tile"] if self.is_banded else max(self.iteration.size, 1)
+
+    @property
+    def bands(self) -> int:
+        return max(1, -(-self.iteration.size // self.band))
+
+    @property
+    def panel(self) -> int:
+        """The columns in a panel, or 0 for no panels."""
+        return self.panel_for(self.chosen.get("panel_kib", 0))
+
+    def panel_for(self, kib: int) -> int:
+        if not kib:
+            return 0
+        columns = self.workload.pattern.shape[1]
+        most = max(kib * 1024 // (self.band * self.itemsize), 32)
+        panels = min(-(-columns // most), _MAX_PANELS)
+        return -(-columns // panels) if panels > 1 else 0
+
+    @property
+    def panel_columns(self) -> int:
+        return self.panel or self.workload.pattern.shape[1]
+
+    @property
+    def panel_bytes(self) -> int:
+        """What a task reads of the dense operand while it stays in one panel."""
+        return self.panel_columns * self.band * self.itemsize

@@ -1,0 +1,1 @@
+"""The CUDA code generator: the launches of each kind of formula."""

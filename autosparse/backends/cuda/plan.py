@@ -1,0 +1,193 @@
+"""What a GPU config asks of the packer and of the code generator."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from autosparse.backends.cuda.layout import CudaLayoutOptions, unit_height
+from autosparse.backends.cuda.partial_config import WARP, CudaPartialConfig
+from autosparse.dtypes import arithmetic_dtype, name_of, numpy_dtype
+from autosparse.formats import Format
+from autosparse.knobs import Config
+from autosparse.ops.formulas import Formula, Reduction, Scatter, Shape, Softmax
+from autosparse.ops.iteration import INNER, RESULT, SUMMED, IterationSpace
+from autosparse.ops.terms import COUNT, VALUE, Operand
+from autosparse.schedule.workload import Workload
+
+SIZES = ("rows", "columns", "units", "shares", "merges")  # a kernel's first arguments
+
+
+class SourceSpec:
+    """What decides a .cu file. Its repr says all of that."""
+
+    arch: str
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(repr(self).encode()).hexdigest()[:24]
+
+
+@dataclass(frozen=True)
+class PassSpec(SourceSpec):
+    """A pass of a structural operator, for arguments of these kinds."""
+
+    function: Callable[..., Any]
+    kinds: tuple[str | None, ...]
+    arch: str
+
+    def __repr__(self) -> str:
+        return f"{self.function.__module__} {self.function.__qualname__} {self.kinds} {self.arch}"
+
+
+@dataclass(frozen=True)
+class CudaSpec(SourceSpec):
+    """A kernel, which takes `SIZES`, an open frame's numbers, `arrays`, the operands and the result."""
+
+    text: str  # the operator's
+    formula: Formula = field(compare=False, repr=False)
+    operands: tuple[Operand, ...] = field(compare=False, repr=False)
+    format: Format
+    arch: str
+    dtype: str
+    iteration: IterationSpace
+    summed_width: int  # the elements in a load
+    inner_width: int
+    feature_lanes: int
+    entry_lanes: int
+    vectors: int
+    unroll: int
+    stage: bool
+    warps: int
+    packs_values: bool
+    maps_entries: bool
+    lists_units: bool  # or else a unit's steps follow from the pointers
+    merges: bool  # the pieces of rows that were cut
+    shares: bool  # whether each warp takes a run of units, and not just one for each group
+
+    @property
+    def arithmetic(self) -> str:
+        return name_of(arithmetic_dtype(numpy_dtype(self.dtype)))
+
+    @property
+    def is_open(self) -> bool:
+        return self.iteration.extents[INNER] < 0
+
+    @property
+    def group_lanes(self) -> int:
+        return self.feature_lanes * self.entry_lanes
+
+    @property
+    def height(self) -> int:
+        return unit_height(self.format)
+
+    @property
+    def masks(self) -> bool:
+        """Whether a step may hold padding. Elsewhere that follows a unit's last step, and is never read."""
+        return self.format.is_tiled
+
+    @property
+    def totals(self) -> int:
+        """The numbers that each feature lane of a piece leaves for the merge."""
+        sums = self.height * self.vectors * self.inner_width
+        return 2 + sums * (not self.formula.per_entry) if isinstance(self.formula, Softmax) else sums
+
+    def tiles(self, extents: Sequence[Any]) -> Any:
+        """The groups that share one head of a unit. Extents are numbers here, or else a kernel's."""
+        size = self.feature_lanes * self.vectors * self.inner_width
+        return (extents[INNER] + size - 1) // size
+
+    def parts(self, extents: Sequence[Any]) -> Any:
+        """The groups that share a unit."""
+        return math.prod(extents[:SUMMED]) * self.tiles(extents)
+
+    @cached_property
+    def arrays(self) -> dict[str, str]:
+        """The dtype of each."""
+        tables = {
+            "units": self.lists_units,
+            "pointers": not self.lists_units,
+            "shares": self.shares,
+            "merges": self.merges,
+            "indices": True,
+            "masks": self.masks,
+            "entries": self.maps_entries,
+            "indptr": any(COUNT.name in term.operands for term in self.formula.terms.values()),
+        }
+        arrays = {name: "int32" for name, is_used in tables.items() if is_used}
+        if VALUE.name in self.formula.operands:
+            arrays[VALUE.name] = self.dtype
+        return arrays | ({"spare": self.arithmetic} if self.merges else {})
+
+
+@dataclass(frozen=True)
+class CudaPlan:
+    layout_options: CudaLayoutOptions
+    spec: CudaSpec
+
+    @classmethod
+    def of(
+        cls, workload: Workload, config: Config, *, aligned: bool = True, packs_values: bool = True
+    ) -> CudaPlan:
+        """Arrays that are not `aligned` are read by elements. Values on a GPU are read where they are."""
+        partial_config, formula = (
+            CudaPartialConfig(workload, config if aligned else config.replace(load_bits=0)),
+            workload.op.formula,
+        )
+        features, entries = config.get("feature_lanes", 1), config.get("entry_lanes", WARP)
+        longest, groups = config.get("longest", 0), WARP // (features * entries)
+        layout_options = CudaLayoutOptions(
+            format=partial_config.format,
+            partitions=config.get("partitions", 1),
+            longest=longest,
+            order=config.get("order", "natural"),
+            share=groups * (longest or 32 * entries) if config.get("split") == "entries" else 0,
+        )
+        packs_values &= workload.signature.packs_values
+        by_entry = [name for name, operand in formula.operands.items() if operand.index == "entry"]
+        numbered = formula.per_entry or by_entry not in ([], [VALUE.name] * packs_values)
+        iteration = iteration_of(workload, workload.operand_shapes)
+        spec = CudaSpec(
+            text=workload.op.text,
+            formula=formula,
+            operands=workload.op.operands,
+            format=partial_config.format,
+            arch=workload.gpu.arch,
+            dtype=name_of(workload.dtype),
+            iteration=iteration.symbolic() if partial_config.is_open else iteration,
+            summed_width=partial_config.width(SUMMED),
+            inner_width=partial_config.width(INNER),
+            feature_lanes=features,
+            entry_lanes=entries,
+            vectors=config.get("vectors", 1),
+            unroll=config.get("unroll", 1),
+            stage=config.get("stage", False),
+            warps=config.get("warps", 4),
+            packs_values=packs_values,
+            maps_entries=numbered and (config.format != "csr" or workload.pattern.order is not None),
+            lists_units=layout_options.lists_units,
+            merges=layout_options.cuts and isinstance(formula, Reduction | Softmax),
+            shares=layout_options.share > 0,
+        )
+        return cls(layout_options, spec)
+
+
+def iteration_of(workload: Workload, shapes: Mapping[str, Shape]) -> IterationSpace:
+    """For operands of these shapes. On a GPU, features that come first are only a matter of strides."""
+    signature, formula, (rows, cols) = workload.signature, workload.op.formula, workload.pattern.shape
+    if isinstance(formula, Scatter):  # its heads are the batch, and its inner stride that of a column
+        [(name, (*batch, m, n))] = ((name, (1, 1, *shape)) for name, shape in shapes.items())
+        strides = (n * (m > 1), m * n, 0, int(n > 1)), (cols, rows * cols, 0, 1)
+        return IterationSpace((math.prod(batch), 1, 1), (name, RESULT), strides)
+    features = {o.name: formula.features(o, shapes[o.name], workload.pattern) for o in workload.op.operands}
+    iteration = signature.iteration_at(signature.nominal | features)
+    if not signature.transposed:
+        return iteration
+    apart = [*(cols * (operand.index == "column") for operand in workload.op.operands), rows]
+    return IterationSpace(
+        (1, 1, iteration.size), iteration.names, tuple((1, 0, 0, stride) for stride in apart)
+    )

@@ -1,0 +1,151 @@
+"""The configs that a search may try, as a TOML file chooses them."""
+
+from __future__ import annotations
+
+import math
+import os
+import random
+import tomllib
+from collections.abc import Callable, Collection, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from autosparse.backends.configs import configure, knob_named
+from autosparse.backends.defaults import default_config
+from autosparse.errors import InputError, InputTypeError
+from autosparse.formats import format_named
+from autosparse.knobs import Config, Knob, Value
+from autosparse.ops import registry
+from autosparse.schedule.memory import fill_of, fits_in_memory
+from autosparse.schedule.pin import Pin
+from autosparse.schedule.workload import Workload
+
+Point = dict[str, Value]  # one of the listed values for every knob in the file, whether it applies or not
+
+# Padding in SpMV rides in lanes that would be idle. In SpMM it is work, and from memory it is traffic.
+_MAX_FILL_SPMV, _MAX_FILL_SPMM, _MAX_FILL_FROM_MEMORY = 8, 4, 1.5
+_GPU_CACHE = 32 << 20
+_REMEMBERED = 16
+
+
+class Space:
+    def __init__(self, workload: Workload, pin: Pin, path: registry.Space = None) -> None:
+        self._workload, self.pin = workload, pin
+        formats, knobs = _read(_own_space(workload) if path is None else path)
+        if pin.name:
+            formats = [name for name in formats if name in pin.formats] or list(pin.formats)
+        self.values: dict[str, list[Value]] = {
+            "format": formats,
+            **knobs,
+            **{k: [v] for k, v in pin.knobs.items()},
+        }
+        self._unlisted = {name: value for name, value in default_config(workload).items() if name != "order"}
+        self._known: dict[Config, dict[Config, str]] = {}  # the latest configs' neighbours
+
+    def configure(self, ask: Callable[[str, list[Any]], Any]) -> Config:
+        """Ask for one of the formats, and then for one of the values of each knob that applies."""
+        format = format_named(ask("format", self.values["format"]))
+        unlisted = {"order": format.orders[0], **self._unlisted}
+
+        def choose(knob: Knob) -> Value:
+            listed = self.values.get(knob.name)
+            return ask(knob.name, listed) if listed else unlisted.get(knob.name, knob.default)
+
+        return configure(self._workload, format.name, choose)
+
+    def config_at(self, point: Point) -> Config:
+        return self.configure(lambda name, _: point[name])
+
+    def nearest(self, config: Mapping[str, Any]) -> Config:
+        return self.config_at(self.point_near(config))
+
+    def neighbours(self, config: Config, fixed: Collection[str] = ()) -> Iterator[Config]:
+        """With one knob changed: to any other word, or to a number close by, or from or to none."""
+        return (near for near, name in self._changes(config).items() if name not in fixed and near != config)
+
+    def point_near(self, config: Mapping[str, Any]) -> Point:
+        wanted = {name: config[name] if name in config else knob_named(name).default for name in self.values}
+        return {name: _nearest(wanted[name], values) for name, values in self.values.items()}
+
+    def random_point(self, rng: random.Random) -> Point:
+        return {name: rng.choice(values) for name, values in self.values.items()}
+
+    def is_promising(self, config: Config) -> bool:
+        """Whether it fits in memory and, unless the user asked for the format, is not mostly padding."""
+        if not fits_in_memory(config, self._workload):
+            return False
+        workload, l3_bytes = (
+            self._workload,
+            _GPU_CACHE if self._workload.on_gpu else self._workload.cpu.l3 * 1024,
+        )
+        output_bytes = math.prod(workload.result_shape) * workload.dtype.itemsize
+        if config.get("stream") and output_bytes < l3_bytes // 4:
+            return False  # timing would not show what it costs whoever reads the result next
+        if self.pin.name or len(self.values["format"]) == 1:
+            return True
+        if workload.pattern.nnz * (4 + workload.dtype.itemsize) > l3_bytes:
+            return fill_of(config, workload) <= _MAX_FILL_FROM_MEMORY
+        return fill_of(config, workload) <= (
+            _MAX_FILL_SPMV if workload.signature.vector_operand else _MAX_FILL_SPMM
+        )
+
+    def _changes(self, config: Config) -> dict[Config, str]:
+        """Each neighbour, and the knob that it changes."""
+        if (found := self._known.pop(config, None)) is None:
+            point, found = self.point_near(config), {}
+            for name in (name for name in config if name in point and name != "format"):
+                values, at = self.values[name], self.values[name].index(point[name])
+                close = [value for n, value in enumerate(values) if abs(n - at) <= 2 or not value]
+                found |= {
+                    self.config_at(point | {name: value}): name
+                    for value in (close if point[name] else values)
+                }
+        self._known = dict([*self._known.items(), (config, found)][-_REMEMBERED:])
+        return found
+
+
+def _nearest(wanted: Any, values: list[Any]) -> Value:
+    """The least value that is not below the wanted one, since fitting only lowers a value."""
+    if wanted in values:
+        return wanted
+    if isinstance(wanted, str):
+        return values[0]
+    return min(
+        values, key=lambda value: value - wanted if value >= wanted else math.ldexp(wanted - value, 40)
+    )
+
+
+def _own_space(workload: Workload) -> Any:
+    op, shipped = workload.op, Path(__file__).parents[1] / "search_spaces"
+    shipped /= "cuda" * workload.on_gpu
+    own = shipped / f"{'spmv' if workload.signature.vector_operand else op.name}.toml"
+    if op.space and not workload.on_gpu:
+        return op.space
+    return own if own.exists() else shipped / f"{op.formula.space}.toml"
+
+
+def _read(space: Any) -> tuple[list[Any], dict[str, list[Value]]]:
+    if not isinstance(space, str | os.PathLike | dict):
+        raise InputTypeError(f"space must be the path of a TOML file, or a dict; got {type(space).__name__}")
+    file = "space" if isinstance(space, dict) else space
+    try:
+        content = (
+            space if isinstance(space, dict) else tomllib.loads(Path(space).read_text(encoding="utf-8-sig"))
+        )
+        if unknown := sorted(content.keys() - {"formats", "knobs"}):
+            raise InputError(f"unknown key {unknown[0]!r}: a space has 'formats' and a [knobs] table")
+        if not isinstance(table := content.get("knobs", {}), dict):
+            raise InputError("knobs must be a table")
+        formats = [format_named(name).name for name in _listed("formats", content.get("formats"))]
+        knobs = {name: [knob_named(name).checked(v) for v in _listed(name, table[name])] for name in table}
+    except OSError as error:
+        raise InputError(f"{file}: {error.strerror}") from None
+    except ValueError as error:
+        raise InputError(f"{file}: {error}") from None
+    return formats, {name: list(dict.fromkeys(values)) for name, values in knobs.items()}
+
+
+def _listed(name: str, values: object) -> list[Any]:
+    if not isinstance(values, list) or not values:
+        raise InputError(f"{name} must be a list of at least one value, got {values!r}")
+    return values

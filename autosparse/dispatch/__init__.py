@@ -1,0 +1,1 @@
+"""Choosing a kernel for each call without measuring, and keeping it for the next."""

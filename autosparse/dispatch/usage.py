@@ -1,0 +1,33 @@
+"""Where a model's time goes, by workload."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+
+from autosparse.knobs import Config
+from autosparse.schedule.pin import Pin
+from autosparse.schedule.workload import Workload
+
+
+@dataclass
+class WorkloadCost:
+    workload: Workload
+    pin: Pin
+    cost: float  # in any unit that the other uses share
+    adopt: Callable[[Config], None] = field(default=lambda config: None)  # serves later calls with the winner
+
+
+USES: ContextVar[list[WorkloadCost] | None] = ContextVar("uses", default=None)
+
+
+@contextmanager
+def recording() -> Iterator[list[WorkloadCost]]:
+    """Each call of an operator in this block is timed, and noted in the list."""
+    token = USES.set(uses := list[WorkloadCost]())
+    try:
+        yield uses
+    finally:
+        USES.reset(token)

@@ -1,0 +1,141 @@
+"""The processors that kernels are built for, described without loading a compiler."""
+
+import functools
+import math
+import os
+import platform
+import re
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from autosparse.errors import InputError
+from autosparse.hardware import driver
+from autosparse.hardware.isa import EXTENSIONS, MACHINE, VECTOR_UNITS, X86_64_V3, Extension, Operation
+
+
+@dataclass(frozen=True)
+class Cpu:
+    """A processor. Its name keys the log, and its caches (in KiB, for one core) size the panels."""
+
+    name: str
+    isa: str
+    l1: int
+    l2: int
+    l3: int
+    llvm_name: str | None = None  # None asks LLVM for the host's
+    flags: tuple[str, ...] = field(default=(), hash=False)  # Linux's names. The log does not keep them
+
+    @property
+    def facts(self) -> dict[str, str | int]:
+        """As the log keeps them."""
+        return {"name": self.name, "isa": self.isa, "l1": self.l1, "l2": self.l2, "l3": self.l3}
+
+    @property
+    def is_plausible(self) -> bool:
+        return self.isa in VECTOR_UNITS and all(
+            type(kib) is int and kib > 0 for kib in (self.l1, self.l2, self.l3)
+        )
+
+    @property
+    def vector_bits(self) -> int:
+        return VECTOR_UNITS[self.isa].bits
+
+    @property
+    def registers(self) -> int:
+        return VECTOR_UNITS[self.isa].registers
+
+    @property
+    def extensions(self) -> list[Extension]:
+        """The extensions that kernels may use. Without flags, they are those that the vector unit implies."""
+        flags = self.flags or VECTOR_UNITS[self.isa].flags
+        return [extension for extension in EXTENSIONS[MACHINE] if extension.flag in flags]
+
+    def widest(self, operation: Operation) -> int:
+        """Return the bits of the widest vector that an extension offers this operation on, or else 0."""
+        return max((extension.operations.get(operation, 0) for extension in self.extensions), default=0)
+
+
+@dataclass(frozen=True)
+class Gpu:
+    """Its name keys the log, and ends with its architecture."""
+
+    name: str
+    arch: str
+    ordinal: int = 0
+
+    @classmethod
+    def any_of(cls, arch: str) -> "Gpu":
+        """One on another machine, of which no more is known."""
+        if not re.fullmatch(r"sm_[0-9]{2,3}", arch):
+            raise InputError(f"arch must name a GPU's architecture, such as sm_80 or sm_90; got {arch!r}")
+        return cls(f"any GPU ({arch})", arch)
+
+
+def device_for(target: str) -> Cpu | Gpu:
+    """The host for "cpu"; the host held to generic AVX2 code for "x86-64-v3"; a GPU for "cuda:0"."""
+    host = host_cpu()
+    if target == "cpu":
+        return host
+    if cuda := isinstance(target, str) and re.fullmatch(r"cuda(?::([0-9]{1,3}))?", target):
+        gpu = driver.context(int(cuda[1] or 0))
+        return Gpu(f"{gpu.name} ({gpu.arch})", gpu.arch, gpu.ordinal)
+    if target != "x86-64-v3":
+        raise InputError(f"unknown target {target!r}: choose from cpu, x86-64-v3, cuda and cuda:N")
+    if missing := sorted(set(X86_64_V3) - set(host.flags)):
+        raise InputError(f"target 'x86-64-v3' needs {', '.join(missing)}, which {host.name} lacks")
+    return replace(host, name=f"{host.name} as {target}", isa="avx2", llvm_name=target, flags=X86_64_V3)
+
+
+def allowed_threads() -> int:
+    """The cores that this process may use, under its affinity mask and its container's quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, _quota() or cores)
+
+
+@functools.cache
+def _quota() -> int | None:
+    """Return the cores that the container's cgroup allows, in version 2 or 1 of its interface."""
+    version_1 = "/sys/fs/cgroup/cpu/cpu.cfs_"
+    limit = _read("/sys/fs/cgroup/cpu.max") or _read(f"{version_1}quota_us") + _read(f"{version_1}period_us")
+    match limit.split():
+        case [quota, period] if quota not in ("max", "-1"):
+            return math.ceil(int(quota) / int(period))
+    return None
+
+
+@functools.cache
+def _cpu_info() -> dict[str, str]:
+    first_core = _read("/proc/cpuinfo").partition("\n\n")[0]
+    return {
+        key.strip(): value.strip() for key, _, value in (x.partition(":") for x in first_core.split("\n"))
+    }
+
+
+def instructions() -> set[str]:
+    """Return all of the host's flags, by Linux's names."""
+    info = _cpu_info()
+    return set(info.get("flags", info.get("Features", "")).split())
+
+
+@functools.cache
+def host_cpu() -> Cpu:
+    info, flags = _cpu_info(), instructions()
+    if MACHINE == "aarch64":
+        isa = "neon"
+    else:
+        isa = "avx512" if "avx512f" in flags else "avx2" if {"avx2", "fma"} <= flags else "sse"
+    # Virtual machines give many generations one model name, so the model's numbers go in too.
+    numbers = [info[key] for key in ("cpu family", "model", "CPU implementer", "CPU part") if key in info]
+    name = f"{info.get('model name', platform.machine())} ({', '.join([*numbers, isa])})"
+    usable = tuple(extension.flag for extension in EXTENSIONS[MACHINE] if extension.flag in flags)
+    return Cpu(name, isa, _cache_kib(0, 32), _cache_kib(2, 1024), _cache_kib(3, 8192), flags=usable)
+
+
+def _cache_kib(index: int, typical: int) -> int:
+    size = _read(f"/sys/devices/system/cpu/cpu0/cache/index{index}/size")
+    return int(size.rstrip("K\n") or typical)
+
+
+def _read(path: str) -> str:
+    file = Path(path)
+    return file.read_text() if file.exists() else ""

@@ -1,0 +1,1 @@
+"""Sparsity patterns, their features, and the files and generators that they come from."""

@@ -1,0 +1,123 @@
+"""Matrix files of every kind, with errors that name the file."""
+
+import csv
+import io
+import lzma
+import tarfile
+import zipfile
+import zlib
+from pathlib import Path, PurePath
+from typing import Any
+
+from autosparse.errors import InputError
+from autosparse.matrix.io import boeing, containers, konect
+from autosparse.matrix.io.dense import read_dense
+from autosparse.matrix.io.edges import read_edges
+from autosparse.matrix.io.entries import Entries
+from autosparse.matrix.io.limits import require_memory
+from autosparse.matrix.io.matrix_market import has_banner, read_matrix_market
+from autosparse.matrix.io.options import Options
+from autosparse.matrix.io.smtx import read_smtx
+from autosparse.matrix.io.text import in_utf8
+from autosparse.matrix.io.unpacking import COMPRESSED, content_of
+
+_BINARY = {
+    ".npz": containers.read_npz,
+    ".mat": containers.read_mat,
+    ".safetensors": containers.read_safetensors,
+}
+_TEXT = {".mtx": read_matrix_market, ".mm": read_matrix_market, ".smtx": read_smtx}
+_EDGES = (".txt", ".csv", ".tsv", ".edges", ".edgelist", ".el")
+_KONECT = "out.NAME"  # stands for the suffix of those files, which have none
+_DAMAGE = (
+    *(ValueError, TypeError, KeyError, AttributeError, ArithmeticError, EOFError, RuntimeError),
+    *(zlib.error, lzma.LZMAError, zipfile.BadZipFile, csv.Error),
+)
+
+
+def holds_matrix(path: Path) -> bool:
+    """Return whether a file in a folder is a matrix: by its name or, for out.NAME, by its declaration."""
+    if _suffix(path) != _KONECT or path.suffix.lower() in COMPRESSED:
+        return _has_matrix_name(path)
+    try:
+        with path.open("rb") as file:
+            return konect.Declaration.find(in_utf8(file.read(4096))) is not None
+    except OSError:
+        return False
+
+
+def _has_matrix_name(path: PurePath) -> bool:
+    suffix = _suffix(path)
+    return path.suffix.lower() in _BINARY or suffix == _KONECT or _is_text_or_tar(suffix)
+
+
+def _is_text_or_tar(suffix: str) -> bool:
+    return suffix in (".tar", *_TEXT, *_EDGES) or bool(boeing.SUFFIX.fullmatch(suffix))
+
+
+def read_file(path: Path, options: Options) -> Entries:
+    try:
+        path.open("rb").close()
+        if not _has_matrix_name(path):
+            kinds = ", ".join([*_TEXT, ".rb", ".hb", ".rua and its like", ".tar.gz", *_BINARY, *_EDGES])
+            raise InputError(f"unknown kind of file; its name must end in one of {kinds}, or be {_KONECT}")
+        if reader := _BINARY.get(suffix := _suffix(path)):
+            return reader(path, options)
+        return (_read_tar if suffix == ".tar" else _read_text)(suffix, content_of(path), options)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror or error}") from None
+    except MemoryError:
+        raise InputError(f"{path}: the matrix is too large for this machine's memory") from None
+    except _DAMAGE as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _suffix(path: PurePath) -> str:
+    """Return the suffix that says what a file holds: that of its contents, if it is compressed."""
+    suffix = path.suffix.lower()
+    if suffix == ".tgz":
+        return ".tar"
+    if suffix in COMPRESSED:
+        suffix = PurePath(path.stem).suffix.lower()
+    if path.name.lower().startswith(konect.PREFIX) and not (suffix in _BINARY or _is_text_or_tar(suffix)):
+        return _KONECT
+    return suffix
+
+
+def _read_text(suffix: str, content: Any, options: Options) -> Entries:
+    content = in_utf8(content)
+    if suffix == _KONECT and not konect.Declaration.find(content):
+        raise InputError("line 1: expected KONECT's declaration, such as % sym unweighted")
+    if suffix not in (*_EDGES, _KONECT):
+        return _TEXT.get(suffix, boeing.read_boeing)(content)
+    if has_banner(content):
+        return read_matrix_market(content)
+    return read_dense(content, options) if options.dense else read_edges(content, options)
+
+
+def _read_tar(_: str, content: Any, options: Options) -> Entries:
+    """SuiteSparse names the matrix after its folder. Beside it may be right-hand sides, and notes as text."""
+    try:
+        with tarfile.open(fileobj=io.BytesIO(content), mode="r:") as archive:
+            files = {PurePath(member.name): member for member in archive if member.isfile()}
+            paths = [
+                p
+                for p in files
+                if _has_matrix_name(p) and p.suffix.lower() not in (".tar", *_BINARY, *COMPRESSED)
+            ]
+            paths = [path for path in paths if not path.name.startswith("._")]  # which macOS adds
+            matrices = [
+                path for path in paths if _suffix(path) not in _EDGES and options.key is None
+            ] or paths
+            usual = (str(path) for path in matrices if path.stem == path.parent.name)
+            path = PurePath(options.pick(list(map(str, matrices)), *usual))
+            require_memory(2 * files[path].size, str(path))
+            member = archive.extractfile(files[path]).read()  # type: ignore[union-attr]
+    except tarfile.TarError as error:
+        raise InputError(
+            f"not a tar archive, or one that is cut off at byte {len(content):,}: {error}"
+        ) from None
+    try:
+        return _read_text(_suffix(path), member, options)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None

@@ -1,0 +1,33 @@
+"""What a file may claim. Each claim is checked before any memory is taken for it."""
+
+import os
+from pathlib import Path
+
+from autosparse.errors import InputError
+from autosparse.matrix.pattern import checked_count, checked_shape
+
+_BYTES_PER_ROW, _BYTES_PER_ENTRY = 24, 40  # at the peak of loading and sorting
+
+
+def require_room(shape: tuple[int, int], entries: int) -> tuple[int, int]:
+    rows, cols = checked_shape(shape)
+    needed = _BYTES_PER_ROW * rows + _BYTES_PER_ENTRY * checked_count(entries)
+    require_memory(needed, f"a {rows:,} x {cols:,} matrix of {entries:,} entries")
+    return rows, cols
+
+
+def require_memory(needed: int, what: str) -> None:
+    if needed > (memory := _memory()):
+        raise InputError(
+            f"{what} needs {needed / 2**30:,.1f} GiB of memory, and there are {memory / 2**30:,.1f}"
+        )
+
+
+def _memory() -> int:
+    """The machine's, or its container's."""
+    physical, quota = (
+        os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
+        Path("/sys/fs/cgroup/memory.max"),
+    )
+    allowed = quota.read_text().strip() if quota.exists() else ""
+    return min(physical, int(allowed)) if allowed.isdigit() else physical

@@ -1,0 +1,103 @@
+"""The feature axes that a kernel loops over, and how each array steps along them.
+
+A frame's axes are some outer ones, then the one that is summed, then the inner one. An array that is
+broadcast along an axis has a stride of zero there, so nothing is copied.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from autosparse.errors import InputError
+from autosparse.ops.formulas import Formula, Shape
+
+HEADS, SUMMED, INNER = -3, -2, -1
+RESULT = "out"
+
+_SYMBOLIC_AXES = 4  # a symbolic kernel has at least so many, so that it serves most ranks
+
+
+@dataclass(frozen=True)
+class IterationSpace:
+    extents: Shape
+    names: tuple[str, ...]  # the operands, and last the result
+    strides: tuple[Shape, ...]  # of each array, in elements: along its first axis, then along each extent
+
+    @classmethod
+    def of(cls, formula: Formula, features: Mapping[str, Shape]) -> IterationSpace:
+        shapes = [aligned(formula, name, shape) for name, shape in features.items()]
+        extents = (1, *_broadcast(formula, features))
+        shapes.append((*extents[:SUMMED], 1, extents[INNER]))
+        axes = list(zip(extents, *(_strides(shape, len(extents)) for shape in shapes), strict=True))
+        outer = _merged([axis for axis in axes[:SUMMED] if axis[0] != 1])
+        inner = axes[INNER]
+        if formula.spread >= formula.operands.keys():  # nothing depends on where the inner axis starts
+            *outer, inner = _merged(outer + [inner] * (inner[0] != 1)) or [inner]
+        extents, *strides = zip(*(outer or axes[:1]), axes[SUMMED], inner, strict=True)
+        firsts = map(math.prod, shapes)
+        return cls(extents, (*features, RESULT), tuple((n, *s) for n, s in zip(firsts, strides, strict=True)))
+
+    @cached_property
+    def size(self) -> int:
+        """About how many elements are worked on for each entry."""
+        return math.prod(self.extents[:SUMMED]) * max(self.extents[SUMMED:])
+
+    def padded(self) -> IterationSpace:
+        """With the axes that a symbolic kernel has."""
+        more = max(0, _SYMBOLIC_AXES - len(self.extents))
+        strides = tuple((first, *[0] * more, *rest) for first, *rest in self.strides)
+        return IterationSpace((1,) * more + self.extents, self.names, strides)
+
+    def symbolic(self) -> IterationSpace:
+        """The frame that stands for all with as many axes. A kernel then reads `numbers` as it runs."""
+        axes = len(self.padded().extents)
+        return IterationSpace((-1,) * axes, self.names, ((-1,) * (axes + 1),) * len(self.names))
+
+    def numbers(self) -> list[int]:
+        iteration = self.padded()
+        return [*iteration.extents, *(stride for strides in iteration.strides for stride in strides)]
+
+
+def aligned(formula: Formula, name: str, features: Shape) -> Shape:
+    """An operand's features, with its last axis put where the formula uses it."""
+    if name in formula.summed:
+        return (*(features or (1,)), 1)
+    if name in formula.spread:
+        return (*features[:-1], 1, *(features[-1:] or (1,)))
+    if name not in formula.operands:  # it is passed, but never read
+        return (1, 1)
+    return (*features, 1, 1)
+
+
+def result_features(formula: Formula, features: Mapping[str, Shape]) -> Shape:
+    *outer, _, inner = _broadcast(formula, features)
+    ends_inside = any(shape and aligned(formula, name, (2,))[INNER] == 2 for name, shape in features.items())
+    return (*outer, inner) if ends_inside else tuple(outer)
+
+
+def _broadcast(formula: Formula, features: Mapping[str, Shape]) -> Shape:
+    try:
+        return np.broadcast_shapes((1, 1), *(aligned(formula, *item) for item in features.items()))
+    except ValueError:
+        got = " and ".join(f"{name} with {shape}" for name, shape in features.items())
+        raise InputError(f"the feature axes must broadcast together, got {got}") from None
+
+
+def _strides(shape: Shape, axes: int) -> list[int]:
+    shape = (1,) * (axes - len(shape)) + shape
+    return [math.prod(shape[axis + 1 :]) * (extent != 1) for axis, extent in enumerate(shape)]
+
+
+def _merged(axes: list[Shape]) -> list[Shape]:
+    """Join neighbours that every array walks as one axis. Each is an extent and then its strides."""
+    merged: list[Shape] = []
+    for extent, *strides in axes:
+        if merged and list(merged[-1][1:]) == [stride * extent for stride in strides]:
+            extent *= merged.pop()[0]
+        merged.append((extent, *strides))
+    return merged

@@ -1,0 +1,201 @@
+"""An operator with its operands' feature shapes and dtype: all of a job that is not the matrix or machine."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from autosparse import dtypes
+from autosparse.errors import InputError, InputTypeError
+from autosparse.matrix.pattern import MAX_SIZE
+from autosparse.ops import Operator, operator_named
+from autosparse.ops.formulas import Reduction, Scatter, Shape, TransposedReduction
+from autosparse.ops.iteration import IterationSpace, result_features
+from autosparse.ops.structural import Structural
+from autosparse.ops.terms import VALUE, Operand
+
+Sizes = tuple[int | None, ...]  # None is any size
+
+NOMINAL_WIDTH, NOMINAL_HEADS = 64, 4  # at which a kernel for any width is tuned
+
+
+@dataclass(frozen=True)
+class Signature:
+    op: Operator
+    shapes: tuple[tuple[str, Sizes], ...]  # the features of each operand, and of values that are not packed
+    dtype: np.dtype
+
+    @staticmethod
+    def of(op: Operator, features: Mapping[str, Sizes], values: Shape, dtype: np.dtype) -> Signature:
+        """`values` are the feature axes of the matrix's own."""
+        if op.reads_values and (values or not isinstance(op.formula, Reduction)):
+            if values and isinstance(op.formula, TransposedReduction | Scatter):
+                raise InputError(f"A must have one number for each entry in {op.name}, got features {values}")
+            features = {**features, VALUE.name: values}
+        return _checked(op, tuple(features.items()), dtype)
+
+    @staticmethod
+    def structural(name: str) -> Signature:
+        """One for all calls: neither values nor parameters change how such an operator is best run."""
+        return _checked(operator_named(name).bind(0), (), np.dtype(np.float32))
+
+    @cached_property
+    def symbolic(self) -> bool:
+        return any(None in shape for _, shape in self.shapes)
+
+    @cached_property
+    def nominal(self) -> dict[str, Shape]:
+        """With a size for each None: that of the values' axis in its place, or a usual one."""
+        values = dict(self.shapes).get(VALUE.name, ()) if VALUE.name in self.op.formula.spread else ()
+
+        def size(back: int) -> int:
+            known = values[-back] if back <= len(values) else 1
+            return known if known and known != 1 else NOMINAL_WIDTH if back == 1 else NOMINAL_HEADS
+
+        return {
+            name: tuple(size(len(shape) - at) if n is None else n for at, n in enumerate(shape))
+            for name, shape in self.shapes
+        }
+
+    @cached_property
+    def iteration(self) -> IterationSpace:
+        return self.iteration_at(self.nominal)
+
+    def iteration_at(self, features: Mapping[str, Shape]) -> IterationSpace:
+        parts = (2,) * (self.dtype.kind == "c")
+        return IterationSpace.of(self.op.formula, {name: shape + parts for name, shape in features.items()})
+
+    @cached_property
+    def result_features(self) -> Shape:
+        return result_features(self.op.formula, self.nominal)
+
+    @cached_property
+    def width(self) -> int | None:
+        """The first operand's last axis."""
+        return (1, *self.shapes[0][1])[-1] if self.shapes else 1
+
+    @cached_property
+    def params(self) -> dict[str, Any]:
+        """The operator's parameters, and the shapes that do not follow from the width."""
+        required = self.op.operands[: self.op.required]
+        usual = {VALUE.name: (), **{operand.name: _features(operand, (self.width,)) for operand in required}}
+        return {**self.op.params, **{name: list(s) for name, s in self.shapes if usual.get(name) != s}}
+
+    @cached_property
+    def packs_values(self) -> bool:
+        """Whether the values are laid out with the indices. Otherwise they are read by entry number."""
+        return self.op.reads_values and VALUE.name not in dict(self.shapes)
+
+    @cached_property
+    def is_product(self) -> bool:
+        return self.packs_values and isinstance(self.op.formula, Reduction) and self.op.formula.is_product
+
+    @cached_property
+    def vector_operand(self) -> bool:
+        """Whether vectors run over entries, there being no features to run over."""
+        return self.is_product and self.iteration.size <= 1 and not self.symbolic
+
+    @cached_property
+    def transposed(self) -> bool:
+        return isinstance(self.op.formula, TransposedReduction) and not self.vector_operand
+
+    def of_dtype(self, dtype: np.dtype) -> Signature:
+        return _checked(self.op, self.shapes, dtype)
+
+    def require(self, features: Mapping[str, Shape], given: Mapping[str, np.dtype]) -> None:
+        """Refuse operands that this signature's kernel was not made for."""
+        for name, got in features.items():
+            wanted = dict(self.shapes).get(name, (None,))
+            fits = len(got) == len(wanted) and all(
+                n in (None, size) for n, size in zip(wanted, got, strict=True)
+            )
+            if not fits and wanted != (None,):
+                raise InputError(f"{name} must have features of shape {wanted} for this kernel, got {got}")
+            if dtypes.promote([given[name], self.dtype]) != self.dtype:
+                raise InputTypeError(
+                    f"{name} must be {self.dtype} for this kernel, got {given[name]}: "
+                    f"convert {name}, or give dtype= to tune or compile"
+                )
+
+    def serving(self, op: Operator, features: Mapping[str, Shape], values: Shape) -> Signature:
+        """This signature, or its like for a call with other optional operands or more axes."""
+        if self.symbolic:
+            axes = len(Signature.of(op, features, values, self.dtype).iteration.padded().extents)
+            if axes == len(self.iteration.padded().extents):
+                any_width = {operand.name: _features(operand, (None,)) for operand in op.operands}
+                return self if op is self.op else Signature.of(op, any_width, values, self.dtype)
+        return Signature.of(op, features, values, self.dtype)
+
+
+@functools.lru_cache(maxsize=256)
+def _checked(op: Operator, shapes: tuple[tuple[str, Sizes], ...], dtype: np.dtype) -> Signature:
+    """Equal signatures are one object, so its properties are worked out once."""
+    signature = Signature(op, shapes, dtype)
+    allowed = [*dtypes.FLOATS, *["int64"] * op.formula.keeps_integers]
+    if signature.is_product and type(op.formula) is Reduction and not op.formula.finishes:
+        allowed += dtypes.COMPLEX
+    if dtype.name not in allowed and not isinstance(op.formula, Structural):
+        raise InputTypeError(
+            f"the operands' dtype must be one of {', '.join(allowed)} for {op.name}, got {dtype}"
+        )
+    signature.iteration  # noqa: B018 (refuses shapes that do not broadcast)
+    return signature
+
+
+def requested(name: str, width: Any, params: Mapping[str, Any]) -> tuple[Operator, dict[str, Sizes]]:
+    """The operator and the feature shapes that `tune`, `compile` or `best` is asked for.
+
+    `width` and `heads` serve all operands. A parameter named for an operand gives its own shape, or
+    with True says only that an optional one will be passed.
+    """
+    definition, params = operator_named(name), dict(params)
+    heads = None if "heads" in definition.defaults else params.pop("heads", None)
+    heads, common = () if heads is None else _sizes("heads", heads), _sizes("width", width)
+    own = {
+        o.name: s
+        for o in definition.operands
+        if (s := params.pop(o.name, None)) is not None and s is not False
+    }
+    count = max([definition.required, *(n + 1 for n, o in enumerate(definition.operands) if o.name in own)])
+    op = definition.bind(count, **params)
+    if op.operands and all(operand.scalar for operand in op.operands) and width not in (None, 1):
+        raise InputError(f"{name} works on a vector, so it takes no width; got {width!r}")
+    features = {}
+    for operand in op.operands:
+        shape = own.get(operand.name, True)
+        features[operand.name] = _features(
+            operand, heads + common if shape is True else _sizes(operand.name, shape)
+        )
+        if isinstance(op.formula, TransposedReduction) and len(features[operand.name]) > 1:
+            raise InputError(f"width must be one number for {name}: the product of the leading axes")
+    return op, features | ({VALUE.name: heads} if heads and op.reads_values and not op.operands else {})
+
+
+def result_dtype(op: Operator, values: np.dtype | None, operands: Iterable[np.dtype]) -> np.dtype:
+    """As NumPy and SciPy promote. A matrix without values takes its operands' dtype."""
+    taking_part = [*operands, *([values] if op.reads_values and values is not None else [])]
+    dtype = dtypes.promote(taking_part or [np.dtype(np.float32)])
+    return np.dtype(np.float64) if dtypes.is_integer(dtype) and not op.formula.keeps_integers else dtype
+
+
+def kernel_dtype(result: np.dtype) -> np.dtype:
+    """Narrower integers wrap around as int64 does."""
+    return np.dtype(np.int64) if dtypes.is_integer(result) else result
+
+
+def _features(operand: Operand, shape: Sizes) -> Sizes:
+    return () if operand.scalar or operand.index == "cell" else shape
+
+
+def _sizes(name: str, given: Any) -> Sizes:
+    sizes = tuple(given) if isinstance(given, tuple | list) else (given,)
+    if not all(n is None or (isinstance(n, Integral) and 0 <= int(n) <= MAX_SIZE) for n in sizes):
+        shown = type(given).__name__ if hasattr(given, "shape") else repr(given)
+        raise InputError(f"{name} must be a size, a tuple of sizes or None; got {shown}")
+    return tuple(n if n is None else int(n) for n in sizes)

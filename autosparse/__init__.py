@@ -4,6 +4,7 @@
 
 import sys
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if sys.platform == "win32":
@@ -59,9 +60,18 @@ def __getattr__(name: str) -> Any:
     if name in ("torch", "relax"):
         return import_module(f"autosparse.{name}")
     if name not in _HOMES:
-        raise AttributeError(f"module 'autosparse' has no attribute {name!r}")
+        return _operator_function(name)
     value = globals()[name] = getattr(import_module(f"autosparse.{_HOMES[name]}"), name)
     return value
+
+
+def _operator_function(name: str) -> Any:
+    """An operator in `ops/` needs no function of its own."""
+    is_file = name.isidentifier() and Path(__file__).with_name("ops").joinpath(f"{name}.py").exists()
+    definition = import_module("autosparse.ops").OPERATORS.get(name) if is_file else None
+    if definition is None:
+        raise AttributeError(f"module 'autosparse' has no attribute {name!r}")
+    return import_module("autosparse.api.functions").function_of(definition)
 
 
 def __dir__() -> list[str]:

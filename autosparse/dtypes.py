@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -55,7 +56,17 @@ def promote(dtypes: Iterable[np.dtype]) -> np.dtype:
     return result
 
 
-@functools.cache
-def arithmetic_dtype(dtype: np.dtype) -> np.dtype:
-    """What a kernel's registers hold. A complex number takes two elements."""
-    return np.dtype(np.float32) if dtype.name in HALVES else np.empty(0, dtype).real.dtype
+class Precision(NamedTuple):
+    """The dtypes in which a kernel reads the values and the operands, sums, and writes its result."""
+
+    values: np.dtype
+    operands: np.dtype
+    accumulator: np.dtype  # always real: a complex number takes two elements
+    result: np.dtype
+
+    @staticmethod
+    @functools.cache
+    def of(dtype: np.dtype) -> "Precision":
+        """Return the usual precision for arrays of one dtype. Half precision is summed in float32."""
+        accumulator = np.dtype(np.float32) if dtype.name in HALVES else np.empty(0, dtype).real.dtype
+        return Precision(dtype, dtype, accumulator, dtype)

@@ -1,4 +1,8 @@
-"""Knobs, and the configs that give each one a value."""
+"""Knobs, and the configs that give each one a value.
+
+>>> Config(format="bsr", block_rows=4).replace(block_cols=2)
+Config(format='bsr', block_rows=4, block_cols=2)
+"""
 
 from __future__ import annotations
 
@@ -14,11 +18,9 @@ Value = int | bool | str
 
 
 class Config(Mapping[str, Any]):
-    """A format with a schedule: an immutable mapping from knob names to values.
+    """A format with a schedule: an immutable mapping from knob names to values."""
 
-    >>> Config(format="bsr", block_rows=4).replace(block_cols=2)
-    Config(format='bsr', block_rows=4, block_cols=2)
-    """
+    __module__ = "autosparse"  # so that pickles name only what is public
 
     def __init__(self, values: Mapping[str, Value] | None = None, /, **more: Value) -> None:
         self._values: dict[str, Value] = {"format": "csr", **(values or {}), **more}

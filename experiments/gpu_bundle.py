@@ -11,7 +11,7 @@ from pathlib import Path
 
 import autosparse as asp
 from autosparse.api.request import KernelRequest
-from autosparse.backends.cuda import formats_for
+from autosparse.backends.configs import usable_formats
 from autosparse.backends.defaults import default_config, with_defaults
 from autosparse.bundle.writer import Bundle
 from autosparse.hardware.devices import Gpu
@@ -34,7 +34,7 @@ def add_checks(bundle, gpu):
         A = case.tensor(random_matrix(generator_for("checks"), 331, 501, 9000), rng, "float32")
         options = {"width": params.pop("width", None), "dtype": str(rng.choice(DTYPES)), "format": None}
         workload = KernelRequest.of(case.op, A, params=params, target=gpu, **options).workload
-        drawn = [with_defaults(random_gpu_choices(rng, name), workload) for name in formats_for(workload.op)]
+        drawn = [with_defaults(random_gpu_choices(rng, name), workload) for name in usable_formats(workload)]
         bundle.add_checks("contract", workload, [default_config(workload), *drawn])
     for op in ("transpose", "reshape", "fill_empty_rows"):
         workload = KernelRequest.of(

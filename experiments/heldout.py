@@ -19,17 +19,15 @@ from reference import MAIN, job_for
 
 import autosparse as asp
 from autosparse.backends.codegen import GENERATOR_VERSION
-from autosparse.backends.cpu.backend import build_candidate
 from autosparse.backends.defaults import default_config
 from autosparse.backends.space import Space
 from autosparse.knobs import Config
-from autosparse.measure.bench import Bench
 from autosparse.measure.limits import Limits
 from autosparse.model.cost import CostModel
 from autosparse.model.prediction import Predictor
 from autosparse.records import histories, queries
 from autosparse.schedule.pin import Pin
-from autosparse.search.runner import LocalRunner
+from autosparse.search.runner import LocalRunner, make_bench
 from autosparse.search.study import Study
 from autosparse.search.tuner import Tuner
 
@@ -58,7 +56,7 @@ class Timings:
         self.worker, self.workload, self.file, self.default = worker, workload, file, default_config(workload)
         lines = map(json.loads, file.read_text().splitlines()) if file.exists() else []
         self.ratios = {self.default: 1.0} | {Config(config): ratio for config, ratio in lines}
-        worker.host(Bench, workload, self.default, build_candidate, 0, [])
+        worker.host(make_bench, workload, 0, [])
 
     def search(self, study):
         """Yields the best config after each trial, of which the default is the first."""

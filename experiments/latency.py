@@ -14,10 +14,11 @@ from pathlib import Path
 from reference import MAIN, job_for
 
 import autosparse as asp
-from autosparse.backends.cpu.layout import fill, pack_pattern
+from autosparse.backends.cpu.layout import pack_pattern
 from autosparse.backends.cpu.modules import load_code
 from autosparse.backends.cpu.plan import CpuPlan
 from autosparse.dispatch import choice as dispatch
+from autosparse.formats.base import fill_slots
 from autosparse.measure.limits import Limits
 from autosparse.search.runner import LocalRunner
 from autosparse.search.tuner import Tuner
@@ -32,7 +33,7 @@ def seconds(action):
 def choose_and_pack(job):
     config, _ = dispatch.choose(job.workload, job.pin, None)
     layout = pack_pattern(job.workload.pattern, CpuPlan.of(job.workload, config).layout_options)
-    fill(layout.entries, job.tensor.values, job.workload.dtype)
+    fill_slots(layout.entries, job.tensor.values, job.workload.dtype)
 
 
 def measure(path, op, call):

@@ -159,5 +159,5 @@ def random_gpu_choices(rng, format):
         "split": ["rows", "entries"],
         "warps": [1, 4],
     }
-    options |= {knob.name: [1, 2, 3, 4, 8] for knob in FORMATS[format].knobs}
+    options |= {knob.name: [n for n in (1, 2, 3, 4, 8) if n in knob.values] for knob in FORMATS[format].knobs}
     return {"format": format} | {name: values[rng.integers(len(values))] for name, values in options.items()}

@@ -7,6 +7,8 @@ import pytest
 import torch
 from cases import CASES, Case, call
 from support import generator_for, random_matrix
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
 
 import autosparse as asp
 import autosparse.torch
@@ -16,10 +18,9 @@ A = random_matrix(np.random.default_rng(0), 6, 5, 14)
 INDEX = torch.tensor(np.array(A.coords))
 SMALL = {37: 3, 16: 2, 45: 3, 43: 2, 24: 3, 70: 2, 32: 2, 15: 2, 11: 2, 8: 2, 7: 2}
 
-BUILT_IN = [
+ALL_CASES = [
     dataclasses.replace(case, shapes={k: tuple(SMALL.get(n, n) for n in s) for k, s in case.shapes.items()})
     for case in CASES
-    if not any(map(callable, case.params.values()))
 ] + [
     Case("gsddmm", {"U": ("m", 2, 3), "V": ("n", 1)}, {"message": "dot"}),
     Case("gsddmm", {"U": ("m", 3), "V": ("n", 2, 1)}, {"message": "mul"}),
@@ -43,16 +44,16 @@ def function_of(case, dtype="float64"):
     return function, inputs, case.expected(B, [x.detach().numpy() for x in inputs[1:]])
 
 
-@pytest.mark.parametrize("case", BUILT_IN, ids=str)
+@pytest.mark.parametrize("case", ALL_CASES, ids=str)
 def test_gradients(case):
     function, inputs, expected = function_of(case)
     np.testing.assert_allclose(function(*inputs).detach(), expected, atol=1e-12)
     assert torch.autograd.gradcheck(function, inputs, fast_mode=True)
 
 
-@pytest.mark.parametrize("op", ["spmm", "sddmm", "softmax", "linear"])
+@pytest.mark.parametrize("op", ["spmm", "gspmm", "sddmm", "softmax", "attention", "linear"])
 def test_second_derivatives(op):
-    function, inputs, _ = function_of(next(case for case in BUILT_IN if case.op == op))
+    function, inputs, _ = function_of(next(case for case in ALL_CASES if case.op == op))
     assert torch.autograd.gradgradcheck(function, inputs, fast_mode=True)
 
 
@@ -76,41 +77,60 @@ def test_gradients_pass_through_kernels_and_structural_operators():
 
 def test_what_has_no_gradient_says_so():
     X = torch.ones(5, 2, requires_grad=True)
-    for attempt in (
-        lambda: asp.gspmm(A, X, message=lambda x, e: x * e),
-        lambda: asp.gspmm(A.with_values(torch.ones(A.nnz, requires_grad=True)), X.detach(), message=np.add),
-        lambda: asp.spmm(A, X, out=torch.empty(6, 2)),
-    ):
-        with pytest.raises(asp.InputError, match="gradient"):
-            attempt()
+    with pytest.raises(asp.InputError, match="gradient"):
+        asp.spmm(A, X, out=torch.empty(6, 2))
     with pytest.raises(asp.InputError, match=r"must have shape \(5, ...\)"):
         A @ torch.ones(9, 2, requires_grad=True)
 
 
-def tensor(*shape):
-    return torch.rand(shape, generator=torch.Generator().manual_seed(sum(shape)), requires_grad=True)
+class OpCalls(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        if function.namespace == "autosparse":
+            self.calls.append((function, args))
+        return function(*args, **(kwargs or {}))
 
 
-OPS = {
-    "gspmm": (INDEX, tensor(5, 3), tensor(A.nnz), 6, "mul", "sum", False),
-    "entry_sums": (INDEX, tensor(A.nnz, 2), 5, 6, True),
-    "gsddmm": (INDEX, tensor(6, 3), tensor(5, 3), "mul"),
-    "sddmm": (INDEX, tensor(A.nnz), tensor(6, 3), tensor(5, 3)),
-    "softmax": (INDEX, tensor(A.nnz, 2), 6, 5),
-    "attention": (INDEX, tensor(6, 2, 3), tensor(5, 2, 3), tensor(5, 2, 4), None),
-    "linear": (INDEX, tensor(A.nnz), tensor(2, 3, 5), tensor(6), 6, True, False),
-    "add": (INDEX, tensor(A.nnz), tensor(2, 1, 5), 6, 5),
-    "graph_attention": (INDEX, tensor(5, 2), tensor(6, 2), tensor(6, 2, 3), tensor(A.nnz, 2).detach(), 0.2),
-    "pruned_linear": (tensor(4, 5), tensor(6, 5), torch.eye(6, 5), tensor(6), False, False),
-}
+ONE_OF_EACH = [
+    *{case.op: case for case in ALL_CASES}.values(),
+    *(case for case in ALL_CASES if any(map(callable, case.params.values()))),
+]
 
 
-@pytest.mark.parametrize("name", OPS)
-def test_opcheck(name):
-    assert set(torch.library.opcheck(getattr(torch.ops.autosparse, name), OPS[name]).values()) == {"SUCCESS"}
+@pytest.mark.parametrize("case", ONE_OF_EACH, ids=str)
+def test_opcheck(case):
+    function, inputs, _ = function_of(case)
+    with OpCalls() as mode:
+        function(*inputs)
+    op, args = mode.calls[-1]
+    args = tree_map_only(torch.Tensor, lambda t: t.detach().requires_grad_(t.is_floating_point()), args)
+    assert set(torch.library.opcheck(op, args).values()) == {"SUCCESS"}
 
 
-@pytest.mark.parametrize("case", {case.op: case for case in BUILT_IN}.values(), ids=str)
+def test_opcheck_of_a_pruned_layer():
+    X, weight, bias = (torch.rand(shape, requires_grad=True) for shape in ((4, 5), (6, 5), (6,)))
+    args = X, weight, torch.eye(6, 5), bias, False, False
+    assert set(torch.library.opcheck(torch.ops.autosparse.pruned_linear, args).values()) == {"SUCCESS"}
+
+
+def test_a_tensor_is_not_found_again_by_its_contents(monkeypatch):
+    monkeypatch.setattr("autosparse.torch.graphs.derived", None)
+    monkeypatch.setattr("autosparse.torch.graphs.fingerprint", None)
+    X = torch.ones(5, 2, requires_grad=True)
+    (A @ X).sum().backward()
+    np.testing.assert_allclose(X.grad[:, 0], A.to_scipy().sum(axis=0), rtol=1e-5)
+
+
+def test_the_result_of_a_product_may_be_overwritten():
+    X = torch.ones(5, 2, requires_grad=True)
+    (A @ X).mul_(2).sum().backward()
+    np.testing.assert_allclose(X.grad[:, 0], 2 * A.to_scipy().sum(axis=0), rtol=1e-5)
+
+
+@pytest.mark.parametrize("case", ONE_OF_EACH, ids=str)
 def test_a_whole_graph_compiles(case):
     torch.compiler.reset()
     function, inputs, expected = function_of(case)
@@ -156,12 +176,3 @@ def test_a_fingerprint_sees_any_edit(size):
         seen.add(fingerprint(values))
     assert len(seen) == 7
     assert fingerprint(values.clone()) == fingerprint(values)
-
-
-def test_values_that_have_changed_since_are_refused():
-    weights = torch.ones(A.nnz, requires_grad=True)
-    B = A.with_values(weights)
-    (B @ torch.ones(5)).sum().backward()
-    torch.optim.SGD([weights], 1).step()
-    with pytest.raises(asp.InputError, match="with_values again"):
-        B @ torch.ones(5)

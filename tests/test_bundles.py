@@ -22,7 +22,19 @@ from autosparse.records.importing import import_results
 from autosparse.schedule.pin import Pin
 
 A = random_matrix(np.random.default_rng(0), 30, 40, 300)
-ABSENT = ["tvm", "torch", "sqlalchemy", "alembic", "optuna", "xgboost", "platformdirs", "typer", "rich"]
+ABSENT = [
+    "tvm",
+    "torch",
+    "sqlalchemy",
+    "alembic",
+    "optuna",
+    "xgboost",
+    "platformdirs",
+    "typer",
+    "rich",
+    "cachetools",
+    "xxhash",
+]
 
 
 def workload_for(op, width=None, **params):
@@ -38,7 +50,7 @@ def run(bundle, *args):
     return subprocess.run([sys.executable, bundle, *args], capture_output=True, text=True, cwd=bundle.parent)
 
 
-def test_the_round_trip(db, tmp_path, request, monkeypatch):
+def test_the_round_trip(db, tmp_path, request):
     sp.save_npz(matrix := tmp_path / "m.npz", sp.coo_array((A.values, A.coords), shape=A.shape))
     bundle = tmp_path / "first"
     make = [
@@ -59,9 +71,13 @@ def test_the_round_trip(db, tmp_path, request, monkeypatch):
     request.getfixturevalue("stand_in")  # the bundle was made with no GPU
     done = run(bundle)
     assert (done.returncode, done.stderr, done.stdout.count("x default")) == (0, "", 2)
-    refused = cli("db", "import", bundle / "results.jsonl")
-    assert (refused.returncode, "stand-in" in refused.stderr, db.exists()) == (2, True, False)
-    monkeypatch.setattr("autosparse.records.importing._IMITATION", "no device")
+    before = matrix.read_bytes()
+    refused = run(bundle, "--out", matrix)
+    assert (refused.returncode, "not a results file" in refused.stderr, matrix.read_bytes()) == (
+        2,
+        True,
+        before,
+    )
     added = [import_results(db, bundle / "results.jsonl")[0] for _ in range(2)]
     assert [+counts for counts in added] == [{"workload": 2, "trial": 8, "runoff": 2}, {}]
     record = asp.best("spmm", A, width=8, target="cuda")
@@ -73,8 +89,7 @@ def test_the_round_trip(db, tmp_path, request, monkeypatch):
 
 
 @pytest.mark.usefixtures("stand_in")
-def test_the_runner_survives_kernels_that_fail(db, tmp_path, monkeypatch):
-    monkeypatch.setattr("autosparse.records.importing._IMITATION", "no device")
+def test_the_runner_survives_kernels_that_fail(db, tmp_path):
     bundle, workload = Bundle(tmp_path / "b", "sm_90"), workload_for("spmm", 32)
     space = {"formats": ["csr"], "knobs": {"warps": [1, 2, 8], "unroll": [1, 8], "stage": [True]}}
     job = bundle.add_search("m", workload, Pin(), 6, space=space)
@@ -85,13 +100,13 @@ def test_the_runner_survives_kernels_that_fail(db, tmp_path, monkeypatch):
         ("crash", "__syncwarp(", "does not compile("),
     ]
     for config, (_, old, new) in zip(job.candidates, faults, strict=False):
-        file = bundle.folder / "kernels" / f"{Plan.of(workload, config).spec.digest}.cu"
+        file = bundle.folder / "kernels" / f"{CudaPlan.of(workload, config).spec.digest}.cu"
         file.write_text(file.read_text().replace(old, new))
     for op in ("transpose", "softmax"):
         bundle.add_checks("m", other := workload_for(op), [with_defaults({"longest": 4}, other)])
     done = run(bundle.folder)
     assert (done.returncode, done.stdout.count("FAILED")) == (1, 4)
-    assert "Kernels: 4 ok, 3 crash, 1 wrong" in done.stdout
+    assert "Kernels: 5 ok, 3 crash, 1 wrong" in done.stdout
     import_results(db, bundle.folder / "results.jsonl")
     assert [trial["status"] for trial in logged(db, "trials")] == ["ok", *(f[0] for f in faults), "ok", "ok"]
     late = run(bundle.folder, "--minutes", "0")

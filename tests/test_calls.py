@@ -155,7 +155,7 @@ def test_each_matrix_gets_its_own_result():
 def test_new_values_reuse_the_packing(format, monkeypatch):
     first = A.asformat(format)
     assert_product(first @ X, A, X)
-    monkeypatch.setattr("autosparse.backends.cpu.backend.lay_out", None)
+    monkeypatch.setattr("autosparse.backends.cpu.backend.pack_pattern", None)
     second = first.with_values(np.arange(A.nnz, dtype=np.float32))
     assert_product(second @ X, second, X)
     assert_product(first @ X, A, X)
@@ -172,7 +172,7 @@ def test_a_format_that_would_blow_up_is_refused_before_packing(monkeypatch):
     n = 100_000
     arrow = asp.SparseTensor.from_coo((np.zeros(n, int), np.arange(n)), shape=(n, n))
     assert asp.compile("spmv", arrow, format="padded").config.format == "sell"
-    monkeypatch.setattr("autosparse.backends.cpu.backend.lay_out", None)
+    monkeypatch.setattr("autosparse.backends.cpu.backend.pack_pattern", None)
     for arguments in ({"format": "ell"}, {"config": {"format": "ell"}}):
         with pytest.raises(asp.InputError, match="MiB of memory"):
             asp.compile("spmv", arrow, **arguments)
@@ -199,8 +199,11 @@ def test_a_format_that_would_blow_up_is_refused_before_packing(monkeypatch):
         (lambda k: asp.sddmm(A, X, X[:, :3]), r"U with \(16,\) and V with \(3,\)"),
         (lambda k: asp.attention(A, X, X, X, scale="1"), "scale must be a number"),
         (lambda k: asp.linear(X.T, A, X), r"bias must have shape \(40,\).*got \(40, 16\)"),
-        (lambda k: X @ A, r"X must have shape \(..., 40\), got \(40, 16\)"),
-        (lambda k: X + A, r"D must broadcast.*got \(40, 16\)"),
+        (lambda k: X @ A, r"left operand of @ must have shape \(..., 40\), got \(40, 16\)"),
+        (lambda k: X + A, r"other operand of \+ must broadcast.*got \(40, 16\)"),
+        (lambda k: A + A, r"one operand of \+ must be dense"),
+        (lambda k: X.T.astype(complex) @ A, "for a dense @ sparse product, got complex128"),
+        (lambda k: asp.compile("softmax", A, heads=(None,)), r"features, \(\); got"),
         (lambda k: asp.reshape(A, (2, 20, 40)) @ X, r"A must have two axes.*got shape \(2, 20, 40\)"),
         (lambda k: A @ A, "must be dense"),
         (lambda k: asp.spmv(A, X), "shape"),

@@ -7,7 +7,7 @@ import pytest
 from support import assert_product, generator_for, random_choices, random_matrix, workload_of
 
 import autosparse as asp
-from autosparse.backends.cpu.backend import build_candidate
+from autosparse.backends.cpu.backend import BACKEND
 from autosparse.dispatch import choice as dispatch
 from autosparse.formats import FORMATS
 from autosparse.schedule.pin import Pin
@@ -61,7 +61,8 @@ def test_the_shapes_made_for_wider_vectors(width, format):
     choices = random_choices(rng, format) | {"vector_bits": 512, "unroll": 16}
     [shape], out = workload.operand_shapes.values(), np.empty(workload.result_shape, "float32")
     X = rng.uniform(-1, 1, shape).astype("float32")
-    build_candidate(workload, dispatch.from_config(workload, Pin(), choices), A.stored)([X], out)
+    kernel = BACKEND.build(workload, dispatch.from_config(workload, Pin(), choices))
+    BACKEND.bind(kernel, A.stored).program(workload.operand_shapes)([X], out)
     assert_product(out, A, X)
 
 

@@ -16,8 +16,9 @@ from support import assert_product, logged, random_matrix, run_python
 
 import autosparse as asp
 from autosparse.backends.cuda import nvcc
-from autosparse.dispatch.structure import Valued
-from autosparse.runtime.gpu_arrays import as_array
+from autosparse.dispatch.kernel_cache import KernelCache
+from autosparse.ops import OPERATORS
+from autosparse.runtime.values import Values
 
 A = random_matrix(np.random.default_rng(0), 20, 20, 150)
 X = np.random.default_rng(1).random((20, 16), np.float32)
@@ -111,8 +112,8 @@ def test_values_stay_on_the_gpu(there, format):
 
 def test_values_that_are_not_aligned(there):
     values = np.random.default_rng(2).random(A.nnz * 16 + 1, np.float32)
-    matrix = Valued(A.structure, as_array("values", there(values)[1:].reshape(-1, 16)))
-    result = matrix.run(asp.ops.spmm.spmm.bind(1), (there(X),))
+    matrix = KernelCache(A.structure.dispatcher, Values.adopting(there(values)[1:].reshape(-1, 16)))
+    result = matrix.run(OPERATORS["spmm"].bind(1), (there(X),))
     np.testing.assert_allclose(back(result), cases.gspmm(A, X, values[1:].reshape(-1, 16)), rtol=1e-5)
 
 
@@ -143,18 +144,15 @@ def test_what_a_gpu_cannot_take_is_refused(there):
         (lambda: asp.compile("spmm", A, width=16)(there(X)), "for the CPU"),
         (lambda: asp.spmm(A, there(X), out=there(X[1:])), "out must have shape"),
         (lambda: A @ there(X * 1j), "must be real on a GPU"),
-        (lambda: A.asformat("dia") @ there(X), "format must be one of csr, sell, ell, bsr for spmm on a GPU"),
+        (
+            lambda: asp.softmax(A.with_values(there(A.values)).asformat("bsr")),
+            "one of csr, sell, ell for softmax on a GPU",
+        ),
         (lambda: asp.compile("spmv", A, target="cuda", threads=2), "threads is for the CPU"),
         (lambda: asp.compile("spmv", A, target="cuda:1"), "no GPU cuda:1"),
     ]:
         with pytest.raises(asp.AutosparseError, match=cause):
             call()
-
-
-@pytest.mark.usefixtures("stand_in")
-def test_a_gradient_is_not_dropped():
-    with pytest.raises(asp.InputError, match="gradient"):
-        asp.gspmm(A, torch.tensor(X).as_subclass(FakeCudaTensor).requires_grad_(), message=np.add)
 
 
 @pytest.mark.usefixtures("stand_in")

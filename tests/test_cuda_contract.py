@@ -6,9 +6,10 @@ from cases import CASES, TOLERANCE, Case, assert_result
 from support import generator_for, random_gpu_choices, random_matrix
 
 import autosparse as asp
-from autosparse.backends.cuda import formats_for
 from autosparse.backends.cuda import modules as cuda
+from autosparse.backends.cuda.backend import BACKEND
 from autosparse.dtypes import numpy_dtype
+from autosparse.formats import FORMATS
 from autosparse.ops import operator_named
 
 pytestmark = pytest.mark.usefixtures("stand_in")
@@ -19,7 +20,8 @@ WIDE = [Case("spmm", {"X": ("n", width)}) for width in (32, 200)] + [
 
 
 def formats(case):
-    return formats_for(operator_named(case.op).bind(len(case.shapes), **case.params))
+    formula = operator_named(case.op).bind(len(case.shapes), **case.params).formula
+    return [name for name, format in FORMATS.items() if BACKEND.supports(format.usual(), formula)]
 
 
 def compiled(case, A, **options):
@@ -51,7 +53,7 @@ def test_the_default_on_degenerate_and_sorted_matrices(case):
         assert_result(compiled(case, A)(*operands), case, A, operands)
 
 
-@pytest.mark.parametrize("format", ["csr", "sell", "ell", "bsr"])
+@pytest.mark.parametrize("format", FORMATS)
 def test_every_cut_of_a_matrix_without_entries(format):
     config = {"format": format, "partitions": 2, "order": "length", "split": "entries", "stage": True}
     for shape in ((0, 4), (5, 4)):
@@ -127,6 +129,6 @@ def test_the_stand_in_catches_a_missing_barrier(barrier, monkeypatch, tmp_path):
     assert_result(compiled(case, A, config=config)(*operands), case, A, operands)
     monkeypatch.setenv("AUTOSPARSE_CACHE", str(tmp_path))
     monkeypatch.setattr(cuda, "source_of", without_barrier)
-    monkeypatch.setattr("autosparse.backends.cuda.backend.load_task", cuda.load_task.__wrapped__)
+    monkeypatch.setattr(cuda, "load_task", cuda.load_task.__wrapped__)
     with pytest.raises(AssertionError, match="Not equal"):
         assert_result(compiled(case, A, config=config)(*operands), case, A, operands)

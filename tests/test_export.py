@@ -9,7 +9,6 @@ from support import cli, generator_for, random_choices, random_matrix, run_pytho
 
 import autosparse as asp
 from autosparse.api.request import KernelRequest
-from autosparse.backends.cpu.export import export
 from autosparse.backends.defaults import with_defaults
 
 
@@ -21,7 +20,7 @@ def test_every_operator(case, tmp_path):
         case.op, A, width=params.pop("width", None), dtype=None, format=None, params=params, threads=3
     )
     choices = random_choices(rng, str(rng.choice(["csr", "sell"]))) | {"split": "entries", "threads": 3}
-    export(job, with_defaults(choices, job.workload), tmp_path / "k")
+    (tmp_path / "k").write_bytes(job.export(with_defaults(choices, job.workload)))
     operands = case.operands(A, rng, "float32")
     for operand in operands[-1:]:
         operand.flat[0] = np.inf
@@ -73,7 +72,7 @@ def test_bad_files_and_operands(file, tmp_path):
 def test_loading_again_and_again_takes_no_more_threads_or_libraries(tmp_path):
     A = asp.load("gen:fem:side=4")
     job = KernelRequest.of("spmm", A, width=8, dtype=None, format=None, params={}, threads=3)
-    export(job, with_defaults({"threads": 3}, job.workload), tmp_path / "k")
+    (tmp_path / "k").write_bytes(job.export(with_defaults({"threads": 3}, job.workload)))
     code = """
         import gc, os, sys, numpy as np, autosparse as asp
         from autosparse.runtime import exported

@@ -12,6 +12,7 @@ from autosparse.backends.configs import complete
 from autosparse.backends.cpu import layout
 from autosparse.backends.cpu.plan import CpuPlan
 from autosparse.formats import FORMATS
+from autosparse.formats.base import fill_slots
 from autosparse.formats.chunks import Segments, cut_long_rows
 
 
@@ -47,7 +48,7 @@ def test_round_trip(format, A, seed):
     ).layout_options
     with mock.patch.object(layout, "_SORT_WINDOW", 5):
         packed = layout.pack_pattern(A.pattern, how)
-    values = layout.fill(packed.entries, A.values, np.dtype("float64"))
+    values = fill_slots(packed.entries, A.values, np.dtype("float64"))
     np.testing.assert_allclose(unpack(packed, values, how, A.shape), A.astype("float64").to_scipy().toarray())
     assert how.format.pads or len(values) <= A.nnz
 

@@ -1,5 +1,6 @@
 """Every family of kernels, through NVIDIA's own compiler. Nothing here runs one."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -18,7 +19,9 @@ from autosparse.bundle.writer import sources_for
 from autosparse.hardware.devices import Gpu
 from autosparse.ops.offsets import find_offsets
 
-pytestmark = pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
+pytestmark = pytest.mark.skipif(
+    not shutil.which("nvcc") and not os.environ.get("AUTOSPARSE_TESTS_NEED_ALL"), reason="needs nvcc"
+)
 
 A = random_matrix(np.random.default_rng(0), 60, 50, 2000)
 
@@ -29,6 +32,7 @@ FAMILIES = [
     ("spmm", {"width": 6, "dtype": "int64"}, {"format": "ell", "entry_lanes": 2}),
     ("gspmm", {"reduce": "max", "message": lambda x, e: np.tanh(x) ** 1.5 + np.log(abs(e)) / 3}, {}),
     ("linear", {"width": 9, "bias": True, "relu": True, "dtype": "bfloat16"}, {}),
+    ("spmm", {"width": 16}, {"format": "dia"}),
     ("sddmm", {"width": 64}, {}),
     ("gsddmm", {"width": 8, "dtype": "bfloat16"}, {"format": "bsr"}),
     ("softmax", {"heads": 4, "dtype": "float64"}, {"longest": 16}),

@@ -8,10 +8,10 @@ from support import generator_for, random_choices, random_matrix
 
 import autosparse as asp
 from autosparse.api.request import KernelRequest
-from autosparse.backends.cpu.backend import build_candidate
+from autosparse.backends.cpu.backend import BACKEND
 from autosparse.backends.defaults import default_config
 from autosparse.dtypes import numpy_dtype
-from autosparse.measure.checks import Check, WrongAnswer
+from autosparse.measure.checks import WrongAnswer
 from autosparse.ops import OPERATORS
 
 BUILT_IN = ["csr", "bsr", "sell", "ell", "dia", "grouped"]
@@ -41,7 +41,7 @@ def test_random_configs(case, format):
         A = case.tensor(random_matrix(rng, *shape), rng, dtype)
         if case.op in ("softmax", "attention") and format in ("test_csc", "test_dcsc", "test_coo"):
             with pytest.raises(
-                asp.InputError, match=f"format must be one of csr.* for {case.op}, got '{format}'"
+                asp.InputError, match=f"format must be one of csr.* for {case.op} on the CPU, got '{format}'"
             ):
                 compiled(case, A, config=choices)
             return
@@ -107,7 +107,7 @@ def test_one_kernel_for_any_width(op, shapes, params, format, monkeypatch):
     rng = generator_for(op, format)
     A = random_matrix(rng, 30, 40, 200)
     kernel = asp.compile(op, A, format=format, **params, **({"E": True} if "E" in shapes else {}))
-    monkeypatch.setattr("autosparse.backends.cpu.backend.load_code", None)
+    monkeypatch.setattr("autosparse.backends.cpu.modules.load_code", None)
     for features in ((1,), (2,), (7,), (8,), (64,), (127,), (200,), (3, 5), (0,)):
         for narrow in (None, *shapes):  # this operand's last axis is 1
             case = Case.at_width(op, shapes, params, features, narrow)
@@ -122,8 +122,8 @@ def test_the_tuner_accepts_a_right_kernel_and_catches_entries_in_the_wrong_row(c
     arguments = case.declared() | case.params
     width = arguments.pop("width", None)
     workload = KernelRequest.of(case.op, A, width=width, dtype=None, format=None, params=arguments).workload
-    check, config = Check(workload, 0), default_config(workload)
-    check.verify(lambda: build_candidate(workload, config, check.values)(check.operands, check.out))
+    bench, config = BACKEND.bench(workload, 0), default_config(workload)
+    bench.verified(config)
     workload.pattern.indptr[1:-1] = np.maximum(workload.pattern.indptr[1:-1] - 1, 0)
     with pytest.raises(WrongAnswer):
-        check.verify(lambda: build_candidate(workload, config, check.values)(check.operands, check.out))
+        bench.verified(config)

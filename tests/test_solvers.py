@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -21,17 +23,19 @@ def test_cg_eigsh_and_lsqr():
     np.testing.assert_allclose(TALL @ solution, TALL @ b, atol=1e-8)
 
 
-def test_a_shrinking_block_compiles_nothing(monkeypatch):
-    operator, start = asp.aslinearoperator(SQUARE), RNG.random((120, 6))
+@pytest.mark.parametrize("kind", [sp.csr_array, asp.SparseTensor])
+def test_a_shrinking_block_compiles_nothing(kind, monkeypatch):
+    operator, start = asp.aslinearoperator(kind(SQUARE)), RNG.random((120, 6))
     operator @ start, operator @ start[:, 0]
-    monkeypatch.setattr("autosparse.backends.cpu.backend.load_code", None)
+    monkeypatch.setattr("autosparse.backends.cpu.modules.named_module", None)
     values = linalg.lobpcg(operator, start, tol=1e-6, maxiter=500)[0]
     np.testing.assert_allclose(sorted(values), np.linalg.eigvalsh(SQUARE.toarray())[-6:])
 
 
 @pytest.mark.parametrize("matrix", [TALL, TALL * (1 + 2j), TALL.astype("float32"), (TALL * 9).astype(int)])
-def test_it_acts_as_scipys_own(matrix):
-    ours, theirs = asp.aslinearoperator(matrix), linalg.aslinearoperator(matrix)
+@pytest.mark.parametrize("kind", [sp.csr_array, sp.csc_matrix, sp.coo_array, asp.SparseTensor])
+def test_it_acts_as_scipys_own(matrix, kind):
+    ours, theirs = asp.aslinearoperator(kind(matrix)), linalg.aslinearoperator(matrix)
     for X in (
         RNG.random(120),
         RNG.random((120, 1)),
@@ -45,3 +49,55 @@ def test_it_acts_as_scipys_own(matrix):
 def test_a_budget_goes_first_to_the_costliest_call(db):
     asp.aslinearoperator(SQUARE, budget=1, block=8)
     assert [(row["op"], row["width"]) for row in logged(db, "workloads")] == [("spmm", None)]
+
+
+def in_64_bits(S):
+    S.indices, S.indptr = S.indices.astype("int64"), S.indptr.astype("int64")
+
+
+EDITS = {
+    "scale": lambda S: S.data.__imul__(3),
+    "new data": lambda S: setattr(S, "data", S.data.astype("float32") + 1),
+    "setdiag": lambda S: S.setdiag(7),
+    "assign": lambda S: S.__setitem__((3, 119), 5),
+    "drop": lambda S: (S.data[::2].fill(0), S.eliminate_zeros()),
+    "move": lambda S: S.indices[:50].fill(0),
+    "64 bits": in_64_bits,
+}
+
+
+@pytest.mark.filterwarnings("ignore::scipy.sparse.SparseEfficiencyWarning")
+@pytest.mark.parametrize("edit", EDITS.values(), ids=EDITS)
+@pytest.mark.parametrize("kind", [sp.csr_array, sp.csc_matrix])
+def test_it_follows_a_scipy_matrix(kind, edit):
+    S = kind(TALL, copy=True)
+    ours = asp.aslinearoperator(S)
+    for _ in range(2):
+        for X in (RNG.random(120), RNG.random((120, 3))):
+            np.testing.assert_allclose(ours.H @ (ours @ X), S.T @ (S @ X), atol=1e-9)
+        edit(S)
+
+
+def test_it_follows_a_dense_array_and_not_a_tensors_source():
+    dense, sparse = np.eye(2), sp.csr_array(np.eye(2))
+    operators = asp.aslinearoperator(dense), asp.aslinearoperator(asp.SparseTensor(sparse))
+    dense *= 3
+    sparse.data *= 3
+    assert [(operator @ np.ones(2)).tolist() for operator in operators] == [[3, 3], [1, 1]]
+
+
+def test_a_matrix_without_values_is_float64(tmp_path):
+    (file := tmp_path / "path.mtx").write_text(
+        "%%MatrixMarket matrix coordinate pattern symmetric\n4 4 3\n2 1\n3 2\n4 3\n"
+    )
+    operator = asp.aslinearoperator(asp.load(file))
+    assert operator.dtype == (operator @ np.ones(4, "float32")).dtype == "float64"
+    assert linalg.eigsh(operator, 1, which="LA")[0] == pytest.approx((1 + 5**0.5) / 2, abs=1e-13)
+
+
+def test_a_pickle_names_only_what_is_public():
+    tensor = asp.SparseTensor.from_coo(([1, 0], [0, 1]), [2.0, 3.0], shape=(2, 2), name="m").asformat("ell")
+    for original in (tensor, asp.aslinearoperator(tensor), asp.aslinearoperator(tensor.to_scipy())):
+        assert b"autosparse." not in (pickled := pickle.dumps(original))
+        assert (pickle.loads(pickled) @ np.array([1.0, 10.0])).tolist() == [30, 2]
+    assert repr(pickle.loads(pickle.dumps(tensor))) == repr(tensor)

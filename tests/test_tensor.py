@@ -108,3 +108,13 @@ def test_a_tensor_that_has_kernels_can_be_pickled():
     assert copy.format == "bsr"
     assert not copy.values.flags.writeable
     np.testing.assert_array_equal(copy @ x, expected)
+
+
+@pytest.mark.parametrize("convert", [sp.csr_array, sp.csc_array, sp.coo_array, asp.SparseTensor])
+def test_with_values_takes_a_sparse_matrix_of_the_same_pattern(convert):
+    A = asp.SparseTensor.from_coo(([0, 1, 1, 0], [0, 0, 1, 1]), [4.0, 1.0, 3.0, 2.0], shape=(2, 2))
+    assert A.with_values(convert(2 * A.to_scipy())).values.tolist() == [8, 2, 6, 4]
+    corner = asp.SparseTensor(np.array([[1.0, 0], [0, 0]]))
+    for other in (np.eye(2), [[0, 1.0], [0, 0]]):
+        with pytest.raises(asp.InputError, match="same pattern"):
+            corner.with_values(convert(np.array(other)))

@@ -12,7 +12,7 @@ from support import assert_product, logged, random_matrix, run_python, workload_
 
 import autosparse as asp
 from autosparse.api.request import KernelRequest
-from autosparse.backends.defaults import with_defaults
+from autosparse.backends.defaults import default_config, with_defaults
 from autosparse.measure.limits import Limits
 from autosparse.measure.result import Result
 from autosparse.measure.worker import Worker, WorkerFailure
@@ -68,7 +68,7 @@ def test_failures_are_logged_and_the_search_goes_on(db, tmp_path, monkeypatch):
     monkeypatch.setattr("autosparse.measure.limits._LEAST_PATIENCE", 8)
     monkeypatch.setattr("autosparse.measure.limits._PATIENCE_PER_SETUP", 0)
     (tmp_path / "space.toml").write_text('formats = ["csr"]\n[knobs]\nchunks = [2, 3, 5, 6, 7, 9]')
-    tuner = Tuner(workload_of(asp.load(NAME)), Pin(), space=tmp_path / "space.toml", build=faults.build)
+    tuner = Tuner(workload_of(asp.load(NAME)), Pin(), space=tmp_path / "space.toml", bench=faults.FaultyBench)
     with LocalRunner() as worker:
         outcome = tuner.run(worker, Limits(time.monotonic(), None, 10))
     statuses = {trial["config"]["chunks"]: trial["status"] for trial in logged(db, "trials")}
@@ -86,7 +86,7 @@ def test_a_standing_winner_that_now_fails_is_dropped(db, chunks):
     writer.add_runoff({broken: 1e-9}, {})
     assert asp.best("spmv", A).config == broken
     with LocalRunner() as worker:
-        Tuner(workload, Pin(), build=faults.build).run(worker, Limits(time.monotonic(), None, 1))
+        Tuner(workload, Pin(), bench=faults.FaultyBench).run(worker, Limits(time.monotonic(), None, 1))
     assert [trial["status"] for trial in logged(db, "trials")] == ["ok", faults.FAULTS[chunks]]
     assert asp.best("spmv", A).config != broken
 
@@ -97,8 +97,8 @@ class FakeWorker:
     def __init__(self, trial_seconds, hang_at):
         self.now, self.trial_seconds, self.hang_at, self.is_alive = 0.0, trial_seconds, hang_at, True
 
-    def host(self, make, workload, default, *rest):
-        self.now, self.default = self.now + 2, default
+    def host(self, make_bench):
+        self.default = default_config(make_bench.args[0])
 
     def reserve(self, workload):
         return True
@@ -106,7 +106,7 @@ class FakeWorker:
     def release(self):
         pass
 
-    attempt = Worker.attempt
+    attempt, patience = Worker.attempt, None
 
     def call(self, method, *args, timeout=None):
         self.now += 0 if self.is_alive else 4.5

@@ -9,30 +9,31 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from autosparse import ops
 from autosparse.api.segments import reduce_segments
 from autosparse.api.tensor import SparseTensor, as_tensor
 from autosparse.dispatch.choice import checked_calls
 from autosparse.errors import InputTypeError
-from autosparse.ops import registry
+from autosparse.ops import OPERATORS, registry
+from autosparse.ops.fill_empty_rows import FillEmptyRows
 from autosparse.ops.formulas import Formula
 from autosparse.ops.gspmm import Function
+from autosparse.ops.reshape import Reshape
 from autosparse.ops.terms import Operand
+from autosparse.ops.transpose import Transpose
 from autosparse.runtime.gpu_arrays import as_array, on_host
 from autosparse.runtime.torch_tensors import is_compiling
 
-_SUM, _MEAN = ops.segment.segment_sum.bind(1), ops.segment.segment_mean.bind(1)
-_SQRT_N = ops.segment.segment_sqrt_n.bind(1)
+_SUM, _MEAN, _SQRT_N = (OPERATORS[f"segment_{name}"].bind(1) for name in ("sum", "mean", "sqrt_n"))
 
 
 def spmv(A: Any, x: Any, *, out: Any = None, expected_calls: float | None = None) -> Any:
     """`A @ x` for a dense vector."""
-    return _matrix(A, expected_calls).call("spmv", (x,), out)
+    return _matrix(A, expected_calls).call(OPERATORS["spmv"], (x,), out)
 
 
 def spmm(A: Any, X: Any, *, out: Any = None, expected_calls: float | None = None) -> Any:
     """`A @ X` for a dense X with any feature axes after its first."""
-    return _matrix(A, expected_calls).call("spmm", (X,), out)
+    return _matrix(A, expected_calls).call(OPERATORS["spmm"], (X,), out)
 
 
 def linear(
@@ -46,7 +47,7 @@ def linear(
 ) -> Any:
     """`X @ A.T + bias` for X of shape [..., columns], and with `relu` no less than zero."""
     operands = (X,) if bias is None else (X, bias)
-    return _matrix(A, expected_calls).call("linear", operands, out, relu=relu)
+    return _matrix(A, expected_calls).call(OPERATORS["linear"], operands, out, relu=relu)
 
 
 def gspmm(
@@ -67,13 +68,13 @@ def gspmm(
     """
     operands = (X,) if E is None else (X, E)
     return _matrix(A, expected_calls).call(
-        "gspmm", operands, out, message=message, reduce=reduce, identity=identity
+        OPERATORS["gspmm"], operands, out, message=message, reduce=reduce, identity=identity
     )
 
 
 def sddmm(A: Any, U: Any, V: Any, *, expected_calls: float | None = None) -> SparseTensor:
     """Entry (i, j) is `a_ij * dot(U[i], V[j])`. Any middle axes become the values' features."""
-    return _matrix(A, expected_calls).call("sddmm", (U, V))
+    return _matrix(A, expected_calls).call(OPERATORS["sddmm"], (U, V))
 
 
 def gsddmm(
@@ -86,12 +87,12 @@ def gsddmm(
     expected_calls: float | None = None,
 ) -> Any:
     """`message(U[i], V[j])` for each entry, as a dense array in the order of `coords`."""
-    return _matrix(A, expected_calls).call("gsddmm", (U, V), out, message=message)
+    return _matrix(A, expected_calls).call(OPERATORS["gsddmm"], (U, V), out, message=message)
 
 
 def softmax(A: Any, *, expected_calls: float | None = None) -> SparseTensor:
     """Over each row's stored entries, and for each of their features alone."""
-    return _matrix(A, expected_calls).call("softmax", ())
+    return _matrix(A, expected_calls).call(OPERATORS["softmax"], ())
 
 
 def attention(
@@ -105,27 +106,27 @@ def attention(
     expected_calls: float | None = None,
 ) -> Any:
     """Row `i` attends to the columns of its entries. Operands are [n, d] or [n, heads, d]."""
-    return _matrix(A, expected_calls).call("attention", (Q, K, V), out, scale=scale)
+    return _matrix(A, expected_calls).call(OPERATORS["attention"], (Q, K, V), out, scale=scale)
 
 
 def add(D: Any, A: Any, *, out: Any = None) -> Any:
     """`D + A`, as a dense array. D is broadcast against A."""
-    return as_tensor(A).plus(D, out)
+    return as_tensor(A).plus(D, out, OPERATORS["add"])
 
 
 def transpose(A: Any) -> SparseTensor:
     """As `A.T`, but made anew and not kept."""
-    return as_tensor(A).rearranged(ops.transpose.Transpose())
+    return as_tensor(A).rearranged(Transpose())
 
 
 def reshape(A: Any, shape: Any) -> SparseTensor:
     """The same row-major positions in a shape of any rank, where one side may be -1."""
-    return as_tensor(A).rearranged(ops.reshape.Reshape(shape))
+    return as_tensor(A).rearranged(Reshape(shape))
 
 
 def fill_empty_rows(A: Any, default: Any) -> tuple[SparseTensor, Any]:
     """A with `default` in column 0 of each empty row, and which rows those were."""
-    return as_tensor(A).rearranged(ops.fill_empty_rows.FillEmptyRows(on_host(as_array("default", default))))
+    return as_tensor(A).rearranged(FillEmptyRows(on_host(as_array("default", default))))
 
 
 def segment_sum(data: Any, indices: Any, segment_ids: Any, num_segments: int | None = None) -> Any:
@@ -157,15 +158,19 @@ def operator(*operands: Operand, space: registry.Space = None) -> Callable[[Call
         raise InputTypeError("operator takes what at_row, at_column and at_entry return")
 
     def register(function: Callable[..., Formula]) -> Callable[..., Any]:
-        definition = registry.operator(*operands, space=space)(function)
-
-        @functools.wraps(function, updated=())
-        def call(A: Any, *arrays: Any, out: Any = None, **params: Any) -> Any:
-            return as_tensor(A).apply(definition.bind(len(arrays), **params), arrays, out)
-
-        return call
+        return function_of(registry.operator(*operands, space=space)(function))
 
     return register
+
+
+def function_of(definition: registry.Definition) -> Callable[..., Any]:
+    """Return an operator as a function of the matrix, the operands' arrays and its own parameters."""
+
+    @functools.wraps(definition.function, updated=())
+    def call(A: Any, *arrays: Any, out: Any = None, **params: Any) -> Any:
+        return as_tensor(A).call(definition, arrays, out, **params)
+
+    return call
 
 
 def _matrix(A: Any, expected_calls: float | None) -> SparseTensor:
@@ -173,5 +178,5 @@ def _matrix(A: Any, expected_calls: float | None) -> SparseTensor:
     if expected_calls is not None and not is_compiling():
         calls = checked_calls(expected_calls)
         if isinstance(A, SparseTensor):
-            A.valued.expect(calls)
+            A.structure.dispatcher.expect(calls)
     return as_tensor(A)

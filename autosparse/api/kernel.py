@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any, Literal, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, cast
 
+from autosparse.api.tracing import torch_routing
+from autosparse.backends import backend_for
+from autosparse.dispatch.choice import Origin
+from autosparse.dispatch.fixed import FixedConfig
+from autosparse.dispatch.kernel_cache import KernelCache
 from autosparse.errors import InputTypeError
 from autosparse.knobs import Config
-from autosparse.schedule.signature import Signature
+from autosparse.ops import operator_named
+from autosparse.ops.structural import Structural
+from autosparse.runtime.torch_tensors import is_traced
 from autosparse.schedule.words import call_name, describe
 
-Origin = Literal["measured", "predicted", "default"]
+if TYPE_CHECKING:
+    from autosparse.api.request import KernelRequest
 
 
 class Kernel:
@@ -19,16 +26,20 @@ class Kernel:
     Any number of threads may call one kernel at the same time.
     """
 
-    def __init__(
-        self, signature: Signature, config: Config, origin: Origin, run: Callable[[Sequence[Any], Any], Any]
-    ) -> None:
+    def __init__(self, request: KernelRequest, config: Config, origin: Origin) -> None:
+        signature = request.workload.signature
         self.config, self.origin = config, origin
         self.op, self.dtype, self.width = signature.op.name, signature.dtype, signature.width
         self.params = signature.params
-        self._run = run
+        self._tensor, self._workload = request.tensor, request.workload
+        self._definition, self._own_params = operator_named(self.op), dict(request.params)
 
     def __call__(self, *operands: Any, out: Any = None) -> Any:
-        return self._run(operands, out)
+        raise NotImplementedError
+
+    def serve_functions(self) -> None:
+        """Make the operator's function on the same tensor use this config too."""
+        self._tensor.structure.dispatcher.adopt(self._workload, self.config)
 
     def __reduce__(self) -> NoReturn:
         raise InputTypeError("a kernel is machine code for one process: pickle the matrix, and compile again")
@@ -36,3 +47,38 @@ class Kernel:
     def __repr__(self) -> str:
         call = call_name(self.op, self.params, self.width, self.dtype.name)
         return f"<Kernel {call}, {self.origin}: {describe(self.config)}>"
+
+
+class ComputingKernel(Kernel):
+    def __init__(self, request: KernelRequest, config: Config, origin: Origin) -> None:
+        super().__init__(request, config, origin)
+        self._packed = backend_for(self._workload.device).build(self._workload, config)
+        self._kernels = KernelCache(
+            FixedConfig(self._packed, config, request.follows_dtype), self._tensor.stored
+        )
+        self._bound = self._kernels.bind(self._packed)
+        self._operator = request.op
+
+    def __call__(self, *operands: Any, out: Any = None) -> Any:
+        op, tensor = self._operator, self._tensor
+        if len(operands) != len(op.operands):  # with or without an optional one
+            op = self._definition.bind(len(operands), **self._own_params)
+        if tensor.stored.tensor is not None or is_traced(*operands):
+            return torch_routing().call(tensor, op, operands, out, {}, self._kernels)
+        return tensor.run(self._kernels, op, operands, out)
+
+    def serve_functions(self) -> None:
+        self._tensor.structure.dispatcher.adopt(self._workload, self.config, self._packed)
+
+
+class StructuralKernel(Kernel):
+    """The kernel of an operator that moves entries. It takes the function's other argument."""
+
+    def __call__(self, *arguments: Any, out: Any = None) -> Any:
+        definition, workload = self._definition, self._workload
+        if out is not None or len(arguments) > len(definition.defaults):
+            takes = ", ".join(definition.defaults) or "no argument"
+            raise InputTypeError(f"this {definition.name} kernel takes {takes}, and no out")
+        params = self._own_params | dict(zip(definition.defaults, arguments, strict=False))
+        formula = cast(Structural, definition.bind(0, **params).formula)
+        return self._tensor.rearranged(formula, backend_for(workload.device).passes(workload, self.config))

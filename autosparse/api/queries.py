@@ -11,11 +11,10 @@ from numpy.typing import DTypeLike
 
 from autosparse.api.tensor import as_tensor
 from autosparse.backends import sources
-from autosparse.dtypes import numpy_dtype
+from autosparse.dtypes import Precision, numpy_dtype
 from autosparse.errors import InputError
-from autosparse.hardware.devices import device_for
+from autosparse.hardware.devices import device_for, thread_limit
 from autosparse.matrix import io
-from autosparse.ops.structural import Structural
 from autosparse.ops.terms import VALUE
 from autosparse.records import histories, queries
 from autosparse.records.location import Database
@@ -23,7 +22,6 @@ from autosparse.records.record import Listing, Record, Timed, Trial
 from autosparse.records.selection import Selection, condition
 from autosparse.schedule.pin import Pin
 from autosparse.schedule.signature import Signature, requested
-from autosparse.schedule.workload import thread_limit
 
 
 def query(A: Any = None, *, db: Database = None, **filters: Any) -> Listing[Record]:
@@ -80,7 +78,7 @@ def selection(
         pattern = io.read(A)[0].pattern if isinstance(A, str | os.PathLike) else as_tensor(A).pattern
         key["fingerprint"] = pattern.fingerprint
         if here:
-            key["threads"] = 1 if target.startswith("cuda") else thread_limit(threads)
+            key["threads"] = device_for(target).thread_limit(threads)
     return Selection(
         key, pin, params, name or "*", "" if device in (None, "any") else str(device), conditions
     )
@@ -89,9 +87,9 @@ def selection(
 def _as_logged(op: str, width: int | None, params: dict[str, Any]) -> tuple[int | None, dict[str, Any]]:
     """The width and parameters of the record that `tune` would write. What was not given matches any."""
     operator, features = requested(op, width, params)
-    if isinstance(operator.formula, Structural):
+    if operator.formula.moves_entries:
         return None, {}
     heads: Any = features.pop(VALUE.name, ())
-    signature = Signature.of(operator, features, heads, np.dtype(np.float32))
+    signature = Signature.of(operator, features, heads, Precision.of(np.dtype(np.float32)))
     given = {name: v for name, v in signature.params.items() if name in params or name not in operator.params}
     return (signature.width if operator.operands else None), given

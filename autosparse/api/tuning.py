@@ -14,7 +14,7 @@ from autosparse.api.kernel import Kernel
 from autosparse.api.request import KernelRequest
 from autosparse.api.tensor import SparseTensor
 from autosparse.backends.cpu.modules import load_pool
-from autosparse.dispatch import choice as dispatch
+from autosparse.dispatch import choice
 from autosparse.matrix import io
 from autosparse.measure.limits import Limits
 from autosparse.ops import registry
@@ -75,20 +75,27 @@ def tune(
     on from what the log holds.
     """
     limits = Limits(time.monotonic(), budget, trials)
-    job = KernelRequest.of(
+    request = KernelRequest.of(
         op, A, width=width, target=target, threads=threads, dtype=dtype, format=format, params=params
     )
     with LocalRunner() as worker:
         from autosparse.search.tuner import Tuner
 
         tuner = Tuner(
-            job.workload, job.pin, name=job.tensor.name, db=db, space=space, seed=seed, sampler=sampler
+            request.workload,
+            request.pin,
+            name=request.tensor.name,
+            db=db,
+            space=space,
+            seed=seed,
+            sampler=sampler,
         )
         load_pool()  # imports the compiler while the worker starts, and within the budget
         outcome = tuner.run(worker, limits, builds_after=1)
-    return job.kernel(
-        outcome.record.config, "measured", keep=(threads, format) == (None, None) and target != "x86-64-v3"
-    )
+    kernel = request.kernel(outcome.record.config, "measured")
+    if threads is None and format is None:
+        kernel.serve_functions()
+    return kernel
 
 
 def compile(
@@ -110,14 +117,13 @@ def compile(
     A prediction takes only such packing as `expected_calls` repay, and by default the fastest call.
     `config` asks for a given `Config`, or with "default" for the plain CSR kernel.
     """
-    job = KernelRequest.of(
+    request = KernelRequest.of(
         op, A, width=width, target=target, threads=threads, dtype=dtype, format=format, params=params
     )
-    calls = math.inf if expected_calls is None else dispatch.checked_calls(expected_calls)
-    load_pool()
+    calls = math.inf if expected_calls is None else choice.checked_calls(expected_calls)
     if config is None:
-        return job.chosen_kernel(calls, db)
-    return job.kernel(dispatch.from_config(job.workload, job.pin, config), "default")
+        return request.chosen_kernel(calls, db)
+    return request.kernel(choice.from_config(request.workload, request.pin, config), "default")
 
 
 def best(
@@ -135,7 +141,7 @@ def best(
     """What the log holds as best for this pattern on this machine, if anything."""
     from autosparse.records.queries import best_record
 
-    job = KernelRequest.of(
+    request = KernelRequest.of(
         op, A, width=width, target=target, threads=threads, dtype=dtype, format=format, params=params
     )
-    return best_record(db, job.workload, job.pin)
+    return best_record(db, request.workload, request.pin)

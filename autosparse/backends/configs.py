@@ -3,54 +3,68 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from types import ModuleType
 from typing import Any
 
-from autosparse.backends import cpu, cuda
+from autosparse.backends import backend_for
+from autosparse.backends.cpu import knobs as cpu
+from autosparse.backends.cuda import knobs as cuda
 from autosparse.errors import InputError
 from autosparse.formats import FORMATS, format_named
 from autosparse.knobs import Config, Knob, Value
 from autosparse.schedule.workload import Workload
 
+# Of every format and back end, since one log holds the configs of all.
 KNOBS = {
     knob.name: knob
-    for knobs in (*(f.knobs for f in FORMATS.values()), cpu.KNOBS, cuda.KNOBS)
+    for knobs in (*(format.knobs for format in FORMATS.values()), cpu.KNOBS, cuda.KNOBS)
     for knob in knobs
 }
 
 
-def schedules_for(workload: Workload) -> ModuleType:
-    return cuda if workload.on_gpu else cpu
-
-
-def knob_named(name: str) -> Knob:
-    if name not in KNOBS:
+def knob_named(name: str, format: str = "csr") -> Knob:
+    """Formats may give one name different values, so the format's own knob comes first."""
+    own = {knob.name: knob for knob in format_named(format).knobs}
+    if name not in own and name not in KNOBS:
         raise InputError(f"unknown knob {name!r}: choose from {', '.join(KNOBS)}")
-    return KNOBS[name]
+    return own.get(name) or KNOBS[name]
 
 
 def checked(choices: Mapping[str, Any]) -> Config:
     """Refuse unknown knobs and illegal values, which may come from a user or a log."""
-    values = {name: knob_named(name).checked(value) for name, value in choices.items() if name != "format"}
-    return Config(values, format=format_named(choices.get("format", "csr")).name)
+    format = format_named(choices.get("format", "csr")).name
+    values = {name: knob_named(name, format).checked(v) for name, v in choices.items() if name != "format"}
+    return Config(values, format=format)
+
+
+def usable_formats(workload: Workload) -> list[str]:
+    backend, formula = backend_for(workload.device), workload.op.formula
+    return [name for name, format in FORMATS.items() if backend.supports(format.usual(), formula)]
 
 
 def configure(workload: Workload, format: str, choose: Callable[[Knob], Value]) -> Config:
     """Ask for a value of each knob that applies, in turn, and fit it."""
-    schedules = schedules_for(workload)
-    if format not in (usable := schedules.formats_for(workload.op)):
-        where = f"{workload.op.name}{' on a GPU' * workload.on_gpu}"
-        raise InputError(f"format must be one of {', '.join(usable)} for {where}, got {format!r}")
+    backend = backend_for(workload.device)
     chosen: dict[str, Value] = {"format": format}
-    partial_config = schedules.CpuPartialConfig(workload, chosen)
-    for knob in (*format_named(format).knobs, *schedules.KNOBS):
+    partial_config = backend.partial_config(workload, chosen)
+
+    def settle(knob: Knob) -> None:
         if knob.applies(partial_config):
             chosen[knob.name] = knob.fit(choose(knob), partial_config)
+
+    for knob in format_named(format).knobs:
+        settle(knob)
+    if not backend.supports(partial_config.format, workload.op.formula):
+        usable = ", ".join(name for name in usable_formats(workload) if name != format)
+        raise InputError(
+            f"format must be one of {usable} for {workload.op.label} on {backend.label}, got {format!r}"
+        )
+    for knob in backend.knobs:
+        settle(knob)
     return Config(chosen)
 
 
 def complete(choices: Mapping[str, Any], workload: Workload) -> Config:
-    """The config nearest to these choices, with each knob's default where they leave it out."""
+    """Return the config nearest to these choices, with each knob's default where they leave it out."""
     format = format_named(choices.get("format", "csr"))
     given = {"order": format.orders[0], **choices}
     return configure(workload, format.name, lambda knob: given.get(knob.name, knob.default))

@@ -1,4 +1,4 @@
-"""The knobs that every target has, each with its own rule for when they apply. And some arithmetic."""
+"""The knobs that every back end has. Each back end adds its own rule for when they apply."""
 
 from autosparse.knobs import Knob
 
@@ -7,12 +7,3 @@ ORDER = Knob("order", ("natural", "length", "neighbours"), "natural")
 SPLIT = Knob("split", ("rows", "work", "entries"), "work", relevance=0.1)
 
 FLAG = (False, True)
-
-
-def power_below(number: float) -> int:
-    """The greatest power of two that is at most this, or else 1."""
-    return 1 << max(int(number), 1).bit_length() - 1
-
-
-def power_above(number: int) -> int:
-    return 1 << max(number - 1, 0).bit_length()

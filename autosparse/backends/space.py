@@ -10,6 +10,9 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from cachetools import LRUCache
+
+from autosparse.backends import backend_for
 from autosparse.backends.configs import configure, knob_named
 from autosparse.backends.defaults import default_config
 from autosparse.errors import InputError, InputTypeError
@@ -24,23 +27,28 @@ Point = dict[str, Value]  # one of the listed values for every knob in the file,
 
 # Padding in SpMV rides in lanes that would be idle. In SpMM it is work, and from memory it is traffic.
 _MAX_FILL_SPMV, _MAX_FILL_SPMM, _MAX_FILL_FROM_MEMORY = 8, 4, 1.5
-_GPU_CACHE = 32 << 20
 _REMEMBERED = 16
 
 
 class Space:
     def __init__(self, workload: Workload, pin: Pin, path: registry.Space = None) -> None:
         self._workload, self.pin = workload, pin
-        formats, knobs = _read(_own_space(workload) if path is None else path)
+        self._backend = backend_for(workload.device)
+        if path is None:
+            path = self._backend.own_space(workload.op)
+        formats, knobs = _read(_shipped_space(workload) if path is None else path)
         if pin.name:
             formats = [name for name in formats if name in pin.formats] or list(pin.formats)
+        if path is None:  # a pinned format that no shipped space lists is tried with all of its knobs' values
+            knobs = {k.name: list(k.values) for name in formats for k in format_named(name).knobs} | knobs
         self.values: dict[str, list[Value]] = {
             "format": formats,
             **knobs,
             **{k: [v] for k, v in pin.knobs.items()},
         }
+        self._knob_defaults = {name: _knob(name, formats).default for name in self.values if name != "format"}
         self._unlisted = {name: value for name, value in default_config(workload).items() if name != "order"}
-        self._known: dict[Config, dict[Config, str]] = {}  # the latest configs' neighbours
+        self._known = LRUCache[Config, dict[Config, str]](_REMEMBERED)  # the latest configs' neighbours
 
     def configure(self, ask: Callable[[str, list[Any]], Any]) -> Config:
         """Ask for one of the formats, and then for one of the values of each knob that applies."""
@@ -64,7 +72,7 @@ class Space:
         return (near for near, name in self._changes(config).items() if name not in fixed and near != config)
 
     def point_near(self, config: Mapping[str, Any]) -> Point:
-        wanted = {name: config[name] if name in config else knob_named(name).default for name in self.values}
+        wanted = {"format": "csr", **self._knob_defaults, **config}
         return {name: _nearest(wanted[name], values) for name, values in self.values.items()}
 
     def random_point(self, rng: random.Random) -> Point:
@@ -72,18 +80,12 @@ class Space:
 
     def is_promising(self, config: Config) -> bool:
         """Whether it fits in memory and, unless the user asked for the format, is not mostly padding."""
-        if not fits_in_memory(config, self._workload):
+        workload = self._workload
+        if not fits_in_memory(config, workload) or not self._backend.is_worth_timing(config, workload):
             return False
-        workload, l3_bytes = (
-            self._workload,
-            _GPU_CACHE if self._workload.on_gpu else self._workload.cpu.l3 * 1024,
-        )
-        output_bytes = math.prod(workload.result_shape) * workload.dtype.itemsize
-        if config.get("stream") and output_bytes < l3_bytes // 4:
-            return False  # timing would not show what it costs whoever reads the result next
         if self.pin.name or len(self.values["format"]) == 1:
             return True
-        if workload.pattern.nnz * (4 + workload.dtype.itemsize) > l3_bytes:
+        if workload.pattern.nnz * (4 + workload.dtype.itemsize) > workload.device.last_cache_bytes:
             return fill_of(config, workload) <= _MAX_FILL_FROM_MEMORY
         return fill_of(config, workload) <= (
             _MAX_FILL_SPMV if workload.signature.vector_operand else _MAX_FILL_SPMM
@@ -91,7 +93,7 @@ class Space:
 
     def _changes(self, config: Config) -> dict[Config, str]:
         """Each neighbour, and the knob that it changes."""
-        if (found := self._known.pop(config, None)) is None:
+        if (found := self._known.get(config)) is None:
             point, found = self.point_near(config), {}
             for name in (name for name in config if name in point and name != "format"):
                 values, at = self.values[name], self.values[name].index(point[name])
@@ -100,7 +102,7 @@ class Space:
                     self.config_at(point | {name: value}): name
                     for value in (close if point[name] else values)
                 }
-        self._known = dict([*self._known.items(), (config, found)][-_REMEMBERED:])
+            self._known[config] = found
         return found
 
 
@@ -115,13 +117,15 @@ def _nearest(wanted: Any, values: list[Any]) -> Value:
     )
 
 
-def _own_space(workload: Workload) -> Any:
-    op, shipped = workload.op, Path(__file__).parents[1] / "search_spaces"
-    shipped /= "cuda" * workload.on_gpu
-    own = shipped / f"{'spmv' if workload.signature.vector_operand else op.name}.toml"
-    if op.space and not workload.on_gpu:
-        return op.space
-    return own if own.exists() else shipped / f"{op.formula.space}.toml"
+def _knob(name: str, formats: list[str]) -> Knob:
+    owners = (format for format in formats if any(knob.name == name for knob in format_named(format).knobs))
+    return knob_named(name, next(owners, "csr"))
+
+
+def _shipped_space(workload: Workload) -> Path:
+    op, folder = workload.op, backend_for(workload.device).spaces
+    own = folder / f"{'spmv' if workload.signature.vector_operand else op.name}.toml"
+    return own if own.exists() else folder / f"{op.formula.space}.toml"
 
 
 def _read(space: Any) -> tuple[list[Any], dict[str, list[Value]]]:
@@ -137,7 +141,9 @@ def _read(space: Any) -> tuple[list[Any], dict[str, list[Value]]]:
         if not isinstance(table := content.get("knobs", {}), dict):
             raise InputError("knobs must be a table")
         formats = [format_named(name).name for name in _listed("formats", content.get("formats"))]
-        knobs = {name: [knob_named(name).checked(v) for v in _listed(name, table[name])] for name in table}
+        knobs = {
+            name: [_knob(name, formats).checked(v) for v in _listed(name, table[name])] for name in table
+        }
     except OSError as error:
         raise InputError(f"{file}: {error.strerror}") from None
     except ValueError as error:

@@ -30,6 +30,8 @@ class WorkerLost(Exception):
 class RemoteRunner:
     """Dask drops the station when its future is let go or its client dies, which ends its process."""
 
+    patience = None
+
     def __init__(self, client: Client, address: str) -> None:
         self._client, self._address, self.is_alive = client, address, True
         self._station = self._submit(LocalRunner)

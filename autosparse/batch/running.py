@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from autosparse.api.request import KernelRequest
-from autosparse.api.tensor import SparseTensor
+from autosparse.api.tensor import SparseTensor, tensor_of
 from autosparse.api.tuning import load
 from autosparse.backends.codegen import GENERATOR_VERSION
 from autosparse.batch.task_queue import Assignment, Kind, Offer, TaskQueue
@@ -19,11 +19,13 @@ from autosparse.batch.tasks import Task, is_collection
 from autosparse.errors import AutosparseError, InputError, LogError
 from autosparse.matrix import io
 from autosparse.measure.limits import Limits
+from autosparse.measure.result import ProgressListener
 from autosparse.records import queries
 from autosparse.records.connection import patiently, require_writable
 from autosparse.records.location import Database
 from autosparse.records.record import Record
-from autosparse.search.outcome import Outcome, ProgressListener
+from autosparse.runtime.values import Values
+from autosparse.search.outcome import Outcome
 from autosparse.search.runner import Runner
 
 Watch = Callable[[str, Limits], AbstractContextManager[ProgressListener]]  # from the matrix's name
@@ -99,11 +101,9 @@ def pattern_of(task: Task) -> SparseTensor:
     if is_collection(task.source):
         raise InputError(f"{task.source}: no matrix file is there")
     tensor = load(task.source, **vars(task.reading))
-    return (
-        tensor
-        if tensor.stored is None
-        else tensor.holding(np.broadcast_to(np.ones(1, tensor.dtype), tensor.nnz))
-    )
+    if tensor.stored.is_absent:
+        return tensor
+    return tensor_of(tensor.structure, Values(np.broadcast_to(np.ones(1, tensor.dtype), tensor.nnz)))
 
 
 def job_of(task: Task, tensor: SparseTensor, kind: Kind) -> KernelRequest:

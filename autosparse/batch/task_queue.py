@@ -10,8 +10,7 @@ from dataclasses import dataclass
 from autosparse.backends.codegen.cache import source_digest
 from autosparse.batch.tasks import EVERY_KIND, Task
 from autosparse.errors import AutosparseError
-from autosparse.hardware.devices import Cpu, Gpu, device_for
-from autosparse.schedule.workload import thread_limit
+from autosparse.hardware.devices import Cpu, Gpu, device_for, thread_limit
 
 
 @dataclass(frozen=True)

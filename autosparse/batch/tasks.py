@@ -11,6 +11,7 @@ from typing import Any
 
 from autosparse.dtypes import numpy_dtype
 from autosparse.errors import InputError
+from autosparse.hardware.devices import thread_limit
 from autosparse.matrix import io
 from autosparse.matrix.io.files import holds_matrix
 from autosparse.matrix.io.generators import PREFIX
@@ -19,7 +20,6 @@ from autosparse.ops import registry
 from autosparse.schedule.pin import Pin
 from autosparse.schedule.signature import requested
 from autosparse.schedule.words import call_name
-from autosparse.schedule.workload import thread_limit
 
 EVERY_KIND = "all"  # the target that stands for each kind of device
 

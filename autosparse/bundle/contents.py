@@ -13,7 +13,7 @@ import numpy as np
 
 from autosparse.backends.cuda import nvcc
 from autosparse.backends.cuda.plan import SourceSpec
-from autosparse.dtypes import numpy_dtype
+from autosparse.dtypes import Precision, numpy_dtype
 from autosparse.errors import DeviceError
 from autosparse.hardware.devices import Gpu
 from autosparse.knobs import Config
@@ -51,7 +51,7 @@ class BundledJob:
         op = operator_named(call["op"]).bind(call["operands"], **call["params"])
         shapes = {name: tuple(shape) for name, shape in call["shapes"].items()}
         values = shapes.pop(VALUE.name, ())
-        signature = Signature.of(op, shapes, values, numpy_dtype(call["dtype"]))
+        signature = Signature.of(op, shapes, values, Precision.of(numpy_dtype(call["dtype"])))
         return Workload.of(signature, _pattern(folder, self.matrix), gpu)
 
     def to_json(self) -> str:

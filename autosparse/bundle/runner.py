@@ -11,9 +11,11 @@ import sys
 import tempfile
 import time
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from statistics import geometric_mean
 from typing import TextIO, cast
@@ -25,14 +27,14 @@ from autosparse.errors import AutosparseError, DeviceError, InputError
 from autosparse.hardware.devices import Gpu, allowed_threads, device_for
 from autosparse.knobs import Config
 from autosparse.matrix.io.generators import PREFIX
-from autosparse.measure.bench import room_for_leaders
 from autosparse.measure.journal import RESULTS_HEADER, Event, Journal
-from autosparse.measure.result import Result
+from autosparse.measure.limits import Limits
+from autosparse.measure.result import ProgressListener, Result
+from autosparse.measure.trials import Trials
 from autosparse.measure.worker import Worker, WorkerFailure
 from autosparse.schedule.words import call_name, describe
 from autosparse.schedule.workload import Workload
 
-_RUNOFF_SECONDS = 0.4
 _PATIENCE = 60.0  # seconds, after which a kernel counts as hung
 
 
@@ -47,6 +49,7 @@ def main(folder: Path) -> None:
     args = parser.parse_args()
     try:
         with ExitStack() as stack:
+            _require_results_file(args.out)
             runner = BundleRun(folder, args.target, time.monotonic() + 60 * args.minutes, stack)
             failed = runner.run(stack.enter_context(args.out.open("a")), only_checks=args.checks)
     except (AutosparseError, OSError) as error:
@@ -58,7 +61,16 @@ def main(folder: Path) -> None:
     sys.exit(failed)
 
 
-class BundleRun:
+def _require_results_file(path: Path) -> None:
+    """Refuse to add results to a file that holds anything else, such as a log."""
+    header = json.dumps(RESULTS_HEADER).encode()
+    if path.is_file():
+        with path.open("rb") as file:
+            if file.read(len(header)) not in (b"", header):
+                raise InputError(f"{path} is not a results file: give another with --out")
+
+
+class BundleRun(ProgressListener):
     def __init__(self, folder: Path, target: str, deadline: float, stack: ExitStack) -> None:
         self._folder, self._deadline = folder, deadline
         self._manifest = json.loads((folder / MANIFEST).read_text())
@@ -113,56 +125,61 @@ class BundleRun:
 
     def _run(self, job: BundledJob, seconds: float | None) -> None:
         """With no `seconds` to time it in, it is only checked."""
-        end, title = time.monotonic() + (seconds or 0), f"{job.name}: {job.call['op']}"
+        started, self._title = time.monotonic(), f"{job.name}: {job.call['op']}"
         try:
             workload = job.workload(self._folder, self._gpu)
-            title = f"{job.name}: {_call_of(workload)}"
-            self._worker.host(GpuBench, workload, job.default, partial(load_built, self._built), job.seed, [])
+            self._title = f"{job.name}: {_call_of(workload)}"
+            bench = partial(GpuBench, workload, job.default, job.seed, partial(load_built, self._built))
             if seconds is not None:
-                self._time(job, workload, title, end)
+                self._time(job, workload, bench, Limits(started, seconds, None))
                 return
+            self._worker.host(bench)
             for config in job.candidates:
-                self._attempt(title, "check", config)
+                self.logged(config, self._worker.attempt("check_only", config, timeout=_PATIENCE))
         except (WorkerFailure, AutosparseError, ImportError) as failure:
-            self._statuses[getattr(failure, "status", "error")] += 1
-            print(f"{title}: FAILED: {failure}", flush=True)
+            self._statuses[getattr(failure.__cause__ or failure, "status", "error")] += 1
+            print(f"{self._title}: FAILED: {failure}", flush=True)
 
-    def _time(self, job: BundledJob, workload: Workload, title: str, end: float) -> None:
+    def _time(
+        self, job: BundledJob, workload: Workload, bench: Callable[[], GpuBench], limits: Limits
+    ) -> None:
         journal = Journal(self._write, workload, self._manifest["generator"])
         journal.add_workload(job.name)
-        journal.add_baselines(baselines := self._worker.call("baselines", timeout=2 * _PATIENCE))
-        results = {job.default: Result("ok", baselines["default"], 1.0)}
-        journal.add_trial(job.default, results[job.default])
-        for config in job.candidates:
-            if config not in results and time.monotonic() < end - _RUNOFF_SECONDS:
-                results[config] = self._attempt(title, "trial", config)
-                journal.add_trial(config, results[config])
-        leaders = sorted((c for c in results if results[c].ratio), key=lambda c: results[c].ratio or 0)
-        ready = []
-        for config in dict.fromkeys([*leaders[: max(1, room_for_leaders(workload))], *job.standing]):
-            if (result := self._worker.attempt("prepare", config, timeout=_PATIENCE)).status == "ok":
-                ready.append(config)
-            else:
-                self._statuses[result.status] += 1
-                journal.add_trial(config, result)
-        times = self._worker.call("runoff", ready, _RUNOFF_SECONDS, timeout=_PATIENCE)
-        journal.add_runoff(times, baselines := baselines | {"default": times[job.default]})
+        trials = Trials(self._worker, journal, _Listed(job.candidates), job.default, job.standing, self)
+        trials.run(bench, limits)
+        if not (times := trials.runoff):
+            return
         winner = min(times, key=times.__getitem__)
-        gains = {name: seconds / times[winner] for name, seconds in baselines.items()}
+        gains = {name: seconds / times[winner] for name, seconds in trials.baselines.items()}
         if "cusparse" in gains:
             self._gains[_call_of(workload)].append(gains["cusparse"])
         speed = ", ".join(f"{gain:.2f}x {name}" for name, gain in gains.items())
-        print(
-            f"{title}: {times[winner] * 1e6:.1f} us of {len(results)} tried, {speed}: {describe(winner)}",
-            flush=True,
-        )
+        tried = f"{times[winner] * 1e6:.1f} us of {len(trials.results)} tried"
+        print(f"{self._title}: {tried}, {speed}: {describe(winner)}", flush=True)
 
-    def _attempt(self, title: str, method: str, config: Config) -> Result:
-        result = self._worker.attempt(method, config, timeout=_PATIENCE)
+    def logged(self, config: Config, result: Result) -> None:
         self._statuses[result.status] += 1
         if result.status != "ok":
-            print(f"{title}: FAILED ({result.status}): {config}: {result.detail}", flush=True)
-        return result
+            print(f"{self._title}: FAILED ({result.status}): {config}: {result.detail}", flush=True)
+
+
+class _Listed:
+    """The `Candidates` that a search chose beforehand."""
+
+    expects_gain = True
+
+    def __init__(self, configs: list[Config]) -> None:
+        self._waiting = iter(configs)
+        self.ratios: dict[Config, float | None] = {}
+
+    def admits(self, config: Config) -> bool:
+        return True
+
+    def ask_for(self, count: int) -> list[Config]:
+        return list(islice((config for config in self._waiting if config not in self.ratios), count))
+
+    def tell(self, config: Config, ratio: float | None) -> None:
+        self.ratios[config] = ratio
 
 
 def _weight(job: BundledJob) -> int:

@@ -8,14 +8,14 @@ import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from autosparse.backends.codegen import GENERATOR_VERSION
 from autosparse.backends.codegen.cache import source_digest
 from autosparse.backends.cpu.modules import load_pass
-from autosparse.backends.cpu.passes import Kinds, Passes
+from autosparse.backends.cpu.passes import Passes
 from autosparse.backends.cuda.modules import source_of
 from autosparse.backends.cuda.plan import CudaPlan, PassSpec, SourceSpec
 from autosparse.backends.defaults import default_config
@@ -25,9 +25,10 @@ from autosparse.hardware.devices import host_cpu
 from autosparse.knobs import Config
 from autosparse.matrix.io.generators import PREFIX
 from autosparse.measure.journal import workload_id
-from autosparse.ops.structural import Structural
+from autosparse.ops.structural import Kinds, Structural
 from autosparse.records import queries
 from autosparse.records.location import Database
+from autosparse.runtime.files import replacing
 from autosparse.schedule.pin import Pin
 from autosparse.schedule.workload import Workload
 from autosparse.search.study import Study, standing_winners
@@ -112,22 +113,22 @@ class Bundle:
         pattern = workload.pattern
         order = "" if pattern.order is None else f"-{hashlib.sha256(pattern.order.data).hexdigest()[:8]}"
         if not (file := self.folder / MATRICES / f"{pattern.fingerprint}{order}.npz").exists():
-            save_pattern(file.with_name("new.npz"), pattern)
-            file.with_name("new.npz").replace(file)
+            with replacing(file) as new:
+                save_pattern(new, pattern)
         return file.name
 
 
 def _write(file: Path, text: str) -> None:
     """Whole or not at all, since a file that is there is not written again."""
-    file.with_suffix(".new").write_text(text)
-    file.with_suffix(".new").replace(file)
+    with replacing(file) as new:
+        new.write_text(text)
 
 
 def sources_for(workload: Workload, configs: Sequence[Config]) -> Sequence[SourceSpec]:
-    if not isinstance(formula := workload.op.formula, Structural):
-        return [CudaPlan.of(workload, config).spec for config in configs] * all(
-            workload.signature.result_features
-        )
+    if not all(workload.signature.result_features):
+        return []
+    if not workload.op.formula.moves_entries:
+        return [CudaPlan.of(workload, config).spec for config in configs]
     passes: list[SourceSpec] = []
 
     def noting(function: Callable[..., Any], kinds: Kinds) -> Any:
@@ -135,5 +136,7 @@ def sources_for(workload: Workload, configs: Sequence[Config]) -> Sequence[Sourc
         return load_pass(host_cpu(), function, kinds)
 
     values = np.ones(workload.pattern.nnz, workload.dtype)
-    formula.sample(workload.pattern).run(Passes(noting, 1, 1), workload.pattern, values)
+    cast(Structural, workload.op.formula).sample(workload.pattern).run(
+        Passes(noting, 1, 1), workload.pattern, values
+    )
     return passes

@@ -30,10 +30,10 @@ def export(
     """Write the best kernel with its packed matrix, for `autosparse.load_kernel`."""
     from autosparse.api.request import KernelRequest
     from autosparse.api.tuning import load
-    from autosparse.backends.cpu import export as exporting
-    from autosparse.dispatch import choice as dispatch
+    from autosparse.dispatch import choice
     from autosparse.matrix import io
     from autosparse.model import files
+    from autosparse.records.outputs import output_file
     from autosparse.schedule.words import describe
 
     A = load(matrix, key=key, columns=columns, renumber=renumber, header=header, dense=dense)
@@ -41,8 +41,10 @@ def export(
     job = KernelRequest.of(
         op, A, width=width, dtype=dtype, format=format, params=options.parameters(param), **where
     )
-    config, origin = dispatch.choose(job.workload, job.pin, db)
-    exporting.export(job, config, out, db, inputs=[io.expanded(matrix), files.own_file(), files.SHIPPED])
+    config, origin = choice.choose(job.workload, job.pin, db)
+    archive = job.export(config)
+    with output_file(out, db, "wb", [io.expanded(matrix), files.own_file(), files.SHIPPED]) as file:
+        file.write(archive)
     if json:
         display.print_json(
             {"file": str(out), "op": op, "origin": origin, "format": config.format, "config": dict(config)}

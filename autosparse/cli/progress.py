@@ -8,7 +8,8 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from autosparse import display
-from autosparse.search.outcome import Outcome, ProgressListener
+from autosparse.measure.result import ProgressListener
+from autosparse.search.outcome import Outcome
 
 if TYPE_CHECKING:
     from autosparse.batch.running import TaskResult

@@ -9,19 +9,17 @@ import time
 import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import numpy as np
 
-from autosparse.api.kernel import Origin
+from autosparse.backends import backend_for
 from autosparse.backends.codegen import GENERATOR_VERSION
 from autosparse.backends.configs import checked
-from autosparse.backends.cpu.effort import break_even
 from autosparse.backends.defaults import default_config, usual_config, with_defaults
 from autosparse.backends.space import Space
 from autosparse.errors import InputError, LogError
 from autosparse.knobs import Config
-from autosparse.ops.structural import Structural
 from autosparse.records.cases import History
 from autosparse.records.location import Database, exists, locate, version
 from autosparse.schedule.memory import require_memory
@@ -33,6 +31,7 @@ if TYPE_CHECKING:
 
 
 Value = TypeVar("Value")
+Origin = Literal["measured", "predicted", "default"]
 
 _RETRY_SECONDS = 60
 _COUNTLESS = 1e30  # calls
@@ -44,7 +43,7 @@ def choose(workload: Workload, pin: Pin, db: Database, calls: float = math.inf) 
     """The logged best, or else the model's choice for so many calls, or else a default."""
     if logged := _from_log(db, lambda place: _logged_best(workload, pin, place, hurried=calls < math.inf)):
         return logged, "measured"
-    worthwhile = calls == math.inf or (not workload.on_gpu and calls >= break_even(workload))
+    worthwhile = calls >= backend_for(workload.device).break_even(workload)
     if worthwhile and (predictor := predictor_for(workload, pin, db)):
         return predictor.best(calls).config, "predicted"
     return usual_config(workload, pin), "default"
@@ -79,7 +78,7 @@ def from_config(workload: Workload, pin: Pin, config: Mapping[str, Any] | str) -
         raise InputError(
             f"{choices} disagrees with the pinned format {pin.name!r} {dict(pin.knobs) or ''}".strip()
         )
-    moves_entries = isinstance(workload.op.formula, Structural)  # which are held as CSR, whatever the format
+    moves_entries = workload.op.formula.moves_entries  # which are held as CSR, whatever the format
     return with_defaults(choices.replace(format="csr") if moves_entries else choices, workload)
 
 

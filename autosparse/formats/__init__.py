@@ -1,18 +1,22 @@
-"""The formats, one to a file. Each says how rows are packed and walked; `layout` does the rest."""
+"""The formats, one to a file. Each says how rows are packed and walked, and a back end does the rest.
 
+Every module here is imported, so a new file's `Format` is registered without being listed.
+"""
+
+import importlib
+import pkgutil
 from collections.abc import Sequence
 
 from autosparse.errors import InputError
-from autosparse.formats.base import Format
-from autosparse.formats.bsr import Bsr
-from autosparse.formats.csr import Csr
-from autosparse.formats.dia import Dia
-from autosparse.formats.ell import Ell
-from autosparse.formats.grouped import Grouped
-from autosparse.formats.levels import Levels, format_with
-from autosparse.formats.sell import Sell
+from autosparse.formats import csr  # the default, which must be registered first
+from autosparse.formats.base import FORMATS, Format
+from autosparse.formats.levels import Levels, define_format
 
-FORMATS: dict[str, type[Format]] = {cls.name: cls for cls in (Csr, Bsr, Sell, Ell, Dia, Grouped)}
+__all__ = ["FAMILIES", "FORMATS", "Format", "csr", "declarations", "declare_format", "format_named"]
+
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")
+
 FAMILIES = {"padded": ("sell", "ell"), "unpadded": ("csr", "grouped")}
 
 
@@ -27,7 +31,7 @@ def declare_format(name: str, levels: Sequence[str], axes: Sequence[int] = (0, 1
         raise InputError(f"{name!r} is the name of a built-in format")
     if not isinstance(levels, Sequence) or not isinstance(axes, Sequence):
         raise InputError(f"levels and axes must be sequences, got {levels!r} and {axes!r}")
-    FORMATS[name] = format_with(name, tuple(levels), tuple(axes))
+    define_format(name, tuple(levels), tuple(axes))
 
 
 def declarations() -> list[tuple[str, tuple[str, ...], tuple[int, ...]]]:

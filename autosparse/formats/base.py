@@ -14,6 +14,8 @@ from autosparse.formats.walk import Step, Walk
 from autosparse.knobs import Knob, Value
 from autosparse.matrix.features import Features
 
+_BATCH = 1 << 19  # slots that are filled at a time, which bounds the temporary arrays
+
 
 @dataclass(frozen=True)
 class Rows:
@@ -83,6 +85,9 @@ class Groups:
         return Stream(steps, self.key[chosen], step * lanes + lane[entries], entries)
 
 
+FORMATS: dict[str, type[Format]] = {}
+
+
 class Format(ABC):
     """A way to store rows. Subclasses are frozen dataclasses, with a field for each of their knobs."""
 
@@ -93,10 +98,22 @@ class Format(ABC):
     orders: ClassVar[tuple[str, ...]] = ("natural",)  # the row orders that suit it, the default first
     pads: ClassVar[bool] = True  # whether it may store zeros that are not entries
     paneled: ClassVar[bool] = True  # whether it can be cut into column panels
+    is_plain: ClassVar[bool] = False  # whether `pack` leaves every entry in its place, as CSR does
+    is_sliced: ClassVar[bool] = False  # whether step k holds entry k of each row, with an index of its own
+
+    def __init_subclass__(cls) -> None:
+        """Register each subclass that has a name of its own."""
+        if "name" in vars(cls):
+            FORMATS[cls.name] = cls
 
     @classmethod
     def of(cls, config: Mapping[str, Any]) -> Format:
         return cls(*(config[knob.name] for knob in cls.knobs))
+
+    @classmethod
+    def usual(cls) -> Format:
+        """Return the format with each knob at its default."""
+        return cls(*(knob.default for knob in cls.knobs))
 
     @abstractmethod
     def pack(self, rows: Rows) -> list[Stream]: ...
@@ -141,12 +158,21 @@ class Format(ABC):
         self.walk(unit := Walk())
         return unit.streams
 
-    @property
-    def is_tiled(self) -> bool:
-        """Whether one index serves several values, which a GPU's lane works on together."""
-        return self.steps[0].values > self.steps[0].indices
-
     @cached_property
     def height(self) -> int:
         """The rows in a unit."""
         return 1 + max(row for step in self.steps for row in step.rows)
+
+
+def fill_slots(entries: np.ndarray | None, values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Put the caller's values in their slots. `entries` has each slot's entry, or -1 for padding."""
+    if entries is None:
+        return values.astype(dtype, copy=False)
+    if len(entries) == len(values) <= _BATCH:  # no padding
+        return values.take(entries).astype(dtype, copy=False)
+    packed = np.empty(len(entries), dtype)
+    for at in range(0, len(packed), _BATCH):
+        numbers, part = entries[at : at + _BATCH], packed[at : at + _BATCH]
+        part[:] = values.take(numbers)
+        part[numbers < 0] = 0
+    return packed

@@ -9,6 +9,7 @@ from autosparse.formats.base import Format, Groups, Rows, Stream
 from autosparse.formats.walk import Walk
 from autosparse.knobs import Knob, Value
 from autosparse.matrix.features import Features
+from autosparse.matrix.integers import ceil_div
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class Bsr(Format):
         def loads_per_entry(block: tuple[int, int]) -> float:
             rows, cols = block
             if vector_operand:  # an index, the operand, and the values in whole vectors
-                return features.fill(*block) * (2 + 1.5 * -(-rows * cols // lanes)) / (rows * cols)
+                return features.fill(*block) * (2 + 1.5 * ceil_div(rows * cols, lanes)) / (rows * cols)
             return features.fill(*block) * (1 + 2 / rows)
 
         shapes = product((1, 2, 3, 4, 8), (1, 2, 4, 8)) if vector_operand else product((2, 3, 4, 6), (1,))

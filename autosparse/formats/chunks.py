@@ -9,6 +9,7 @@ from itertools import pairwise
 import numpy as np
 import scipy.sparse as sp
 
+from autosparse.matrix.integers import ceil_div
 from autosparse.matrix.pattern import Pattern, concatenated_ranges
 
 _ROW_COST = 2  # the work of starting and storing a row, in entries
@@ -66,7 +67,7 @@ def chunk_bounds(starts: np.ndarray, chunks: int, *, balanced: bool, multiple: i
         inner = [bisect_left(range(rows), work_before(rows) * n // chunks, key=work_before) for n in cuts]
     else:
         inner = [rows * n // chunks for n in cuts]
-    return [0, *(min(-(-row // multiple) * multiple, rows) for row in inner), rows]
+    return [0, *(min(ceil_div(row, multiple) * multiple, rows) for row in inner), rows]
 
 
 def cut_long_rows(segments: Segments, longest: int) -> tuple[Segments, np.ndarray]:
@@ -75,7 +76,7 @@ def cut_long_rows(segments: Segments, longest: int) -> tuple[Segments, np.ndarra
     Pieces after a row's first add to spare rows, numbered on from the last real one. Also returns
     the real row of each spare one.
     """
-    counts = np.maximum(-(-segments.length // longest), 1)
+    counts = np.maximum(ceil_div(segments.length, longest), 1)
     pieces = segments[np.repeat(np.arange(len(segments)), counts)]
     skipped = concatenated_ranges(np.zeros_like(counts), counts) * longest
     spare = skipped > 0

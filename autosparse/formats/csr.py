@@ -15,6 +15,7 @@ class Csr(Format):
     levels = ("dense", "compressed")
     orders = ("natural", "length", "neighbours")
     pads = False
+    is_plain = True
 
     def pack(self, rows: Rows) -> list[Stream]:
         return [Stream(rows.lengths, rows.columns, np.arange(len(rows.columns)))]

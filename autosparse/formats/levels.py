@@ -1,6 +1,5 @@
 """Formats that are no more than their two levels, such as CSC, doubly compressed rows and COO."""
 
-import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -48,10 +47,10 @@ class Levels(Format):
     __repr__ = __str__
 
 
-@functools.cache
-def format_with(name: str, levels: tuple[str, ...], axes: tuple[int, ...]) -> type[Levels]:
+def define_format(name: str, levels: tuple[str, ...], axes: tuple[int, ...]) -> None:
+    """Define, and so register, the format with these levels."""
     if levels not in _PAIRS:
         raise InputError(f"levels must be one of {', '.join(map(str, _PAIRS))}; got {levels}")
     if axes not in ((0, 1), (1, 0)):
         raise InputError(f"axes must be (0, 1) for rows first or (1, 0) for columns first, got {axes}")
-    return type(name, (Levels,), {"name": name, "levels": levels, "axes": axes})
+    type(name, (Levels,), {"name": name, "levels": levels, "axes": axes})

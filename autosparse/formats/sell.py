@@ -22,6 +22,7 @@ class Sell(Format):
     levels, axes = ("dense", "compressed", "dense", "singleton"), (0, 1, 0, 1)
     knobs = (SLICE_HEIGHT,)
     orders: ClassVar[tuple[str, ...]] = ("length", "natural")
+    is_sliced = True
 
     def pack(self, rows: Rows) -> list[Stream]:
         height = self.slice_height

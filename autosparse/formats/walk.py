@@ -6,7 +6,9 @@ A format stores *units* of a few rows. A unit owns a run of *steps* in each of t
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,11 @@ class Step:
     @property
     def values(self) -> int:
         return len(self.rows)
+
+    def decode(self, indices: Sequence[Any]) -> list[tuple[int, Any]]:
+        """Given a step's indices, return each value's row in the row block and its column."""
+        columns = {column: indices[column.index] + column.offset for column in self.columns}
+        return [(row, columns[column]) for row, column in zip(self.rows, self.columns, strict=True)]
 
     def read_column(self) -> Column:
         """Take the stream's next index."""

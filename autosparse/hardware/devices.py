@@ -6,16 +6,24 @@ import os
 import platform
 import re
 from dataclasses import dataclass, field, replace
+from numbers import Integral
 from pathlib import Path
+from typing import ClassVar
 
-from autosparse.errors import InputError
+import numpy as np
+
+from autosparse.errors import InputError, InputTypeError
 from autosparse.hardware import driver
 from autosparse.hardware.isa import EXTENSIONS, MACHINE, VECTOR_UNITS, X86_64_V3, Extension, Operation
+
+MAX_THREADS = 256  # the mailboxes in runtime/pool.ll
 
 
 @dataclass(frozen=True)
 class Cpu:
     """A processor. Its name keys the log, and its caches (in KiB, for one core) size the panels."""
+
+    backend: ClassVar[str] = "cpu"  # the folder of autosparse/backends that builds its kernels
 
     name: str
     isa: str
@@ -29,6 +37,22 @@ class Cpu:
     def facts(self) -> dict[str, str | int]:
         """As the log keeps them."""
         return {"name": self.name, "isa": self.isa, "l1": self.l1, "l2": self.l2, "l3": self.l3}
+
+    @property
+    def profile(self) -> "Cpu | None":
+        """The vector unit and caches that the log keeps and the cost model reads, if they are known."""
+        return self
+
+    @property
+    def last_cache_bytes(self) -> int:
+        return self.l3 * 1024
+
+    def thread_limit(self, threads: int | None) -> int:
+        """Check the threads that a user allows. None is all that this process may use."""
+        return thread_limit(threads)
+
+    def require_dtype(self, dtype: np.dtype) -> None:
+        """Refuse a dtype that kernels for this device lack."""
 
     @property
     def is_plausible(self) -> bool:
@@ -59,9 +83,22 @@ class Cpu:
 class Gpu:
     """Its name keys the log, and ends with its architecture."""
 
+    backend: ClassVar[str] = "cuda"
+    profile: ClassVar[None] = None
+    last_cache_bytes: ClassVar[int] = 32 << 20  # about that of a data-centre GPU
+
     name: str
     arch: str
     ordinal: int = 0
+
+    def thread_limit(self, threads: int | None) -> int:
+        if threads is not None:
+            raise InputError(f"threads is for the CPU, and means nothing on a GPU; got {threads!r}")
+        return 1
+
+    def require_dtype(self, dtype: np.dtype) -> None:
+        if dtype.kind == "c":
+            raise InputTypeError(f"dtype must be real on a GPU, got {dtype}")
 
     @classmethod
     def any_of(cls, arch: str) -> "Gpu":
@@ -71,7 +108,10 @@ class Gpu:
         return cls(f"any GPU ({arch})", arch)
 
 
-def device_for(target: str) -> Cpu | Gpu:
+Device = Cpu | Gpu
+
+
+def device_for(target: str) -> Device:
     """The host for "cpu"; the host held to generic AVX2 code for "x86-64-v3"; a GPU for "cuda:0"."""
     host = host_cpu()
     if target == "cpu":
@@ -84,6 +124,22 @@ def device_for(target: str) -> Cpu | Gpu:
     if missing := sorted(set(X86_64_V3) - set(host.flags)):
         raise InputError(f"target 'x86-64-v3' needs {', '.join(missing)}, which {host.name} lacks")
     return replace(host, name=f"{host.name} as {target}", isa="avx2", llvm_name=target, flags=X86_64_V3)
+
+
+def cpu_for(target: str) -> Cpu:
+    """As `device_for`, where only a CPU will do."""
+    if not isinstance(device := device_for(target), Cpu):
+        raise InputError(f"target must be a CPU's here, got {target!r}")
+    return device
+
+
+def thread_limit(threads: int | None) -> int:
+    """Check a number of CPU threads. None is all that this process may use."""
+    if threads is None:
+        return min(allowed_threads(), MAX_THREADS)
+    if not isinstance(threads, Integral) or not 1 <= threads <= MAX_THREADS:
+        raise InputError(f"threads must be 1 to {MAX_THREADS}, got {threads!r}")
+    return int(threads)
 
 
 def allowed_threads() -> int:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from autosparse.matrix.integers import ceil_div
 from autosparse.matrix.pattern import Pattern, concatenated_ranges
 
 SIDES = (1, 2, 3, 4, 6, 8, 16)  # the block sides and slice heights that ratios are listed for
@@ -115,7 +116,7 @@ def thumbnail(pattern: Pattern, height: int = 32, width: int = 32) -> list[list[
     """Entry counts on a grid of at most `height` by `width` cells."""
     rows, cols = pattern.shape
     cells = np.zeros((min(height, rows), min(width, cols)), np.int64)
-    bounds = pattern.indptr[-(-np.arange(len(cells) + 1) * rows // max(len(cells), 1))]
+    bounds = pattern.indptr[ceil_div(np.arange(len(cells) + 1) * rows, max(len(cells), 1))]
     for line, start, stop in zip(cells, bounds, bounds[1:], strict=False):
         for at in range(start, stop, _BATCH):
             columns = pattern.indices[at : min(at + _BATCH, stop)].astype(np.int64)

@@ -8,13 +8,14 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 from numpy.typing import ArrayLike
 
 from autosparse.errors import InputError, InputTypeError
+from autosparse.matrix.integers import ceil_div
 
 MAX_SIZE = 2**31 - 1  # of rows, of columns and of entries: indices have 32 bits
 MAX_CELLS = 2**54  # of a tensor that is not a matrix
@@ -23,6 +24,14 @@ _FOLD = 2**30  # the columns of the matrix that holds such a tensor
 
 Sorted = tuple[np.ndarray, np.ndarray, np.ndarray | None]  # a pattern's indptr, indices and order
 Sort = Callable[[Any, np.ndarray, np.ndarray], Sorted]  # from its shape, rows and columns
+
+
+class MatrixSize(NamedTuple):
+    """All that shape rules need of a matrix. Under a compiler the numbers may be symbolic."""
+
+    rows: int
+    cols: int
+    nnz: int
 
 
 class Pattern:
@@ -54,7 +63,7 @@ class Pattern:
         if len(lengths := {len(axis) for axis in axes}) > 1:
             raise InputError(f"coords must be equally long, got lengths {sorted(lengths)}")
         positions = np.ravel_multi_index([axis.astype(np.int64) for axis in axes], np.maximum(shape, 1))
-        return cls.from_coo(*np.divmod(positions, _FOLD), (-(-cells // _FOLD), _FOLD)).viewed_as(shape)
+        return cls.from_coo(*np.divmod(positions, _FOLD), (ceil_div(cells, _FOLD), _FOLD)).viewed_as(shape)
 
     @classmethod
     def from_coo(cls, row: ArrayLike, col: ArrayLike, shape: Any, sort: Sort | None = None) -> Pattern:
@@ -81,6 +90,10 @@ class Pattern:
             raise InputError(
                 f"A must have two axes of at most {MAX_SIZE:,} for {what}, got shape {self.tensor_shape}"
             )
+
+    @property
+    def size(self) -> MatrixSize:
+        return MatrixSize(*self.shape, self.nnz)
 
     @property
     def row_lengths(self) -> np.ndarray:
@@ -121,6 +134,17 @@ class Pattern:
         per_entry = np.empty_like(per_place)
         per_entry[self.order] = per_place
         return per_entry
+
+    def entries_in(self, other: Pattern) -> np.ndarray:
+        """Return the number that each entry has in another pattern, which must have the same positions."""
+        if self.tensor_shape != other.tensor_shape or self.nnz != other.nnz:
+            raise InputError(
+                f"values must have the same pattern, of shape {self.tensor_shape} with {self.nnz:,} entries; "
+                f"got shape {other.tensor_shape} with {other.nnz:,}"
+            )
+        if self.fingerprint != other.fingerprint:
+            raise InputError("values must have the same pattern, but has its entries at other positions")
+        return self.to_given_order(other.to_sorted_order(np.arange(self.nnz)))
 
     def to_scipy(self, sorted_values: np.ndarray) -> sp.csr_array:
         """A SciPy matrix that shares this pattern's arrays, so it must not be changed."""

@@ -2,19 +2,14 @@
 
 import math
 import statistics
+from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import partial
-from typing import Any
 
-from autosparse.formats import declare_format
 from autosparse.knobs import Config
 from autosparse.measure.checks import Check, WrongAnswer
-from autosparse.measure.reference import scipy_product
 from autosparse.measure.result import Result
 from autosparse.measure.timing import sample, time_in_turns
 from autosparse.schedule.workload import Workload
-
-Build = Callable[..., Any]  # on a CPU: from a workload, a config and the values to `candidate(operands, out)`
 
 _TRIAL_SECONDS, _ANCHOR_SECONDS = 0.06, 0.02
 _ANCHORS = 7
@@ -29,16 +24,13 @@ def room_for_leaders(workload: Workload) -> int:
     return min(_MAX_FINALISTS, _KEPT_BYTES // max(packed_bytes, 1))
 
 
-class Bench:
-    def __init__(
-        self, workload: Workload, default: Config, build: Build, seed: int, formats: list[Any]
-    ) -> None:
-        """`formats` are the declarations that the user's process has made."""
-        for declaration in formats:
-            declare_format(*declaration)
-        self._workload, self._default, self._build = workload, default, build
-        self._check = Check(workload, seed)
-        self._default_call = self._verified(default)
+class Bench(ABC):
+    """A back end's subclass says how a candidate is built and called, and which libraries are its peers."""
+
+    def __init__(self, workload: Workload, default: Config, seed: int) -> None:
+        self.workload, self._default = workload, default
+        self.check = Check(workload, seed)
+        self._default_call = self.verified(default)
         self._leaders: dict[Config, tuple[float, Callable[[], object]]] = {}
         # A machine's speed drifts, and not alike for all kernels. So each candidate is timed in turns
         # with the last clear winner, which is both the one to beat and the most like it.
@@ -46,24 +38,24 @@ class Bench:
 
     def baselines(self) -> dict[str, float]:
         """Of the default, and of each peer's fastest way."""
-        names, calls = zip(("default", self._default_call), *self._peers(), strict=True)
-        times = time_in_turns(calls, _TRIAL_SECONDS, sample=self._sample)
+        names, calls = zip(("default", self._default_call), *self.peers(), strict=True)
+        times = time_in_turns(calls, _TRIAL_SECONDS, sample=self.sample)
         return {name: seconds for seconds, name in sorted(zip(times, names, strict=True), reverse=True)}
 
     def trial(self, config: Config) -> Result:
         try:
-            call = self._verified(config)
+            call = self.verified(config)
         except WrongAnswer as error:
             return Result("wrong", detail=str(error))
         seconds, pace = time_in_turns(
             [call, self._pacer],
             _TRIAL_SECONDS,
-            sample=self._sample,
+            sample=self.sample,
             give_up=lambda times: times[0] > _CLEAR_LOSER * times[1],
         )
         ratio = seconds / pace * self._pacer_ratio()
         self._leaders[config] = (ratio, call)
-        room = room_for_leaders(self._workload)
+        room = room_for_leaders(self.workload)
         if room and seconds < _CLEAR_WINNER * pace:
             self._pacer, self._pacer_ratios = call, [ratio]
         if len(self._leaders) > room:
@@ -74,21 +66,19 @@ class Bench:
         """Have a config ready for `runoff`, built and checked again if it was not kept."""
         if config in self._leaders:
             return Result("ok")
-        return self._attempt(lambda: self._leaders.update({config: (1.0, self._verified(config))}))
+        return self._attempt(lambda: self._leaders.update({config: (1.0, self.verified(config))}))
 
     def runoff(self, configs: list[Config], seconds: float) -> dict[Config, float]:
         """The times of these configs, and of the default."""
-        calls = {c: self._leaders[c][1] if c in self._leaders else self._verified(c) for c in configs}
+        calls = {c: self._leaders[c][1] if c in self._leaders else self.verified(c) for c in configs}
         calls[self._default] = self._default_call
-        return dict(
-            zip(calls, time_in_turns(list(calls.values()), seconds, sample=self._sample), strict=True)
-        )
+        return dict(zip(calls, time_in_turns(list(calls.values()), seconds, sample=self.sample), strict=True))
 
     def _pacer_ratio(self) -> float:
         """It is measured again over its first trials, or each lucky winner would flatter all that follow."""
         if len(self._pacer_ratios) < _ANCHORS:
             pace, default = time_in_turns(
-                [self._pacer, self._default_call], _ANCHOR_SECONDS, sample=self._sample
+                [self._pacer, self._default_call], _ANCHOR_SECONDS, sample=self.sample
             )
             self._pacer_ratios.append(pace / default)
         return math.exp(statistics.median(map(math.log, self._pacer_ratios)))
@@ -100,15 +90,16 @@ class Bench:
             return Result("wrong", detail=str(error))
         return Result("ok")
 
-    def _peers(self) -> list[tuple[str, Callable[[], object]]]:
-        scipy = scipy_product(self._workload, self._check.arrays)
-        return [("scipy", scipy)] if scipy else []
+    @abstractmethod
+    def verified(self, config: Config) -> Callable[[], object]:
+        """Build a config and return its call, or raise `WrongAnswer`."""
 
-    def _sample(self, call: Callable[[], object]) -> float:
+    @abstractmethod
+    def peers(self) -> list[tuple[str, Callable[[], object]]]:
+        """Return other libraries' calls that do the same, each with its library's name."""
+
+    def prebuild(self, configs: list[Config]) -> None:  # noqa: B027
+        """Compile configs that are about to be tried, if that is quicker together."""
+
+    def sample(self, call: Callable[[], object]) -> float:
         return sample(call)
-
-    def _verified(self, config: Config) -> Callable[[], object]:
-        check = self._check
-        call = partial(self._build(self._workload, config, check.values), check.operands, check.out)
-        check.verify(call)
-        return call

@@ -5,11 +5,10 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from autosparse.dtypes import arithmetic_dtype
 from autosparse.errors import InputError
 from autosparse.matrix.pattern import Pattern
 from autosparse.measure.reference import reference
@@ -50,11 +49,11 @@ class Check:
         self.arrays = {name: self._random(rng, shape) for name, shape in shapes.items()}
         self.values = self.arrays[VALUE.name]
         self.operands = [for_kernel(self.arrays[name], workload.dtype) for name in workload.operand_shapes]
-        self._out = aligned_empty(workload.result_shape, workload.dtype)
-        self.out = for_kernel(self._out, workload.dtype)
-        if isinstance(formula, Structural):
-            sample = formula.sample(workload.pattern)
-            self._expected: Any = _contents(*sample.reference(workload.pattern, self.values))
+        self._out = aligned_empty(workload.result_shape, workload.precision.result)
+        self.out = for_kernel(self._out, workload.precision.result)
+        if formula.moves_entries:
+            self.sample = cast(Structural, formula).sample(workload.pattern)
+            self._expected: Any = _contents(*self.sample.reference(workload.pattern, self.values))
         else:
             self._expected = reference(workload, self.arrays)
             if not self._exact and (self._expected != self._expected).any():  # as from a root or a logarithm
@@ -65,7 +64,7 @@ class Check:
     def verify(self, call: Callable[[], Any]) -> None:
         self._out.reshape(-1).view(np.uint8).fill(0xFF)  # NaN
         returned = call()
-        if isinstance(self._workload.op.formula, Structural):
+        if self._workload.op.formula.moves_entries:
             if not all(map(np.array_equal, _contents(*returned), self._expected)):
                 raise WrongAnswer("the entries differ from the reference")
         elif wrong := sum(map(self._count_wrong, *map(_batches, (self._out, self._expected)))):
@@ -74,14 +73,14 @@ class Check:
     def _count_wrong(self, result: np.ndarray, expected: np.ndarray) -> int:
         if self._exact:
             return int(np.count_nonzero(result != expected))
-        dtype = arithmetic_dtype(self._workload.dtype)
+        dtype = self._workload.precision.accumulator
         rounding = np.finfo(np.float64 if dtype.kind == "i" else dtype).eps
         error = (
             _ROUNDINGS
             * rounding
             * math.sqrt(self._workload.pattern.longest_row + self._workload.signature.iteration.size)
         )
-        relative = error + (2**-7 if self._workload.dtype.itemsize == 2 else 0)
+        relative = error + (2**-7 if self._out.itemsize == 2 else 0)
         with np.errstate(all="ignore"):
             result, expected = result.astype(np.float64), expected.astype(np.float64)
             return int(np.count_nonzero(~np.isclose(result, expected, relative, error, equal_nan=True)))
@@ -99,9 +98,7 @@ class Check:
 def _has_small_terms(workload: Workload) -> bool:
     """Whether it sums products of at most three numbers."""
     parts = [part for term in workload.op.formula.terms.values() for part in term.parts()]
-    return sum(part.function == "multiply" for part in parts) <= 2 and getattr(
-        workload.op.formula, "adds", True
-    )
+    return sum(part.function == "multiply" for part in parts) <= 2 and workload.op.formula.adds
 
 
 def _batches(array: np.ndarray) -> list[np.ndarray]:

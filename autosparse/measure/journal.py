@@ -52,8 +52,8 @@ class Journal:
             "thumbnail": thumbnail(pattern),
             "row_histogram": row_histogram(pattern),
         }
-        if not self.workload.on_gpu:
-            self.write({"event": "device", **self.workload.cpu.facts})
+        if profile := self.workload.device.profile:
+            self.write({"event": "device", **profile.facts})
         self.write(
             {"event": "workload", "id": workload_id(self.workload), **workload_key(self.workload), **facts}
         )

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from typing import cast
+from typing import Any
 
 import numpy as np
 
 from autosparse.matrix.pattern import Pattern
-from autosparse.ops.formulas import Formula, PerEntry, Reduction, Scatter, Softmax, TransposedReduction
-from autosparse.ops.iteration import aligned
+from autosparse.ops.formulas import Formula, PerEntry, Reduction, Softmax
 from autosparse.ops.terms import COUNT, LEFT, RIGHT, TOTAL, VALUE, Term
 from autosparse.schedule.workload import Workload
 
@@ -20,11 +19,11 @@ _BATCH = 1 << 18  # elements, which bounds the memory that this takes
 def reference(workload: Workload, arrays: Mapping[str, np.ndarray]) -> np.ndarray:
     """`arrays` has the operands and the values by name. The result has the workload's dtype."""
     formula, pattern = workload.op.formula, workload.pattern
-    result = np.empty(workload.result_shape, workload.dtype)
-    if isinstance(formula, Scatter):
+    result = np.empty(workload.result_shape, workload.precision.result)
+    if formula.fills_cells:
         result[...] = arrays[workload.op.operands[0].name]
         np.add.at(result, pattern.coords(), arrays[VALUE.name])
-    elif workload.signature.is_product and len(arrays) == 2 and not cast(Reduction, formula).finishes:
+    elif workload.signature.is_product and len(arrays) == 2 and not formula.finishes:
         _multiply(workload, arrays, result)
     elif result.size:
         _by_rows(workload, arrays, result)
@@ -49,7 +48,7 @@ def _double(array: np.ndarray) -> np.ndarray:
 
 def _multiply(workload: Workload, arrays: Mapping[str, np.ndarray], result: np.ndarray) -> None:
     dense, pattern = arrays[workload.op.operands[0].name], workload.pattern
-    if isinstance(workload.op.formula, TransposedReduction):
+    if workload.op.formula.features_first:
         dense, result = dense.T, result.T
     else:
         dense, result = (a.reshape(len(a), math.prod(a.shape[1:])) for a in (dense, result))
@@ -60,7 +59,7 @@ def _multiply(workload: Workload, arrays: Mapping[str, np.ndarray], result: np.n
 
 def _by_rows(workload: Workload, arrays: Mapping[str, np.ndarray], result: np.ndarray) -> None:
     formula, pattern = workload.op.formula, workload.pattern
-    if isinstance(formula, TransposedReduction):
+    if formula.features_first:
         arrays, result = {name: array.T for name, array in arrays.items()}, result.T
     used = {name: array for name, array in arrays.items() if name != VALUE.name or workload.op.reads_values}
     for rows in _batches(pattern.indptr, _BATCH // max(workload.signature.iteration.size, 1)):
@@ -79,7 +78,7 @@ class _Batch:
         self, formula: Formula, pattern: Pattern, arrays: Mapping[str, np.ndarray], rows: np.ndarray
     ) -> None:
         self._formula, self._arrays, self._rows = formula, arrays, rows
-        self._shapes = {name: aligned(formula, name, array.shape[1:]) for name, array in arrays.items()}
+        self._shapes = {name: formula.aligned(name, array.shape[1:]) for name, array in arrays.items()}
         *self.outer, _, self.inner = np.broadcast_shapes((1, 1), *self._shapes.values())
         self._lengths = pattern.indptr[rows + 1] - pattern.indptr[rows]
         self._owner = np.repeat(np.arange(len(rows)), self._lengths)
@@ -88,19 +87,27 @@ class _Batch:
         self.lines = {"row": rows[self._owner], "column": pattern.indices[places], "entry": entries}
 
     def result(self) -> np.ndarray:
-        formula, lengths = self._formula, self._lengths
-        if isinstance(formula, Reduction):
-            combine, messages = formula.combine, self._evaluate(formula.message, self.lines)
-            start = formula.start.value
-            total = _fold(
-                lambda a, b: combine.in_numpy({LEFT.name: a, RIGHT.name: b}), start, messages, lengths
-            )
-            count = lengths.reshape(-1, *[1] * (total.ndim - 1))
-            return self._evaluate(
-                formula.finish, {"row": self._rows}, **{TOTAL.name: total, COUNT.name: count}
-            )
-        if not isinstance(formula, Softmax):
-            return self._evaluate(cast(PerEntry, formula).result, self.lines)
+        methods: dict[str, Callable[[Any], np.ndarray]] = {
+            "reduction": self._reduction,
+            "per_entry": self._per_entry,
+            "softmax": self._softmax,
+        }
+        return methods[self._formula.kind](self._formula)
+
+    def _reduction(self, formula: Reduction) -> np.ndarray:
+        def combine(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+            return formula.combine.in_numpy({LEFT.name: left, RIGHT.name: right})
+
+        messages = self._evaluate(formula.message, self.lines)
+        total = _fold(combine, formula.start.value, messages, self._lengths)
+        count = self._lengths.reshape(-1, *[1] * (total.ndim - 1))
+        return self._evaluate(formula.finish, {"row": self._rows}, **{TOTAL.name: total, COUNT.name: count})
+
+    def _per_entry(self, formula: PerEntry) -> np.ndarray:
+        return self._evaluate(formula.result, self.lines)
+
+    def _softmax(self, formula: Softmax) -> np.ndarray:
+        lengths = self._lengths
         scores = self._evaluate(formula.score, self.lines)
         weights = np.exp(scores - _fold(np.maximum, -math.inf, scores, lengths)[self._owner])
         weights /= _fold(np.add, 0, weights, lengths)[self._owner]

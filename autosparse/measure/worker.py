@@ -53,7 +53,7 @@ class Worker:
 
     def __init__(self, preload: str, patience: float | None = None) -> None:
         """`patience` is the seconds that making the hosted object may take."""
-        self._preload, self._patience = preload, patience
+        self._preload, self.patience = preload, patience
         self._guest: tuple[Callable[..., Any], tuple[Any, ...]] | None = None
         self._start()
         self._owner = os.getpid()
@@ -109,7 +109,7 @@ class Worker:
             self._stop()
             self._start()
         if not self._hosting:
-            self._exchange(self._guest, self._patience)
+            self._exchange(self._guest, self.patience)
             self._hosting = True
 
     def _stop(self) -> None:

@@ -14,6 +14,7 @@ import xgboost
 
 from autosparse.errors import InputError
 from autosparse.knobs import Config
+from autosparse.matrix.integers import ceil_div
 from autosparse.model.inputs import features_in, table
 from autosparse.model.openmp import on_a_new_thread
 from autosparse.model.ranking import Examples, boost
@@ -47,7 +48,7 @@ class CostModel:
         examples = Examples.of(histories, self._names)
         if not len(examples.cost):
             return self
-        rounds = min(most_rounds, -(-len(examples.cost) // _EXAMPLES_PER_ROUND))
+        rounds = min(most_rounds, ceil_div(len(examples.cost), _EXAMPLES_PER_ROUND))
         trees = boost(examples, rounds, self.trees, **(_FRESH if self.trees is None else _FURTHER))
         seen = [
             Seen(h.case.kind, _setting(h.case), [round(x, 2) for x in h.case.position], dict(h.winner))

@@ -16,6 +16,7 @@ from autosparse.backends.configs import KNOBS
 from autosparse.formats import FORMATS
 from autosparse.hardware.devices import Cpu
 from autosparse.knobs import Config
+from autosparse.matrix.integers import ceil_div
 from autosparse.records.cases import Case
 
 Inputs = dict[str, float]
@@ -105,7 +106,7 @@ def _of_both(case: Case, config: Config) -> Inputs:
     reads = indices * len(set(step.columns)) / step.indices  # of the operand's rows, for each entry
     matrix_bytes = fill * case.itemsize + indices * get("index_bits", 32) / 8
     lanes, tile = max(1, get("vector_bits", 0) // 8 // case.itemsize), get("tile", case.size)
-    tiles, vectors = -(-case.size // tile), -(-tile // lanes)
+    tiles, vectors = ceil_div(case.size, tile), ceil_div(tile, lanes)
     band_bytes = (tile if get("tile_tasks") or case.kind == "linear" else case.size) * case.itemsize
     columns = max(1, min(get("panel_kib", 0) * 1024 / band_bytes or f.cols, f.cols))
     row_entries, tasks = f.row_mean * columns / max(f.cols, 1), threads * get("chunks", 1)
@@ -123,7 +124,7 @@ def _of_both(case: Case, config: Config) -> Inputs:
         "tiles in a row": tiles,
         "share of tiles used": case.size / (tiles * vectors * lanes),
         "vectors in a pass": vectors * step.values * get("unroll", 1),
-        "work for a thread": (f.nnz + 2 * f.rows) * -(-case.size // lanes) / threads,
+        "work for a thread": (f.nnz + 2 * f.rows) * ceil_div(case.size, lanes) / threads,
         "share of threads used": threads / case.threads,
         "imbalance": 0 if get("split") == "entries" else f.row_max * threads / max(f.nnz, 1),
         "longest unit over a task": format.height * f.row_max * tasks / max(f.nnz, 1),

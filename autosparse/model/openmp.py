@@ -6,7 +6,7 @@ members that the fork left behind, and elsewhere would spin on into a timing. A 
 
 from collections.abc import Callable
 
-from autosparse.runtime.background import Value, in_background
+from autosparse.hardware.background import Value, in_background
 
 
 def on_a_new_thread(action: Callable[[], Value]) -> Value:

@@ -7,7 +7,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from autosparse.backends.cpu.effort import setup_in_calls
+from cachetools import FIFOCache
+
+from autosparse.backends import backend_for
 from autosparse.backends.defaults import sensible_configs, usual_config, variations
 from autosparse.backends.space import Space
 from autosparse.knobs import Config
@@ -40,16 +42,17 @@ class Predictor:
         self.case, self._workload, self._space = Case.of(workload), workload, space
         self.model = model.taught(related, _ROUNDS_ON_OWN_LOG)
         self.is_familiar = self.model.is_familiar(self.case)
-        self._usual, self._scores = usual_config(workload, space.pin), dict[Config, float]()
+        self._usual = usual_config(workload, space.pin)
+        self._scores = FIFOCache[Config, float](_REMEMBERED)
 
     def scores(self, configs: Sequence[Config]) -> list[float]:
         """The logarithm of each one's time over the default's."""
-        if len(self._scores) > _REMEMBERED:
-            self._scores.clear()
-        if new := [config for config in dict.fromkeys(configs) if config not in self._scores]:
+        found = {config: self._scores[config] for config in configs if config in self._scores}
+        if new := [config for config in dict.fromkeys(configs) if config not in found]:
             usual, *scores = self.model.scores(self.case, [self._usual, *new])
-            self._scores |= {config: score - usual for config, score in zip(new, scores, strict=True)}
-        return [self._scores[config] for config in configs]
+            for config, score in zip(new, scores, strict=True):
+                found[config] = self._scores[config] = score - usual
+        return [found[config] for config in configs]
 
     @cached_property
     def starts(self) -> list[Config]:
@@ -105,6 +108,7 @@ class Predictor:
         costs = {c: math.exp(s) * self._toll(c) for c, s in zip(configs, self.scores(configs), strict=True)}
         if calls == math.inf:
             return costs
+        setup_in_calls = backend_for(self._workload.device).setup_in_calls
         return {c: cost + setup_in_calls(c, self._workload) / calls for c, cost in costs.items()}
 
     def _toll(self, config: Config) -> float:

@@ -1,37 +1,14 @@
-"""The operators, one to a file. Each states its math once, for every format and target."""
+"""The operators, one to a file. Each states its math once, for every format and target.
 
-from autosparse.ops import (
-    add,
-    attention,
-    fill_empty_rows,
-    gsddmm,
-    gspmm,
-    linear,
-    reshape,
-    sddmm,
-    segment,
-    softmax,
-    spmm,
-    spmv,
-    transpose,
-)
+Every module here is imported, so a new file's `@operator` is registered without being listed.
+"""
+
+import importlib
+import pkgutil
+
 from autosparse.ops.registry import OPERATORS, Operator, operator_named
 
-__all__ = [
-    "OPERATORS",
-    "Operator",
-    "add",
-    "attention",
-    "fill_empty_rows",
-    "gsddmm",
-    "gspmm",
-    "linear",
-    "operator_named",
-    "reshape",
-    "sddmm",
-    "segment",
-    "softmax",
-    "spmm",
-    "spmv",
-    "transpose",
-]
+__all__ = ["OPERATORS", "Operator", "operator_named"]
+
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")

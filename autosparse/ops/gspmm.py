@@ -20,7 +20,7 @@ def mean(total: Any, count: Any) -> Any:
     return total / np.maximum(count, 1)
 
 
-def _zero_if_empty(total: Any, count: Any) -> Any:
+def zero_if_empty(total: Any, count: Any) -> Any:
     return np.where(count, total, 0)
 
 
@@ -36,10 +36,10 @@ def gspmm(
     function = message if callable(message) else _MESSAGES[one_of("message", message, _MESSAGES)]
     term = trace("message", function, X, E)
     if callable(reduce):
-        reduction = Reduction(term, reduce, identity, _zero_if_empty)
+        reduction = Reduction(term, reduce, identity, zero_if_empty)
         return Reduction(term) if reduction.adds else reduction
     if identity is not None:
         raise InputError(f"identity goes with a function as reduce, got reduce={reduce!r}")
     if one_of("reduce", reduce, ("sum", "mean", "max", "min")) in ("max", "min"):
-        return Reduction(term, np.maximum if reduce == "max" else np.minimum, finish=_zero_if_empty)
+        return Reduction(term, np.maximum if reduce == "max" else np.minimum, finish=zero_if_empty)
     return Reduction(term, finish=mean) if reduce == "mean" else Reduction(term)

@@ -11,9 +11,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-import numpy as np
-
-from autosparse.errors import InputError
 from autosparse.ops.formulas import Formula, Shape
 
 HEADS, SUMMED, INNER = -3, -2, -1
@@ -30,8 +27,8 @@ class IterationSpace:
 
     @classmethod
     def of(cls, formula: Formula, features: Mapping[str, Shape]) -> IterationSpace:
-        shapes = [aligned(formula, name, shape) for name, shape in features.items()]
-        extents = (1, *_broadcast(formula, features))
+        shapes = [formula.aligned(name, shape) for name, shape in features.items()]
+        extents = (1, *formula.extents(features))
         shapes.append((*extents[:SUMMED], 1, extents[INNER]))
         axes = list(zip(extents, *(_strides(shape, len(extents)) for shape in shapes), strict=True))
         outer = _merged([axis for axis in axes[:SUMMED] if axis[0] != 1])
@@ -61,31 +58,6 @@ class IterationSpace:
     def numbers(self) -> list[int]:
         iteration = self.padded()
         return [*iteration.extents, *(stride for strides in iteration.strides for stride in strides)]
-
-
-def aligned(formula: Formula, name: str, features: Shape) -> Shape:
-    """An operand's features, with its last axis put where the formula uses it."""
-    if name in formula.summed:
-        return (*(features or (1,)), 1)
-    if name in formula.spread:
-        return (*features[:-1], 1, *(features[-1:] or (1,)))
-    if name not in formula.operands:  # it is passed, but never read
-        return (1, 1)
-    return (*features, 1, 1)
-
-
-def result_features(formula: Formula, features: Mapping[str, Shape]) -> Shape:
-    *outer, _, inner = _broadcast(formula, features)
-    ends_inside = any(shape and aligned(formula, name, (2,))[INNER] == 2 for name, shape in features.items())
-    return (*outer, inner) if ends_inside else tuple(outer)
-
-
-def _broadcast(formula: Formula, features: Mapping[str, Shape]) -> Shape:
-    try:
-        return np.broadcast_shapes((1, 1), *(aligned(formula, *item) for item in features.items()))
-    except ValueError:
-        got = " and ".join(f"{name} with {shape}" for name, shape in features.items())
-        raise InputError(f"the feature axes must broadcast together, got {got}") from None
 
 
 def _strides(shape: Shape, axes: int) -> list[int]:

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import functools
 import inspect
+import json
 import os
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from autosparse.errors import InputError, InputTypeError
-from autosparse.ops.formulas import Formula
-from autosparse.ops.structural import Structural
-from autosparse.ops.terms import VALUE, Operand
+from autosparse.matrix.pattern import MatrixSize
+from autosparse.ops.formulas import Formula, Shape, formula_from_json
+from autosparse.ops.terms import VALUE, Operand, term_from_json
 
 Space = str | os.PathLike[str] | dict[str, Any] | None
 
@@ -27,19 +28,78 @@ _RESERVED = {
 
 @dataclass(frozen=True)
 class Operator:
-    """Plain data, so it reaches the measuring process. Those that compute alike are equal."""
+    """An operator with its parameters settled. It is plain data, and those that compute alike are equal."""
 
     name: str
-    text: str
     formula: Formula = field(compare=False, repr=False)
     operands: tuple[Operand, ...] = field(compare=False, repr=False)  # those that a call passes
     required: int = field(compare=False, repr=False)  # how many of those are not optional
-    params: Mapping[str, Any] = field(hash=False, repr=False)  # as the log has them
-    space: Space = field(compare=False, repr=False)  # or None for a shipped one
+    params: Mapping[str, Any] = field(repr=False)  # as the log has them
+    space: Space = field(default=None, compare=False, repr=False)  # None for a shipped one
+    written: str = field(default="", compare=False, repr=False)  # how the user wrote it, if not by its name
+    text: str = field(init=False)  # all that it computes
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "text", f"{list(self.operands)} {self.formula}")
+
+    def __hash__(self) -> int:
+        return hash(self.text)
 
     @property
+    def label(self) -> str:
+        """What error messages call it."""
+        return self.written or self.name
+
+    @functools.cached_property
     def reads_values(self) -> bool:
         return VALUE.name in self.formula.operands
+
+    def bind(self, count: int) -> Operator:
+        """Return this operator, so that it can stand in for a `Definition`."""
+        assert count == len(self.operands)
+        return self
+
+    def written_as(self, expression: str, label: str) -> Operator:
+        """Return the same operator, for a user who wrote this expression and gave one operand no name."""
+        [operand] = self.operands
+        labelled = Operand(operand.name, operand.index, scalar=operand.scalar, label=label)
+        return replace(self, operands=(labelled,), written=expression)
+
+    def features(self, size: MatrixSize, shapes: Mapping[str, Shape]) -> dict[str, Shape]:
+        """Check the operands' shapes against the matrix, and return their feature axes."""
+        return {o.name: self.formula.features(o, shapes[o.name], size) for o in self.operands}
+
+    def result_shape(self, size: MatrixSize, shapes: Mapping[str, Shape], value_features: Shape) -> Shape:
+        """Check the operands' shapes, and return the result's."""
+        features = self.features(size, shapes) | {VALUE.name: value_features}
+        return self.formula.result_shape(self.formula.result_features(features), shapes, size)
+
+    @functools.cached_property
+    def json(self) -> str:
+        """The operator as text that `operator_from_json` reads, in any process."""
+        fields = {
+            "name": self.name,
+            "params": self.params,
+            "formula": self.formula.to_json(),
+            "operands": [operand.to_json() for operand in self.operands],
+            "required": self.required,
+            "space": self.space,
+            "written": self.written,
+        }
+        return json.dumps(fields, default=_described)
+
+
+@functools.lru_cache(maxsize=256)
+def operator_from_json(text: str) -> Operator:
+    fields = json.loads(text)
+    fields["formula"] = formula_from_json(fields["formula"])
+    fields["operands"] = tuple(map(term_from_json, fields["operands"]))
+    return Operator(**fields)
+
+
+def formula_text(formula: Formula) -> str:
+    """Return a formula as the log keys it."""
+    return "; ".join(f"{name}={term}" for name, term in formula.terms.items())
 
 
 class Definition:
@@ -47,7 +107,7 @@ class Definition:
 
     def __init__(self, function: Callable[..., Formula], operands: tuple[Operand, ...], space: Space) -> None:
         self.name, self.operands = function.__name__, operands
-        self._function, self._space = function, space
+        self.function, self._space = function, space
         self.is_built_in = str(function.__module__).startswith(f"{__package__}.")
         parameters = list(inspect.signature(function).parameters.values())
         names = [parameter.name for parameter in parameters[: len(operands)]]
@@ -80,18 +140,17 @@ class Definition:
         params, operands = self.defaults | params, self.operands[:count]
         if missing := [name for name, value in params.items() if value is inspect.Parameter.empty]:
             raise InputError(f"{self.name} needs the parameter {missing[0]!r}")
-        formula = self._function(*operands, **params)
+        formula = self.function(*operands, **params)
         if not isinstance(formula, Formula):
             raise InputTypeError(f"{self.name} must return a formula, got {type(formula).__name__}")
         if unknown := formula.operands.keys() - {VALUE.name, *(operand.name for operand in operands)}:
             raise InputError(f"{self.name} reads {min(unknown)}, which is not among its operands")
-        keyed = {} if isinstance(formula, Structural) else params  # their schedules depend on none
+        keyed = {} if formula.moves_entries else params  # their schedules depend on none
         described = {name: _described(v) for name, v in keyed.items() if v is not None and not callable(v)}
         # A user's name may come to stand for other math, so the formula joins the key.
         if not self.is_built_in or any(map(callable, keyed.values())):
-            described["formula"] = "; ".join(f"{name}={term}" for name, term in formula.terms.items())
-        text = f"{list(operands)} {formula}"
-        return Operator(self.name, text, formula, operands, self.required, described, self._space)
+            described["formula"] = formula_text(formula)
+        return Operator(self.name, formula, operands, self.required, described, self._space)
 
 
 OPERATORS: dict[str, Definition] = {}

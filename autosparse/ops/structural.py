@@ -7,14 +7,23 @@ that all of its tasks run. An array's elements read as int64.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
+from autosparse.dtypes import name_of
 from autosparse.matrix.pattern import Pattern
 from autosparse.ops.formulas import Formula
+
+Kinds = tuple[
+    str | None, ...
+]  # for each argument of a pass: an array's dtype, "size" for an integer, or None
+
+
+def kinds_of(args: Sequence[Any]) -> Kinds:
+    return tuple([None if a is None else name_of(a.dtype) if getattr(a, "ndim", 0) else "size" for a in args])
 
 
 class Variable(Protocol):
@@ -55,7 +64,8 @@ class Launcher(Protocol):
 
 class Structural(Formula, ABC):
     name: ClassVar[str]  # its operator's
-    space = "add"
+    kind, space = "structural", "add"
+    moves_entries = True
     moves_values = False
 
     def sample(self, pattern: Pattern) -> Structural:

@@ -82,6 +82,29 @@ class Term(np.lib.mixins.NDArrayOperatorsMixin):
     def operands(self) -> dict[str, Operand]:
         return {part.name: part for part in self.parts() if isinstance(part, Operand)}
 
+    @property
+    def has_sum(self) -> bool:
+        return any(part.function == "sum" for part in self.parts())
+
+    def substitute(self, *pairs: tuple[Term, Any]) -> Term:
+        """Return this term with each occurrence of a pair's first term replaced by its second."""
+        replacements = {repr(old): as_term(new) for old, new in pairs}
+
+        def replaced(term: Term) -> Term:
+            if repr(term) in replacements:
+                return replacements[repr(term)]
+            return Term(term.function, *map(replaced, term.args)) if term.args else term
+
+        return replaced(self)
+
+    def as_function(self, *parameters: Term) -> Callable[..., Term]:
+        """Return a function that puts its arguments in place of these parameters."""
+        return lambda *arguments: self.substitute(*zip(parameters, arguments, strict=True))
+
+    def to_json(self) -> Any:
+        """Return the term as nested lists, which `term_from_json` reads."""
+        return [self.function, *(arg.to_json() for arg in self.args)]
+
     def evaluate(self, leaf: Callable[[Term], Any], functions: Mapping[str, Callable[..., Any]]) -> Any:
         """Work out each part once: by `functions` if it has one, and otherwise by `leaf`."""
         known: dict[str, Any] = {}
@@ -109,6 +132,9 @@ class Constant(Term):
         self.value = int(value) if is_integer else float(value)
         self._text = repr(self.value)
 
+    def to_json(self) -> Any:
+        return self.value
+
 
 Index = Literal["row", "column", "entry", "cell", "kernel"]
 
@@ -116,15 +142,19 @@ Index = Literal["row", "column", "entry", "cell", "kernel"]
 class Operand(Term):
     """An array's features at an entry's row, column or own number, or a value that the kernel has."""
 
-    def __init__(self, name: str, index: Index, *, scalar: bool = False) -> None:
+    def __init__(self, name: str, index: Index, *, scalar: bool = False, label: str = "") -> None:
         super().__init__("operand")
         self.name, self.index, self.scalar = name, index, scalar
+        self.label = label or name  # what error messages call it
         self._text = name if index == "kernel" else f"{name}[{index}]"
 
     @property
     def length(self) -> Term:
         """The size of the last feature axis, which must be the one that is summed."""
         return Term("length", self)
+
+    def to_json(self) -> Any:
+        return {"name": self.name, "index": self.index, "scalar": self.scalar, "label": self.label}
 
 
 def at_row(name: str, *, scalar: bool = False) -> Operand:
@@ -152,6 +182,15 @@ def as_term(value: Any) -> Term:
     if not isinstance(value, Term | Real):
         raise InputTypeError(f"a formula can hold its operands and real numbers, got {type(value).__name__}")
     return value if isinstance(value, Term) else Constant(value)  # type: ignore[arg-type]
+
+
+def term_from_json(data: Any) -> Any:
+    if isinstance(data, dict):
+        return Operand(**data)
+    if isinstance(data, list):
+        function, *args = data
+        return Term(function, *map(term_from_json, args))
+    return Constant(data)
 
 
 def trace(name: str, function: Any, *args: Term) -> Term:

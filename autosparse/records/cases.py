@@ -36,7 +36,7 @@ class Case:
     @classmethod
     def of(cls, w: Workload) -> Case:
         call = w.op.name, w.signature.params, w.signature.width, w.dtype.name
-        return cls(*call, w.device.name, w.threads, None if w.on_gpu else w.cpu, w.features)
+        return cls(*call, w.device.name, w.threads, w.device.profile, w.features)
 
     @cached_property
     def kind(self) -> str:

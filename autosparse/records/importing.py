@@ -17,7 +17,6 @@ from autosparse.measure.result import Status
 from autosparse.records.location import Database
 from autosparse.records.writer import store
 
-_IMITATION = "stand-in"  # how the tests' GPU is named
 _STAMP = {"id": str, "workload_id": str, "created": str, "generator": int}
 _FIELDS: dict[str, dict[str, Any]] = {
     "device": {"name": str, "isa": str, "l1": int, "l2": int, "l3": int},
@@ -87,8 +86,6 @@ def _checked(event: Any, workloads: set[str]) -> Event:
         Features(**event["features"])
         if event["id"] != key_digest(event):
             raise ValueError("the workload's id is not the digest of its key")
-        if event["device"].startswith(_IMITATION):
-            raise ValueError(f"its times are not a GPU's, but those of the {event['device']}")
         workloads.add(event["id"])
     elif event["event"] != "device" and event["workload_id"] not in workloads:
         raise ValueError("its workload does not come before it")

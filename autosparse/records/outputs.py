@@ -1,8 +1,6 @@
 """Writing a command's output file without destroying a log or one of the command's own inputs."""
 
 import os
-import shutil
-import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,6 +8,7 @@ from typing import IO, Any
 
 from autosparse.errors import InputError
 from autosparse.records.location import Database, log_files
+from autosparse.runtime.files import replacing
 
 _SQLITE_HEADER = b"SQLite format 3\0"
 _SIDE_FILES = ("-journal", "-wal", "-shm")  # SQLite keeps these beside a database
@@ -25,14 +24,8 @@ def output_file(path: Path, db: Database, mode: str = "w", inputs: Iterable[Path
             with path.open(mode.replace("w", "a"), encoding=encoding) as file:
                 yield file
             return
-        target = _resolved(path)
-        with tempfile.TemporaryDirectory(prefix=".autosparse-", dir=target.parent) as folder:
-            new = Path(folder, "output")
-            with new.open(mode, encoding=encoding) as file:
-                yield file
-            if target.exists():
-                shutil.copymode(target, new)
-            new.replace(target)
+        with replacing(_resolved(path)) as new, new.open(mode, encoding=encoding) as file:
+            yield file
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
 

@@ -109,8 +109,9 @@ class Listing(list[Item]):
 
     def __repr__(self) -> str:
         tables = []
-        for (device, threads), items in groupby(sorted(self, key=_place), key=_place):
-            library = "cuSPARSE" if "(sm_" in device else "SciPy"
+        for (device, threads), group in groupby(sorted(self, key=_place), key=_place):
+            items = list(group)
+            library = "cuSPARSE" if any("cusparse" in getattr(i, "baselines", ()) for i in items) else "SciPy"
             header = [library if name == "library" else name for name in self._kind.HEADER]
             tables.append(
                 display.table(map(self._kind.cells, items), header, f"{device}, threads allowed: {threads}")

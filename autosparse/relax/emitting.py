@@ -9,20 +9,19 @@ from typing import Any
 import numpy as np
 import tvm_ffi
 
+from autosparse.backends.base import PackedKernel
 from autosparse.backends.codegen.compiler import tvm
-from autosparse.backends.cpu.arguments import Scratch, arguments_for, shape_numbers, task_count
-from autosparse.backends.cpu.backend import Filled, Recipe
+from autosparse.backends.cpu.arguments import arguments_for, shape_numbers, task_count
 from autosparse.backends.cpu.layout import pack_pattern
 from autosparse.backends.cpu.plan import CpuPlan
+from autosparse.backends.cpu.program import pack_values
 from autosparse.backends.defaults import with_defaults
-from autosparse.dispatch import choice as dispatch
+from autosparse.dispatch import choice
 from autosparse.dtypes import numpy_dtype
 from autosparse.errors import InputError, InputTypeError
+from autosparse.hardware.devices import cpu_for
 from autosparse.matrix.pattern import Pattern
 from autosparse.ops import Operator, operator_named
-from autosparse.ops.formulas import Scatter, TransposedReduction
-from autosparse.ops.iteration import result_features
-from autosparse.ops.structural import Structural
 from autosparse.records.location import Database
 from autosparse.relax import structural
 from autosparse.relax.linking import (
@@ -35,9 +34,9 @@ from autosparse.relax.linking import (
     sizes_tensor,
 )
 from autosparse.relax.operand import Sparse
-from autosparse.runtime.gpu_arrays import on_host
+from autosparse.runtime.launch import Scratch
 from autosparse.schedule.pin import Pin
-from autosparse.schedule.signature import Signature, kernel_dtype, result_dtype
+from autosparse.schedule.signature import Signature, precision_for
 from autosparse.schedule.workload import Workload
 
 _PROBES = (1009, 2003)  # two sizes for a symbolic axis: every stride and extent is linear in it
@@ -82,15 +81,15 @@ class RelaxCall:
     def of(
         cls, op: Operator, matrix: Sparse, given: Sequence[Any], target: str, threads: int | None
     ) -> RelaxCall:
-        assert not isinstance(op.formula, Structural)
+        assert not op.formula.moves_entries
         operands = {operand.name: value for operand, value in zip(op.operands, given, strict=True)}
         pattern = matrix.known.pattern if matrix.known else _stand_in(matrix.shape)
         values = shape_of(matrix.values)[1:] if matrix.dtype else ()
         dtypes = [numpy_dtype(dtype_of(value)) for value in given]
-        dtype = result_dtype(op, numpy_dtype(matrix.dtype) if matrix.dtype else None, dtypes)
+        dtype = op.formula.result_dtype(numpy_dtype(matrix.dtype) if matrix.dtype else None, dtypes)
         shapes = _shapes(op, operands, pattern, matrix.nnz)
         symbols = [n for shape in shapes.values() for n in shape if not isinstance(n, int)]
-        is_batch = isinstance(op.formula, TransposedReduction | Scatter)
+        is_batch = op.formula.has_batch_axes
         if not is_batch and not all(_same(n, symbols[0]) for n in symbols):
             raise InputError(f"the features of {op.name} can have one symbolic size, got {symbols}")
         low, high = (_features(op, shapes, pattern, probe) for probe in _PROBES)
@@ -99,10 +98,8 @@ class RelaxCall:
             for name in low
         }
         workload = Workload.of(
-            Signature.of(op, features, values, kernel_dtype(dtype)), pattern, target, threads
+            Signature.of(op, features, values, precision_for(dtype)), pattern, cpu_for(target), threads
         )
-        if workload.on_gpu:
-            raise InputError("target must be a CPU's: there are no CUDA kernels in Relax")
         return cls(matrix, operands, workload, dtype, symbols[0] if symbols and not is_batch else None)
 
     @property
@@ -115,7 +112,7 @@ class RelaxCall:
         workload, matrix, plan = self.workload, self.matrix, self._plan(db)
         layout, spec = pack_pattern(workload.pattern, plan.layout_options), plan.spec
         numbers, shape = self._sizes(plan)
-        values = self._values(builder, Recipe(workload, plan, None, layout))
+        values = self._values(builder, PackedKernel(workload, plan, None, layout))
         arguments = arguments_for(
             workload, plan, layout, values, numbers, None if matrix.known else matrix.nnz
         )
@@ -124,7 +121,7 @@ class RelaxCall:
             arrays = {"pointers": matrix.indptr, "indptr": matrix.indptr, "indices": matrix.indices}
             arguments |= {name: array for name, array in arrays.items() if name in arguments}
         inputs = [a for a in arguments.values() if not isinstance(a, Scratch)]
-        inputs += [_as(builder, operand, spec.dtype) for operand in self.operands.values()]
+        inputs += [_as(builder, operand, spec.operand_dtype) for operand in self.operands.values()]
         outputs = [relax.TensorType(shape, spec.result_dtype)]
         outputs += [relax.TensorType(a.shape, a.dtype) for a in arguments.values() if isinstance(a, Scratch)]
         tasks = task_count(plan, layout, numbers)
@@ -135,7 +132,7 @@ class RelaxCall:
     def _plan(self, db: Database) -> CpuPlan:
         workload = self.workload
         if self.matrix.known:
-            config = dispatch.choose(workload, self.pin, db)[0]
+            config = choice.choose(workload, self.pin, db)[0]
             config = config.replace(split="work") if config.get("split") == "entries" else config
         else:
             config = with_defaults(
@@ -147,16 +144,16 @@ class RelaxCall:
             spec = replace(spec, is_product=False, vector_operand=False, maps_entries=True)
         return replace(plan, spec=spec)
 
-    def _values(self, builder: Any, recipe: Recipe) -> Any:
-        workload, matrix, spec = self.workload, self.matrix, recipe.plan.spec
+    def _values(self, builder: Any, kernel: PackedKernel) -> Any:
+        workload, matrix, spec = self.workload, self.matrix, kernel.plan.spec
         if not workload.op.reads_values:
             return None
         if matrix.known and matrix.computed is None:
-            return Filled(recipe, on_host(matrix.known.stored)).values
-        values = _as(builder, matrix.values, spec.arithmetic if spec.packs_values else spec.dtype)
-        if not spec.packs_values or recipe.layout.entries is None:
+            return pack_values(kernel, matrix.known.stored)
+        values = _as(builder, matrix.values, spec.values_dtype)
+        if not spec.packs_values or kernel.layout.entries is None:
             return values
-        return builder.emit(relax.op.take(values, constant_of(np.maximum(recipe.layout.entries, 0)), axis=0))
+        return builder.emit(relax.op.take(values, constant_of(np.maximum(kernel.layout.entries, 0)), axis=0))
 
     def _sizes(self, plan: CpuPlan) -> tuple[list[Any], tuple[Any, ...]]:
         """What the kernel is told of the shapes, and the result's."""
@@ -164,7 +161,7 @@ class RelaxCall:
         shapes = _shapes(op, self.operands, pattern, self.matrix.nnz)
 
         def at(probe: int) -> list[Any]:
-            features = result_features(op.formula, signature.nominal | _features(op, shapes, pattern, probe))
+            features = op.formula.result_features(signature.nominal | _features(op, shapes, pattern, probe))
             return [*features, *shape_numbers(self.workload, plan, _probed(shapes, probe))]
 
         if self.symbol is None:
@@ -175,7 +172,7 @@ class RelaxCall:
             ]
             sizes = [self.symbol * slope + (a - slope * _PROBES[0]) if slope else a for a, slope in slopes]
             features, numbers = tuple(sizes[: (count := len(signature.result_features))]), sizes[count:]
-        shape = op.formula.result_shape(features, shapes, pattern)
+        shape = op.formula.result_shape(features, shapes, pattern.size)
         return numbers, (self.matrix.nnz, *shape[1:]) if op.formula.per_entry else shape
 
 
@@ -194,8 +191,7 @@ def _shapes(
         shape = shapes[operand.name]
         if operand.index == "entry" and shape and _same(shape[0], nnz):
             shapes[operand.name] = shape = (pattern.nnz, *shape[1:])
-        is_last = isinstance(op.formula, TransposedReduction) and operand.index == "column"
-        meeting = shape[-2:] if operand.index == "cell" else shape[-1:] if is_last else shape[:1]
+        meeting = shape[op.formula.matrix_axes(operand)]
         if not all(isinstance(n, int) for n in meeting):
             raise InputError(f"{operand.name} must have a known size along the matrix, got shape {shape}")
     return shapes
@@ -212,7 +208,7 @@ def _probed(shapes: Mapping[str, tuple[Any, ...]], probe: int) -> dict[str, tupl
 def _features(
     op: Operator, shapes: Mapping[str, tuple[Any, ...]], pattern: Pattern, probe: int
 ) -> dict[str, Any]:
-    return {o.name: op.formula.features(o, _probed(shapes, probe)[o.name], pattern) for o in op.operands}
+    return op.features(pattern.size, _probed(shapes, probe))
 
 
 def _as(builder: Any, tensor: Any, dtype: str) -> Any:

@@ -10,8 +10,9 @@ import numpy as np
 from autosparse.api.tensor import SparseTensor
 from autosparse.backends.codegen.compiler import tvm
 from autosparse.errors import InputError
-from autosparse.relax.emitting import emit
-from autosparse.relax.linking import link, relax, shape_of
+from autosparse.ops.registry import operator_from_json
+from autosparse.relax.emitting import RelaxCall, emit
+from autosparse.relax.linking import link, relax
 from autosparse.relax.operand import Sparse
 
 _TORCH_PRODUCTS = ("_sparse_mm.default", "mm.default", "matmul.default")
@@ -62,48 +63,37 @@ def from_torch(program: Any, **where: Any) -> Any:
         return _product(importer.block_builder, matrix, importer.env[node.args[1]], where)
 
     importer.convert_map |= {name: partial(product, importer.convert_map[name]) for name in _TORCH_PRODUCTS}
-    ours = {f"{name}.default": partial(_convert_op, name, constants, where) for name in _OPS}
+    ours = {"pruned_linear.default": _convert_pruned, "apply.default": partial(_convert_op, constants, where)}
     return link(importer.from_exported_program(program, False, True, False, ours))
 
 
-_OPS = ("pruned_linear", "gspmm", "linear", "sddmm", "gsddmm", "softmax", "attention", "add")
+def _convert_pruned(node: Any, importer: Any) -> Any:
+    """Convert a pruned layer to a dense one, for Sparsify to find."""
+    X, weight, mask, bias, *_ = importer.retrieve_args(node)
+    masked = weight if mask is None else relax.op.multiply(weight, mask)
+    return importer.block_builder.emit(relax.op.linear(X, masked, bias))
 
 
-def _convert_op(name: str, constants: dict[str, Any], where: dict[str, Any], node: Any, importer: Any) -> Any:
-    """One of `torch.ops.autosparse`, whose pattern must be a constant of the model."""
-    builder, schema = importer.block_builder, node.target._schema
-    if not schema.name.startswith("autosparse::"):  # torch has a `linear` too
-        return importer._linear(node)
-    names = [argument.name for argument in schema.arguments]
-    nodes, given = (
-        dict(zip(names, node.args, strict=True)),
-        dict(zip(names, importer.retrieve_args(node), strict=True)),
-    )
-    if name == "pruned_linear":  # as a dense layer, for Sparsify to find
-        weight = (
-            given["weight"] if given["mask"] is None else relax.op.multiply(given["weight"], given["mask"])
-        )
-        return builder.emit(relax.op.linear(given["X"], weight, given["bias"]))
-    if nodes["index"].name not in constants:
+def _convert_op(constants: dict[str, Any], where: dict[str, Any], node: Any, importer: Any) -> Any:
+    """Convert `torch.ops.autosparse.apply`, whose pattern must be a constant of the model."""
+    from autosparse.torch.graphs import read_pattern
+
+    tensors, rows, cols, transposed, text, values, operands, _ = node.args
+    op = operator_from_json(text)
+    if variables := [tensor.name for tensor in tensors if tensor.name not in constants]:
         raise InputError(
-            f"the index of {name} must be a buffer or constant of the model, got {nodes['index'].name}"
+            f"the index of {op.name} must be a buffer or constant of the model, got {variables[0]}"
         )
-    operands = [given[key] for key in ("X", "bias", "D", "U", "Q", "K", "V") if given.get(key) is not None]
-    sides = [shape_of(operand)[-1 if name == "linear" else 0] for operand in operands]
-    shape = (given["rows"], given.get("cols", *sides[:1])) if "rows" in given else tuple(sides[:2])
-    coords = constants[nodes["index"].name].numpy()[:: -1 if given.get("transposed") else 1]
-    matrix, values = (
-        Sparse.constant(SparseTensor.from_coo(coords, shape=shape)),
-        nodes.get("values") or nodes.get("E"),
-    )
-    if values is not None and values.name in constants and matrix.known:
-        matrix = Sparse.constant(matrix.known.with_values(constants[values.name].detach()))
-    elif values is not None:
+    pattern = read_pattern([constants[tensor.name] for tensor in tensors], rows, cols, transposed)
+    is_constant = values is not None and values.name in constants
+    known = SparseTensor.from_pattern(pattern, constants[values.name].detach() if is_constant else None)
+    matrix = Sparse.constant(known)
+    if values is not None and not is_constant:
         matrix = matrix.with_values(importer.env[values])
-    params = {key: given[key] for key in ("message", "reduce", "relu", "scale") if key in given}
-    if (name, *params.values()) == ("gspmm", "mul", "sum"):
-        return _product(builder, matrix, operands[0], where)
-    result = emit(builder, name, matrix, *operands, **params, **where)
+    builder = importer.block_builder
+    arrays = [builder.normalize(importer.env[operand]) for operand in operands]
+    call = RelaxCall.of(op, matrix, arrays, where.get("target", "cpu"), where.get("threads"))
+    result = call.emit(builder, where.get("db"))
     return result.values if isinstance(result, Sparse) else result
 
 

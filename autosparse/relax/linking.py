@@ -14,9 +14,9 @@ import numpy as np
 
 from autosparse.backends.codegen.compiler import tvm
 from autosparse.backends.cpu import modules as cpu
-from autosparse.backends.cpu.passes import Kinds
 from autosparse.backends.cpu.plan import CpuSpec
 from autosparse.hardware.devices import Cpu
+from autosparse.ops.structural import Kinds
 from autosparse.relax.launcher import launcher_source
 
 relax = __import__("tvm.relax").relax

@@ -5,8 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from autosparse.api.tensor import SparseTensor, as_tensor
 from autosparse.backends.cpu.modules import PORTABLE
 from autosparse.dtypes import name_of
@@ -14,7 +12,6 @@ from autosparse.errors import InputError, InputTypeError
 from autosparse.matrix.pattern import MAX_SIZE, checked_shape
 from autosparse.ops.structural import PassBuilder
 from autosparse.relax.linking import constant_of, dtype_of, launch, pass_named, relax, shape_of
-from autosparse.runtime.gpu_arrays import on_host
 
 
 @dataclass(frozen=True)
@@ -62,8 +59,8 @@ class Sparse:
     def values(self) -> Any:
         if self.computed is not None:
             return self.computed
-        stored = on_host(self.known.stored) if self.known else None
-        return constant_of(np.ones(self.nnz, np.float32) if stored is None else stored)
+        assert self.known
+        return constant_of(self.known.stored.on_host(self.nnz))
 
     @property
     def indptr(self) -> Any:
@@ -78,7 +75,7 @@ class Sparse:
         """None for a matrix of ones, which takes its operands'."""
         if self.computed is not None:
             return dtype_of(self.computed)
-        return None if self.known is None or self.known.stored is None else name_of(self.known.dtype)
+        return None if self.known is None or self.known.stored.is_absent else name_of(self.known.dtype)
 
     def with_values(self, values: Any) -> Sparse:
         if isinstance(count := shape_of(values)[0], int) and isinstance(self.nnz, int) and count != self.nnz:

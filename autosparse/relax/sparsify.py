@@ -141,7 +141,7 @@ class _Rewriter(relax.PyExprMutator):
 
 
 def _op_of(expr: Any) -> str:
-    return expr.op.name if isinstance(expr, relax.RelaxCall) and isinstance(expr.op, tvm.ir.Op) else ""
+    return expr.op.name if isinstance(expr, relax.Call) and isinstance(expr.op, tvm.ir.Op) else ""
 
 
 def _meets(operand: Any, axis: int) -> bool:

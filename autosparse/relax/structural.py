@@ -10,11 +10,11 @@ import numpy as np
 
 from autosparse.backends.codegen.compiler import tvm
 from autosparse.backends.cpu.modules import PORTABLE
-from autosparse.backends.cpu.plan import CpuPlan
-from autosparse.backends.defaults import with_defaults
+from autosparse.backends.cpu.segments import segment_spec
 from autosparse.dtypes import numpy_dtype
 from autosparse.errors import InputError, InputTypeError
-from autosparse.matrix.pattern import MAX_SIZE, Pattern
+from autosparse.hardware.devices import cpu_for
+from autosparse.matrix.pattern import MAX_SIZE
 from autosparse.ops import Operator, fill_empty_rows, reshape, transpose
 from autosparse.ops.structural import PassBuilder
 from autosparse.relax.linking import (
@@ -28,7 +28,6 @@ from autosparse.relax.linking import (
     sizes_tensor,
 )
 from autosparse.relax.operand import Sparse
-from autosparse.schedule.signature import Signature, kernel_dtype, result_dtype
 from autosparse.schedule.workload import Workload
 
 
@@ -101,16 +100,15 @@ def segments(
     ids = builder.match_cast(ids, relax.TensorType(shape_of(indices), kinds[1]))
     if num_segments is None:
         num_segments = _size_in(builder, _run(builder, _segment_count, (*shape_of(ids), ids), [1])[0])
-    dtype = result_dtype(op, None, [numpy_dtype(dtype_of(data))])
-    signature = Signature.of(op, {"data": tuple(features)}, (), kernel_dtype(dtype))
-    workload = Workload.of(signature, Pattern.from_coo([], [], (0, 0)), target, threads)
-    spec = replace(
-        CpuPlan.of(workload, with_defaults({}, workload, 16)).spec, index_dtype=kinds[0], id_dtype=kinds[1]
+    dtype = op.formula.result_dtype(None, [numpy_dtype(dtype_of(data))])
+    workload = Workload.of_segments(
+        op, tuple(features), numpy_dtype(dtype_of(data)), cpu_for(target), threads
     )
+    spec = segment_spec(workload, index_dtype=kinds[0], id_dtype=kinds[1])
     sizes = sizes_tensor(builder, [num_segments, cols, cols, workload.threads])
-    inputs = sizes, ids, indices, builder.emit(relax.op.astype(data, spec.dtype))
+    inputs = sizes, ids, indices, builder.emit(relax.op.astype(data, spec.operand_dtype))
     fault = "segment_ids must be sorted and below num_segments, and indices below len(data)"
-    output = relax.TensorType((num_segments, *features), spec.dtype)
+    output = relax.TensorType((num_segments, *features), spec.operand_dtype)
     [total] = launch(builder, kernel_named(spec), workload.threads, workload.threads, inputs, [output], fault)
     return builder.emit(relax.op.astype(total, dtype.name))
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from itertools import accumulate, groupby
 
 from autosparse import display
+from autosparse.matrix.integers import ceil_div
 
 SHADES = 5
 _MOST_DOTS = 150
@@ -85,5 +86,5 @@ def progress(
     falls = "".join(
         f"H{x}V{y(time)}" for (x, time, _), least in zip(passed, best, strict=True) if time == least
     )
-    dots = [(x, y(time), format) for x, time, format in passed[:: -(-len(passed) // _MOST_DOTS)]]
+    dots = [(x, y(time), format) for x, time, format in passed[:: ceil_div(len(passed), _MOST_DOTS)]]
     return Progress(dots, f"M{passed[0][0]} {y(best[0])}{falls}H{right}", y, best[-1], slowest)

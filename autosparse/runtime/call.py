@@ -1,122 +1,71 @@
-"""A program as callers meet it, for operands of one kind, shape and dtype."""
+"""A program as callers meet it: it takes their arrays as they come, and makes the result."""
 
 from __future__ import annotations
 
-import itertools
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from operator import attrgetter
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
-from autosparse.backends.cpu.program import Program
 from autosparse.dtypes import name_of
 from autosparse.runtime.arrays import allocator, as_operand, as_target, for_kernel
-from autosparse.runtime.gpu_arrays import as_array
-from autosparse.runtime.torch_tensors import is_torch, numpy_to_torch, plain_address
-
-_MAX_KEPT = 64
-
-_kind = attrgetter("__class__", "shape", "dtype", "device")
+from autosparse.runtime.launch import Program
+from autosparse.runtime.operands import ArrayType
+from autosparse.runtime.torch_tensors import numpy_to_torch, plain_address
 
 
-def keep(kept: dict[Any, Any], key: object, value: Any) -> Any:
-    """Add to a cache that shapes which keep changing must not fill."""
-    if len(kept) >= _MAX_KEPT:
-        kept.clear()
-    kept[key] = value
-    return value
-
-
-class Calls:
-    """An operator's calls on one matrix. `prepare` makes one for each new kind, shape, dtype and device."""
-
-    def __init__(self, names: Sequence[str], prepare: Callable[[Sequence[Any]], Any]) -> None:
-        self._names, self._prepare = names, prepare
-        self._kept: dict[tuple[Any, ...], Any] = {}
+class Call(Protocol):
+    """A kernel that has been prepared for operands of certain types."""
 
     def run(self, operands: Sequence[Any], out: Any) -> Any:
-        try:
-            call = self._kept.get((*map(_kind, operands),))
-        except (AttributeError, TypeError):  # such as a list
-            call = None
-        if call is None:
-            named = itertools.zip_longest(self._names[: len(operands)], operands, fillvalue="an operand")
-            operands = [x if is_torch(x) else as_array(name, x) for name, x in named]
-            kinds = (*map(_kind, operands),)
-            call = self._kept.get(kinds) or keep(self._kept, kinds, self._prepare(operands))
-        return call.run(call, operands, out)
+        """Return the result, which is written to `out` unless that is None."""
 
 
-class Call:
-    """Small kernels take microseconds, so operands that fit as they are go straight through."""
+def host_call(
+    program: Program,
+    exact: Callable[[], Program],
+    types: Mapping[str, ArrayType],
+    shape: tuple[int, ...],
+    dtypes: tuple[np.dtype, np.dtype, np.dtype],
+    in_torch: bool,
+) -> Call:
+    """Return the quickest call of a CPU program that serves operands of these types.
+
+    `exact` builds a program without padding, for the rare call that needs one. `dtypes` are those that the
+    program reads and writes, and that the caller gets.
+    """
+    cls: Any = _ConvertingCall
+    dtype = dtypes[0]
+    fits = len({*dtypes, *(type.dtype for type in types.values())}) == 1 and name_of(dtype) != "bfloat16"
+    if fits and not in_torch:
+        cls = _NumpyCall
+    elif fits and dtype.kind != "c" and all(type.in_torch for type in types.values()):
+        cls = _TorchCall  # torch may have left a complex tensor to be conjugated
+    return cls(program, exact, list(types), shape, dtypes, in_torch)
+
+
+class _ConvertingCall:
+    """Takes any arrays. Its subclasses pass straight on those that fit, since a small kernel takes 1 us."""
 
     def __init__(
         self,
         program: Program,
         exact: Callable[[], Program],
-        operands: dict[str, Any],
+        labels: list[str],
         shape: tuple[int, ...],
         dtypes: tuple[np.dtype, np.dtype, np.dtype],
         in_torch: bool,
     ) -> None:
-        """`exact` builds a program without padding, for the rare call that needs one.
-
-        The dtypes are those that the program reads and writes, and that the caller gets. The result is a
-        torch tensor if an operand is or, where there are none, if `in_torch`.
-        """
-        self._program, self._build_exact, self._names, self._shape = program, exact, list(operands), shape
+        self._program, self._build_exact, self._labels = program, exact, labels
         self._read, self._written, self._dtype = dtypes
+        self._shape, self._in_torch = shape, in_torch
         self._new_output = allocator(shape, self._written)
-        self._in_torch = any(map(is_torch, operands.values())) if operands else in_torch
-        alike = len(set(dtypes)) == 1 and (name := name_of(self._dtype)) != "bfloat16"
-        real = self._dtype.kind != "c"  # torch may have left a complex tensor to be conjugated
-        self._torch_dtype = alike and real and self._in_torch and getattr(sys.modules["torch"], name)
-        self.run: Callable[[Call, Sequence[Any], Any], Any] = Call._converted
-        if alike and not self._in_torch and all(x.dtype == self._dtype for x in operands.values()):
-            self.run = Call._in_numpy
-        elif self._torch_dtype and all(x.dtype is self._torch_dtype for x in operands.values()):
-            self.run = Call._with_torch
 
-    def _in_numpy(self, operands: Sequence[Any], out: Any) -> Any:
-        for operand in operands:
-            if not operand.flags.carray:
-                return self._converted(operands, out)
-        if out is None:
-            out = self._new_output()
-        elif not self._can_write_to(out, operands):
-            return self._converted(operands, out)
-        if self._program(operands, out):
-            self._exact(operands, out)
-        return out
-
-    def _with_torch(self, operands: Sequence[Any], out: Any) -> Any:
-        torch, target = sys.modules["torch"], 0
-        if out is not None:
-            target = plain_address(torch, out)
-            if not (
-                target and out.dtype is self._torch_dtype and out.shape == self._shape and out.is_contiguous()
-            ):
-                return self._converted(operands, out)
-        for operand in operands:
-            source = plain_address(torch, operand)
-            overlaps = target and target - operand.nbytes < source < target + out.nbytes
-            if not source or overlaps or not operand.is_contiguous():
-                return self._converted(operands, out)
-        result = self._new_output() if out is None else out
-        if self._program(operands, result, True):
-            self._exact(operands, result, True)
-        if out is None:
-            return torch.from_numpy(result)
-        torch.autograd.graph.increment_version(out)  # autograd may have saved it
-        return out
-
-    def _converted(self, operands: Sequence[Any], out: Any) -> Any:
-        arrays = [
-            for_kernel(as_operand(*pair), self._read) for pair in zip(self._names, operands, strict=True)
-        ]
+    def run(self, operands: Sequence[Any], out: Any) -> Any:
+        pairs = zip(self._labels, operands, strict=True)
+        arrays = [for_kernel(as_operand(label, operand), self._read) for label, operand in pairs]
         target = None if out is None else as_target(out, self._shape, self._dtype)
         direct = self._written == self._dtype and self._can_write_to(target, arrays)
         result = target if direct and target is not None else self._new_output()
@@ -141,3 +90,45 @@ class Call:
     @cached_property
     def _exact(self) -> Program:
         return self._build_exact()
+
+
+class _NumpyCall(_ConvertingCall):
+    def run(self, operands: Sequence[Any], out: Any) -> Any:
+        for operand in operands:
+            if not operand.flags.carray:
+                return super().run(operands, out)
+        if out is None:
+            out = self._new_output()
+        elif not self._can_write_to(out, operands):
+            return super().run(operands, out)
+        if self._program(operands, out):
+            self._exact(operands, out)
+        return out
+
+
+class _TorchCall(_ConvertingCall):
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self._torch = sys.modules["torch"]
+        self._torch_dtype = getattr(self._torch, name_of(self._dtype))
+
+    def run(self, operands: Sequence[Any], out: Any) -> Any:
+        torch, target = self._torch, 0
+        if out is not None:
+            target = plain_address(torch, out)
+            if not (
+                target and out.dtype is self._torch_dtype and out.shape == self._shape and out.is_contiguous()
+            ):
+                return super().run(operands, out)
+        for operand in operands:
+            source = plain_address(torch, operand)
+            overlaps = target and target - operand.nbytes < source < target + out.nbytes
+            if not source or overlaps or not operand.is_contiguous():
+                return super().run(operands, out)
+        result = self._new_output() if out is None else out
+        if self._program(operands, result, True):
+            self._exact(operands, result, True)
+        if out is None:
+            return torch.from_numpy(result)
+        torch.autograd.graph.increment_version(out)  # autograd may have saved it
+        return out

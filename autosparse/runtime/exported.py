@@ -6,24 +6,22 @@ import json
 import math
 import os
 import platform
-import threading
 import zipfile
 import zlib
-from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from autosparse import dtypes
-from autosparse.backends.cpu.arguments import Scratch
 from autosparse.errors import InputError, InputTypeError
 from autosparse.hardware.devices import allowed_threads, instructions
 from autosparse.knobs import Config
-from autosparse.runtime import shutdown
-from autosparse.runtime.arrays import as_operand
-from autosparse.runtime.call import Call, Calls
+from autosparse.ops.terms import at_column
+from autosparse.runtime.call import Call, host_call
+from autosparse.runtime.call_cache import CallCache
+from autosparse.runtime.launch import Code, Launch, Scratch
 from autosparse.runtime.libraries import load_library
+from autosparse.runtime.operands import ArrayType
 from autosparse.runtime.pool import Pool
 
 FORMAT_VERSION = 1  # docs/models.md describes it
@@ -59,49 +57,54 @@ def _require_processor(facts: dict[str, Any]) -> None:
 class ExportedKernel:
     """Called as a `Kernel` is, on operands of the shapes that it was exported for."""
 
-    @shutdown.calls_kernels
     def __init__(self, facts: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
-        if shutdown.exiting_thread:
-            shutdown.park()
-        self.op, self.config, self.dtype = (
-            facts["op"],
-            Config(facts["config"]),
-            dtypes.numpy_dtype(facts["dtype"]),
-        )
+        self.op, self.config = facts["op"], Config(facts["config"])
+        self.dtype = dtypes.numpy_dtype(facts["dtype"])
         self.shapes = {name: tuple(shape) for name, shape in facts["operands"].items()}
-        module = load_library(arrays["library"].tobytes(), for_ever=False)
-        pool = _shared_pool(facts["version"], module)
-        self._programs = [_Program(module, pool, program, arrays) for program in facts["programs"]]
-        self._result, self._calls = tuple(facts["result"]), Calls(list(self.shapes), self._prepare)
-        self._written = dtypes.numpy_dtype(facts["written_dtype"])
+        self._programs = _Programs(facts, arrays)
+        self._calls = CallCache(_Programs.prepare)
 
     def __call__(self, *operands: Any, out: Any = None) -> Any:
-        return self._calls.run(operands, out)
+        if len(operands) != len(self.shapes):
+            names = ", ".join(self.shapes) or "no operand"
+            raise InputTypeError(f"this kernel takes {names}; got {len(operands)}")
+        return self._calls.run(self._programs, operands, out)
 
-    def _prepare(self, given: Sequence[Any]) -> Call:
-        if len(given) != len(self.shapes):
-            raise InputTypeError(
-                f"this kernel takes {', '.join(self.shapes) or 'no operand'}; got {len(given)}"
+
+class _Programs:
+    """A file's programs: the one that is run, and last the one without padding."""
+
+    def __init__(self, facts: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
+        module = load_library(arrays["library"].tobytes(), for_ever=False)
+        pool = _shared_pool(facts["version"], module)
+        self._facts, self.operands = facts, [at_column(name) for name in facts["operands"]]
+        self._launches = [
+            Launch(
+                Code(pool, module[program["task"]], program["merge"] and module[program["merge"]]),
+                program["tasks"],
+                min(program["threads"], allowed_threads()),
+                [arrays[a] if isinstance(a, str) else Scratch(**a) for a in program["arguments"]],
+                arrays[program["owners"]],
             )
-        operands, result = dict(zip(self.shapes, given, strict=True)), self._result
-        for name, array in ((name, as_operand(name, operand)) for name, operand in operands.items()):
-            if (self.op, name) == ("linear", "X") and _as_matrix(array.shape) == self.shapes[name]:
-                result = (*array.shape[:-1], result[-1])
-            elif array.shape != self.shapes[name]:
-                raise InputError(
-                    f"{name} must have shape {self.shapes[name]} for this kernel, got {array.shape}"
+            for program in facts["programs"]
+        ]
+
+    def prepare(self, given: list[ArrayType]) -> Call:
+        facts, (fast, exact) = self._facts, (self._launches[0], self._launches[-1])
+        dtype, written = dtypes.numpy_dtype(facts["dtype"]), dtypes.numpy_dtype(facts["written_dtype"])
+        types, result = dict(zip(facts["operands"], given, strict=True)), tuple(facts["result"])
+        for name, type in types.items():
+            shape = tuple(facts["operands"][name])
+            if (facts["op"], name) == ("linear", "X") and _as_matrix(type.shape) == shape:
+                result = (*type.shape[:-1], result[-1])
+            elif type.shape != shape:
+                raise InputError(f"{name} must have shape {shape} for this kernel, got {type.shape}")
+            if dtypes.promote([type.dtype, dtype]) != dtype or type.target != "cpu":
+                raise InputTypeError(
+                    f"{name} must be {dtype} for this CPU kernel, got {type.dtype} on {type.target}"
                 )
-            if dtypes.promote([array.dtype, self.dtype]) != self.dtype:
-                raise InputTypeError(f"{name} must be {self.dtype} for this kernel, got {array.dtype}")
-        fast, exact = self._programs[0], self._programs[-1]
-        return Call(
-            fast.call,
-            lambda: exact.call,
-            operands,
-            result,
-            (self.dtype, self._written, self.dtype),
-            False,
-        )
+        in_torch = any(type.in_torch for type in given)
+        return host_call(fast.run, lambda: exact.run, types, result, (dtype, written, dtype), in_torch)
 
 
 def _shared_pool(version: int, module: Any) -> Pool:
@@ -113,26 +116,3 @@ def _shared_pool(version: int, module: Any) -> Pool:
 
 def _as_matrix(shape: tuple[int, ...]) -> tuple[int, ...]:
     return math.prod(shape[:-1]), *shape[-1:]
-
-
-class _Program(threading.local):
-    def __init__(self, module: Any, pool: Pool, facts: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
-        from tvm_ffi import from_dlpack
-
-        given = [arrays[a] if isinstance(a, str) else Scratch(**a).new() for a in facts["arguments"]]
-        arguments, team = list(map(from_dlpack, given)), min(facts["threads"], allowed_threads())
-        self._runs = [
-            partial(run, module[facts["task"]], facts["tasks"], team, *arguments) for run in pool.launchers
-        ]
-        self._merge = facts["merge"] and partial(
-            module[facts["merge"]], arrays[facts["owners"]], arguments[-1]
-        )
-
-    @shutdown.calls_kernels
-    def call(self, operands: Sequence[Any], out: Any, beside_torch: bool = False) -> int:
-        if shutdown.exiting_thread:
-            shutdown.park()
-        suspect = self._runs[beside_torch](*operands, out)
-        if self._merge:
-            self._merge(out)
-        return suspect

@@ -14,6 +14,10 @@ def is_torch(value: object) -> bool:
     return torch is not None and isinstance(value, torch.Tensor)
 
 
+def is_sparse_torch(value: Any) -> bool:
+    return is_torch(value) and value.layout is not sys.modules["torch"].strided
+
+
 def is_compiling() -> bool:
     torch = sys.modules.get("torch")
     return torch is not None and torch.compiler.is_compiling()
@@ -60,8 +64,8 @@ def refuse_gradient(name: str, tensor: Any) -> None:
     needs_gradient = tensor.requires_grad and torch.is_grad_enabled()
     if needs_gradient or torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
         raise InputError(
-            f"{name} requires a gradient, which only built-in operators and messages give, backward: "
-            f"pass {name}.detach(), or call under torch.no_grad()"
+            f"{name} requires a gradient, which autosparse gives only in backward mode, and not from an "
+            f"exported kernel: pass {name}.detach(), or call under torch.no_grad()"
         )
 
 

@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import Any
 
 from autosparse.formats import FORMATS, Format
-from autosparse.ops.formulas import Formula
 from autosparse.schedule.workload import Workload
 
 
@@ -15,9 +14,6 @@ class PartialConfig:
     def __init__(self, workload: Workload, chosen: Mapping[str, Any]) -> None:
         self.workload, self.chosen, self.signature = workload, chosen, workload.signature
         self.formula, self.iteration = workload.op.formula, workload.signature.iteration
-
-    def is_a(self, *kinds: type[Formula]) -> bool:
-        return isinstance(self.formula, kinds)
 
     @cached_property
     def format(self) -> Format:

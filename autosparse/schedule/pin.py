@@ -36,4 +36,7 @@ class Pin:
         return tuple(FORMATS) if self.name is None else FAMILIES.get(self.name, (self.name,))
 
     def admits(self, config: Mapping[str, Any]) -> bool:
-        return config["format"] in self.formats and all(config.get(k) == v for k, v in self.knobs.items())
+        """Return whether the config has a pinned format, and the pinned value of each knob that applies."""
+        return config["format"] in self.formats and all(
+            config.get(name, value) == value for name, value in self.knobs.items()
+        )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral
@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 
 from autosparse import dtypes
+from autosparse.dtypes import Precision
 from autosparse.errors import InputError, InputTypeError
 from autosparse.matrix.pattern import MAX_SIZE
 from autosparse.ops import Operator, operator_named
-from autosparse.ops.formulas import Reduction, Scatter, Shape, TransposedReduction
-from autosparse.ops.iteration import IterationSpace, result_features
-from autosparse.ops.structural import Structural
+from autosparse.ops.formulas import Shape
+from autosparse.ops.iteration import IterationSpace
 from autosparse.ops.terms import VALUE, Operand
 
 Sizes = tuple[int | None, ...]  # None is any size
@@ -29,21 +29,28 @@ NOMINAL_WIDTH, NOMINAL_HEADS = 64, 4  # at which a kernel for any width is tuned
 class Signature:
     op: Operator
     shapes: tuple[tuple[str, Sizes], ...]  # the features of each operand, and of values that are not packed
-    dtype: np.dtype
+    precision: Precision
 
     @staticmethod
-    def of(op: Operator, features: Mapping[str, Sizes], values: Shape, dtype: np.dtype) -> Signature:
-        """`values` are the feature axes of the matrix's own."""
-        if op.reads_values and (values or not isinstance(op.formula, Reduction)):
-            if values and isinstance(op.formula, TransposedReduction | Scatter):
-                raise InputError(f"A must have one number for each entry in {op.name}, got features {values}")
+    def of(op: Operator, features: Mapping[str, Sizes], values: Shape, precision: Precision) -> Signature:
+        """Check and return a signature. `values` are the feature axes of the matrix's own values."""
+        if op.reads_values and (values or not op.formula.combines):
+            if values and op.formula.has_batch_axes:
+                raise InputError(
+                    f"A must have one number for each entry in {op.label}, got features {values}"
+                )
             features = {**features, VALUE.name: values}
-        return _checked(op, tuple(features.items()), dtype)
+        return _checked(op, tuple(features.items()), precision)
 
     @staticmethod
     def structural(name: str) -> Signature:
-        """One for all calls: neither values nor parameters change how such an operator is best run."""
-        return _checked(operator_named(name).bind(0), (), np.dtype(np.float32))
+        """Return the one signature of an operator that moves entries, whatever its values and parameters."""
+        return _checked(operator_named(name).bind(0), (), Precision.of(np.dtype(np.float32)))
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The operands' dtype, by which the log and users name a kernel."""
+        return self.precision.operands
 
     @cached_property
     def symbolic(self) -> bool:
@@ -73,7 +80,7 @@ class Signature:
 
     @cached_property
     def result_features(self) -> Shape:
-        return result_features(self.op.formula, self.nominal)
+        return self.op.formula.result_features(self.nominal)
 
     @cached_property
     def width(self) -> int | None:
@@ -82,10 +89,13 @@ class Signature:
 
     @cached_property
     def params(self) -> dict[str, Any]:
-        """The operator's parameters, and the shapes that do not follow from the width."""
+        """The operator's parameters, and the shapes and dtypes that `width` and `dtype` do not imply."""
         required = self.op.operands[: self.op.required]
         usual = {VALUE.name: (), **{operand.name: _features(operand, (self.width,)) for operand in required}}
-        return {**self.op.params, **{name: list(s) for name, s in self.shapes if usual.get(name) != s}}
+        shapes = {name: list(shape) for name, shape in self.shapes if usual.get(name) != shape}
+        parts = zip(Precision._fields, self.precision, Precision.of(self.dtype), strict=True)
+        unusual = {f"{part} dtype": dtype.name for part, dtype, plain in parts if dtype != plain}
+        return {**self.op.params, **shapes, **unusual}
 
     @cached_property
     def packs_values(self) -> bool:
@@ -94,7 +104,7 @@ class Signature:
 
     @cached_property
     def is_product(self) -> bool:
-        return self.packs_values and isinstance(self.op.formula, Reduction) and self.op.formula.is_product
+        return self.packs_values and self.op.formula.is_product
 
     @cached_property
     def vector_operand(self) -> bool:
@@ -103,10 +113,10 @@ class Signature:
 
     @cached_property
     def transposed(self) -> bool:
-        return isinstance(self.op.formula, TransposedReduction) and not self.vector_operand
+        return self.op.formula.features_first and not self.vector_operand
 
-    def of_dtype(self, dtype: np.dtype) -> Signature:
-        return _checked(self.op, self.shapes, dtype)
+    def with_precision(self, precision: Precision) -> Signature:
+        return _checked(self.op, self.shapes, precision)
 
     def require(self, features: Mapping[str, Shape], given: Mapping[str, np.dtype]) -> None:
         """Refuse operands that this signature's kernel was not made for."""
@@ -126,23 +136,24 @@ class Signature:
     def serving(self, op: Operator, features: Mapping[str, Shape], values: Shape) -> Signature:
         """This signature, or its like for a call with other optional operands or more axes."""
         if self.symbolic:
-            axes = len(Signature.of(op, features, values, self.dtype).iteration.padded().extents)
+            axes = len(Signature.of(op, features, values, self.precision).iteration.padded().extents)
             if axes == len(self.iteration.padded().extents):
                 any_width = {operand.name: _features(operand, (None,)) for operand in op.operands}
-                return self if op is self.op else Signature.of(op, any_width, values, self.dtype)
-        return Signature.of(op, features, values, self.dtype)
+                return self if op == self.op else Signature.of(op, any_width, values, self.precision)
+        return Signature.of(op, features, values, self.precision)
 
 
 @functools.lru_cache(maxsize=256)
-def _checked(op: Operator, shapes: tuple[tuple[str, Sizes], ...], dtype: np.dtype) -> Signature:
+def _checked(op: Operator, shapes: tuple[tuple[str, Sizes], ...], precision: Precision) -> Signature:
     """Equal signatures are one object, so its properties are worked out once."""
-    signature = Signature(op, shapes, dtype)
-    allowed = [*dtypes.FLOATS, *["int64"] * op.formula.keeps_integers]
-    if signature.is_product and type(op.formula) is Reduction and not op.formula.finishes:
+    signature, allowed = Signature(op, shapes, precision), list(dtypes.FLOATS)
+    if op.formula.keeps_integers:
+        allowed.append("int64")
+    if op.formula.takes_complex and signature.packs_values:
         allowed += dtypes.COMPLEX
-    if dtype.name not in allowed and not isinstance(op.formula, Structural):
+    if signature.dtype.name not in allowed:
         raise InputTypeError(
-            f"the operands' dtype must be one of {', '.join(allowed)} for {op.name}, got {dtype}"
+            f"the operands' dtype must be one of {', '.join(allowed)} for {op.label}, got {signature.dtype}"
         )
     signature.iteration  # noqa: B018 (refuses shapes that do not broadcast)
     return signature
@@ -172,21 +183,14 @@ def requested(name: str, width: Any, params: Mapping[str, Any]) -> tuple[Operato
         features[operand.name] = _features(
             operand, heads + common if shape is True else _sizes(operand.name, shape)
         )
-        if isinstance(op.formula, TransposedReduction) and len(features[operand.name]) > 1:
+        if op.formula.features_first and len(features[operand.name]) > 1:
             raise InputError(f"width must be one number for {name}: the product of the leading axes")
     return op, features | ({VALUE.name: heads} if heads and op.reads_values and not op.operands else {})
 
 
-def result_dtype(op: Operator, values: np.dtype | None, operands: Iterable[np.dtype]) -> np.dtype:
-    """As NumPy and SciPy promote. A matrix without values takes its operands' dtype."""
-    taking_part = [*operands, *([values] if op.reads_values and values is not None else [])]
-    dtype = dtypes.promote(taking_part or [np.dtype(np.float32)])
-    return np.dtype(np.float64) if dtypes.is_integer(dtype) and not op.formula.keeps_integers else dtype
-
-
-def kernel_dtype(result: np.dtype) -> np.dtype:
-    """Narrower integers wrap around as int64 does."""
-    return np.dtype(np.int64) if dtypes.is_integer(result) else result
+def precision_for(result: np.dtype) -> Precision:
+    """Return the precision of a kernel whose caller gets this dtype. Integers wrap around as int64 does."""
+    return Precision.of(np.dtype(np.int64) if dtypes.is_integer(result) else result)
 
 
 def _features(operand: Operand, shape: Sizes) -> Sizes:

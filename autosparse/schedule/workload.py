@@ -4,27 +4,24 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from numbers import Integral
 from typing import cast
 
 import numpy as np
 
-from autosparse.errors import InputError, InputTypeError
-from autosparse.hardware.devices import Cpu, Gpu, allowed_threads, device_for
+from autosparse.dtypes import Precision
+from autosparse.hardware.devices import Cpu, Device, Gpu, device_for
 from autosparse.matrix.features import Features
 from autosparse.matrix.pattern import Pattern
 from autosparse.ops import Operator
 from autosparse.ops.formulas import Shape
-from autosparse.schedule.signature import Signature
-
-MAX_THREADS = 256  # the mailboxes in runtime/pool.ll
+from autosparse.schedule.signature import Signature, precision_for
 
 
 @dataclass(frozen=True)
 class Workload:
     signature: Signature
     pattern: Pattern
-    device: Cpu | Gpu
+    device: Device
     threads: int  # allowed; a config may use fewer
 
     @classmethod
@@ -32,23 +29,24 @@ class Workload:
         cls,
         signature: Signature,
         pattern: Pattern,
-        target: str | Cpu | Gpu = "cpu",
+        target: str | Device = "cpu",
         threads: int | None = None,
     ) -> Workload:
         """Check a user's arguments and fill in the machine's."""
         if signature.op.name != "reshape":
             pattern.require_matrix(signature.op.name)
-        if isinstance(device := target if isinstance(target, Cpu | Gpu) else device_for(target), Cpu):
-            return cls(signature, pattern, device, thread_limit(threads))
-        if threads is not None:
-            raise InputError(f"threads is for the CPU, and means nothing on a GPU; got {threads!r}")
-        if signature.dtype.kind == "c":
-            raise InputTypeError(f"dtype must be real on a GPU, got {signature.dtype}")
-        return cls(signature, pattern, device, 1)
+        device = target if isinstance(target, Device) else device_for(target)
+        device.require_dtype(signature.dtype)
+        return cls(signature, pattern, device, device.thread_limit(threads))
 
-    @property
-    def on_gpu(self) -> bool:
-        return isinstance(self.device, Gpu)
+    @classmethod
+    def of_segments(
+        cls, op: Operator, features: Shape, data: np.dtype, target: str | Device, threads: int | None = None
+    ) -> Workload:
+        """Return the workload of a segment function. It has no matrix: the indices come with each call."""
+        precision = precision_for(op.formula.result_dtype(None, [data]))
+        signature = Signature.of(op, {"data": features}, (), precision)
+        return cls.of(signature, Pattern.from_coo([], [], (0, 0)), target, threads)
 
     @property
     def cpu(self) -> Cpu:
@@ -66,6 +64,10 @@ class Workload:
     def dtype(self) -> np.dtype:
         return self.signature.dtype
 
+    @property
+    def precision(self) -> Precision:
+        return self.signature.precision
+
     @cached_property
     def features(self) -> Features:
         return Features.of(self.pattern)
@@ -74,16 +76,12 @@ class Workload:
     def operand_shapes(self) -> dict[str, Shape]:
         """At the nominal width, if the kernel is for any."""
         formula, features = self.op.formula, self.signature.nominal
-        return {o.name: formula.operand_shape(o, features[o.name], self.pattern) for o in self.op.operands}
+        return {
+            o.name: formula.operand_shape(o, features[o.name], self.pattern.size) for o in self.op.operands
+        }
 
     @property
     def result_shape(self) -> Shape:
-        return self.op.formula.result_shape(self.signature.result_features, self.operand_shapes, self.pattern)
-
-
-def thread_limit(threads: int | None) -> int:
-    if threads is None:
-        return min(allowed_threads(), MAX_THREADS)
-    if not isinstance(threads, Integral) or not 1 <= threads <= MAX_THREADS:
-        raise InputError(f"threads must be 1 to {MAX_THREADS}, got {threads!r}")
-    return int(threads)
+        return self.op.formula.result_shape(
+            self.signature.result_features, self.operand_shapes, self.pattern.size
+        )

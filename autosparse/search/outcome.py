@@ -6,17 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from autosparse.knobs import Config
-    from autosparse.measure.result import Result
     from autosparse.records.record import Record
-
-
-class ProgressListener:
-    def waiting(self) -> None:
-        """Another run has the cores or the GPU."""
-
-    def logged(self, config: Config, result: Result) -> None:
-        """A trial has finished, and is in the log."""
 
 
 @dataclass(frozen=True)

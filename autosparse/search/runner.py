@@ -4,54 +4,50 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Callable
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
-from autosparse.hardware import driver
+from autosparse.backends import backend_for
+from autosparse.backends.codegen.cache import require_cache
+from autosparse.formats import declare_format
+from autosparse.measure.bench import Bench
+from autosparse.measure.checks import require_room
 from autosparse.measure.locks import DeviceLock
-from autosparse.measure.result import Result
+from autosparse.measure.trials import BenchHost
 from autosparse.measure.worker import Worker
-
-if TYPE_CHECKING:
-    from autosparse.schedule.workload import Workload
+from autosparse.schedule.workload import Workload
 
 
-class Runner(Protocol):
-    """What a tuner needs of a station, which may be on another machine."""
+class Runner(BenchHost, Protocol):
+    """What a tuner needs of a measuring process, which may be on another machine."""
 
-    @property
-    def is_alive(self) -> bool: ...
     def reserve(self, workload: Workload) -> bool: ...
     def release(self) -> None: ...
-    def host(self, make: Callable[..., Any], *args: Any) -> None: ...
-    def call(self, method: str, *args: Any, timeout: float | None = None) -> Any: ...
-    def attempt(self, method: str, *args: Any, timeout: float) -> Result: ...
+
+
+def make_bench(workload: Workload, seed: int, formats: Sequence[Any]) -> Bench:
+    """This runs in the measuring process. `formats` are the declarations that the user's has made."""
+    for declaration in formats:
+        declare_format(*declaration)
+    return backend_for(workload.device).bench(workload, seed)
 
 
 class LocalRunner(Worker):
     def __init__(self) -> None:
-        self._claim = DeviceLock()
+        self._lock = DeviceLock()
         super().__init__(preload="autosparse.backends.cpu.codegen.kernel")
 
     def reserve(self, workload: Workload) -> bool:
         """Refuses what this machine cannot measure. False while another run has the cores or the GPU."""
-        from autosparse.backends.codegen.cache import require_cache
-        from autosparse.backends.cuda import nvcc
-        from autosparse.measure.checks import require_room
-
-        if workload.on_gpu:
-            nvcc.find()
         require_room(workload)
         require_cache()
-        if workload.on_gpu:
-            return self._claim.take(1, driver.context(workload.gpu.ordinal).address)
-        if taken := self._claim.take(workload.threads):
+        if taken := backend_for(workload.device).reserve(self._lock, workload):
             self._pin()
         return taken
 
     def release(self) -> None:
-        self._claim.release()
+        self._lock.release()
 
     def close(self) -> None:
         super().close()
@@ -63,6 +59,6 @@ class LocalRunner(Worker):
 
     def _pin(self) -> None:
         """Each thread that the worker has. Those that it starts later inherit that."""
-        for thread in Path(f"/proc/{self._process.pid}/task").glob("*") if self._claim.cpus else ():
+        for thread in Path(f"/proc/{self._process.pid}/task").glob("*") if self._lock.cpus else ():
             with contextlib.suppress(ProcessLookupError):
-                os.sched_setaffinity(int(thread.name), self._claim.cpus)
+                os.sched_setaffinity(int(thread.name), self._lock.cpus)

@@ -15,6 +15,7 @@ from optuna.trial import FrozenTrial, TrialState
 
 from autosparse.backends.space import Point, Space
 from autosparse.knobs import Config
+from autosparse.measure.trials import leaders
 from autosparse.model.prediction import Predictor
 from autosparse.model.ranking import SLOWEST
 from autosparse.records.cases import Ratios
@@ -34,12 +35,6 @@ class SpaceExhausted(Exception):
 def measured(study: Study) -> Ratios:
     finished = study.get_trials(deepcopy=False, states=(TrialState.COMPLETE, TrialState.FAIL))
     return {trial.user_attrs["config"]: trial.value for trial in finished if "config" in trial.user_attrs}
-
-
-def leaders(ratios: Ratios) -> list[Config]:
-    """The configs that work, from the fastest."""
-    passed = {config: ratio for config, ratio in ratios.items() if ratio}
-    return sorted(passed, key=passed.__getitem__)
 
 
 class ModelSampler(BaseSampler):

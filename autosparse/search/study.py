@@ -9,6 +9,7 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution
 from optuna.samplers import BaseSampler, RandomSampler, TPESampler
 from optuna.trial import TrialState, create_trial
 
+from autosparse.backends import backend_for
 from autosparse.backends.codegen import GENERATOR_VERSION
 from autosparse.backends.defaults import sensible_configs, usual_config, variations, with_defaults
 from autosparse.backends.space import Space
@@ -30,7 +31,6 @@ _PLAIN: dict[str, Callable[..., BaseSampler]] = {"tpe": TPESampler, "random": Ra
 _DRAWS = 200  # that a plain sampler gets to find a config that is new
 # After so many trials without a gain of this size, the next must promise as much, and the later the more.
 _PATIENCE, _GAIN = 24, 0.02
-_MOST_REORDERED = 5_000_000  # entries, on the off chance: reordering holds the pattern three times more
 
 _quieting = threading.Lock()
 
@@ -50,17 +50,10 @@ def model_sampler(
         openings = [*sensible, *variations(sensible[0], workload)]
     else:
         openings = [predictor.favourite(), *([] if predictor.is_familiar else sensible)]
-    openings += _reordered(workload, space)
+    for change in backend_for(workload.device).blind_spots(workload):
+        if all(value in space.values.get(name, ()) for name, value in change.items()):
+            openings.append(usual_config(workload, space.pin).replace(**change))
     return ModelSampler(space, predictor, [c for c in openings if c.format in space.values["format"]], seed)
-
-
-def _reordered(workload: Workload, space: Space) -> list[Config]:
-    """No feature tells whether rows that lie apart share columns, so only a trial can."""
-    if workload.on_gpu or "neighbours" not in space.values.get("order", ()):
-        return []
-    operand_bytes = workload.pattern.shape[1] * workload.signature.iteration.size * workload.dtype.itemsize
-    is_worthwhile = operand_bytes > workload.cpu.l2 * 1024 and workload.pattern.nnz <= _MOST_REORDERED
-    return [usual_config(workload, space.pin).replace(order="neighbours")] * is_worthwhile
 
 
 class Study:
@@ -112,6 +105,9 @@ class Study:
         if not isinstance(sampler, ModelSampler) or self._since_gain < _PATIENCE:
             return True
         return sampler.expected_gain > _GAIN * (self._since_gain / _PATIENCE) ** 2
+
+    def admits(self, config: Config) -> bool:
+        return self._space.pin.admits(config)
 
     def ask(self) -> Config | None:
         """The next config to measure, or None if there is none left."""

@@ -1,185 +1,225 @@
-"""Each op's gradient, in terms of the ops: so it runs on tuned kernels, and has a gradient of its own."""
+"""The op's gradient: the steps that `ops.backward` derives, each run by the op itself or by torch.
+
+So a gradient runs on tuned kernels, and has a gradient of its own.
+"""
 
 from __future__ import annotations
 
+import functools
+import math
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
-from autosparse.torch import ops
-from autosparse.torch.library import gradient_of, has_no_gradient, lined, summed_to
+from autosparse.ops import OPERATORS
+from autosparse.ops.backward import GRADIENT, LENGTH, ONES, RESULT, KernelStep, backward_of
+from autosparse.ops.derived import operator_for
+from autosparse.ops.registry import Operator, operator_from_json
+from autosparse.ops.terms import FUNCTIONS, VALUE, Constant, Term
+from autosparse.torch.library import LIBRARY
+from autosparse.torch.ops import Matrix, apply
 
-Wanted = set[str]
-Found = dict[str, Any]
-
-
-def _product(index: Any, X: Any, E: Any, rows: int, transposed: bool) -> Any:
-    return ops.gspmm(index, X, E, rows, "mul", "sum", transposed)
-
-
-def _entry_products(index: Any, U: Any, V: Any, like: Any) -> Any:
-    """`U[i] * V[j]` for each entry, summed to the features of `like`."""
-    axes = max(U.dim(), V.dim())
-    if U.is_complex():
-        return summed_to(lined(U[index[0]], axes) * lined(V[index[1]], axes), like)
-    if axes > 1 and lined(like, max(axes, like.dim())).shape[-1] == 1:
-        return summed_to(ops.gsddmm(index, U, V, "dot").unsqueeze(-1), like)
-    return summed_to(ops.gsddmm(index, U, V, "mul"), like)
+_SPMV, _SPMM, _LINEAR = (OPERATORS[name].bind(1).json for name in ("spmv", "spmm", "linear"))
+_DOT, _SUM = (OPERATORS["gsddmm"].bind(2, message=message).json for message in ("dot", "add"))
 
 
-@gradient_of(ops.gspmm, with_result=True)
-def _gspmm(
-    wanted: Wanted,
-    G: Any,
-    Y: Any,
-    index: Any,
-    X: Any,
-    E: Any,
-    rows: int,
-    message: str,
-    reduce: str,
-    transposed: bool,
-) -> Found:
-    row, cols = index[int(transposed)], X.shape[0]
-    if reduce in ("max", "min"):
-        return _of_extremes(G, Y, index, X, E, message, transposed)
-    scales = message in ("mul", "div") and E is not None
-    factor = None if not scales else E.conj() if message == "mul" else 1 / E
-    if reduce == "mean":
-        counts = row.new_zeros(rows).index_add_(0, row, torch.ones_like(row))
-        if E is None:  # the entries are fewer than the features
-            factor = (
-                counts.index_select(0, row)
-                .to(torch.promote_types(G.dtype, torch.float32))
-                .reciprocal()
-                .to(G.dtype)
+def _remember(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+    pattern, rows, cols, transposed, text, values, operands, _ = inputs
+    op = operator_from_json(text)
+    ctx.op, ctx.placement = op, (rows, cols, transposed)
+    reads_result = not op.formula.fills_cells and backward_of(op).reads_result
+    ctx.save_for_backward(output if reads_result else None, values, *operands, *pattern)
+
+
+def _backward(ctx: Any, gradient: Any) -> tuple[Any, ...]:
+    op, (result, values, *tensors) = ctx.op, ctx.saved_tensors
+    operands, pattern = tensors[: len(op.operands)], tensors[len(op.operands) :]
+    matrix, (*_, wants_values, wants_operands, _) = Matrix(pattern, *ctx.placement), ctx.needs_input_grad
+    if op.formula.fills_cells:
+        by_values = _at_entries(matrix, gradient).sum_to_size(values.shape) if wants_values else None
+        by_operands = [gradient.sum_to_size(operands[0].shape) if wants_operands[0] else None]
+    else:
+        backward = _BackwardPass(matrix, op, values, operands, result, gradient)
+        by_values = backward.gradient_of(VALUE.name) if wants_values else None
+        wanted = zip(op.operands, wants_operands, strict=True)
+        by_operands = [backward.gradient_of(operand.name) if wants else None for operand, wants in wanted]
+    by_operands = list(map(_like, by_operands, operands))
+    return [None] * len(pattern), None, None, None, None, _like(by_values, values), by_operands, None
+
+
+torch.library.register_autograd(apply, _backward, setup_context=_remember, lib=LIBRARY)
+
+
+class _BackwardPass:
+    """Runs the steps that are needed, each once.
+
+    Every array here has the axes [lines, *outer features, last feature], so that all broadcast together.
+    """
+
+    def __init__(
+        self, matrix: Matrix, op: Operator, values: Any, operands: Sequence[Any], result: Any, gradient: Any
+    ) -> None:
+        self._matrix, self._formula, self._plan = matrix, op.formula, backward_of(op)
+        self._given = {operand.name: tensor for operand, tensor in zip(op.operands, operands, strict=True)}
+        self._given[VALUE.name] = values
+        self._float = torch.promote_types(gradient.dtype.to_real(), torch.float32)
+        read = {name: self._given[name] for name in self._formula.operands if self._given[name] is not None}
+        lines_first = {name: self._lines_first(name, tensor) for name, tensor in read.items()}
+        features = {name: tuple(tensor.shape[1:]) for name, tensor in lines_first.items()}
+        *self._outer, self._summed, self._inner = self._formula.extents(features)
+
+        # Half precision cannot tell which message is a row's maximum, so that is found again in float32.
+        dtype = gradient.dtype if self._formula.adds else self._float
+        self._arrays: dict[str, Any] = {VALUE.name: None}
+        for name, tensor in lines_first.items():
+            *outer, summed, inner = self._formula.aligned(name, features[name])
+            tensor = tensor.conj() if tensor.is_complex() else tensor
+            if name != VALUE.name or not self._formula.is_product:  # a product's own values stay packed
+                tensor = tensor.to(gradient.device, dtype)
+            self._arrays[name] = self._with_all_axes(tensor, (*outer, summed * inner))
+        if result is not None and result.dtype != dtype:
+            result = matrix.apply(
+                op.json, _cast(values, dtype), *(_cast(tensor, dtype) for tensor in operands)
             )
+        for name, tensor in ((GRADIENT, gradient), (RESULT, result)):
+            if tensor is not None:
+                tensor = self._lines_first(name, tensor).to(dtype)
+                self._arrays[name] = self._with_all_axes(tensor, (*self._outer, self._inner))
+
+    def gradient_of(self, name: str) -> Any:
+        """Return the gradient of an operand or of the values, or None if the result does not depend on it."""
+        if name not in self._plan.gradients:
+            return None
+        like, formula = self._arrays[name], self._formula
+        width = self._summed if name in formula.summed else self._inner if name in formula.spread else 1
+        parts = [self._summed_to(step, like, width) for step in self._plan.gradients[name]]
+        total = functools.reduce(operator.add, parts)
+        return (total.T if self._is_turned(name) else total).reshape(self._given[name].shape)
+
+    def _summed_to(self, name: str, like: Any, width: int) -> Any:
+        step = self._plan.steps.get(name)
+        if (
+            isinstance(step, KernelStep)
+            and step.formula.per_entry
+            and like.shape[-1] == 1 < self._width_of(step)
+        ):
+            array, width = self._run(step.summed), 1  # so no entry's features are stored
         else:
-            G = G / lined(counts.clamp(min=1), G.dim())
-    found: Found = {"E": None}
-    if "X" in wanted:
-        found["X"] = summed_to(_product(index, G, factor, cols, not transposed), X)
-    if "E" in wanted and scales:
-        products = _entry_products(index, *((X.conj(), G) if transposed else (G, X.conj())), E)
-        found["E"] = products if message == "mul" else -products / (E * E)
-    elif "E" in wanted and message != "copy":
-        found["E"] = summed_to(G[row] if message == "add" else -G[row], E)
-    return found
+            array = self._array(name)
+        return array.expand(array.shape[0], *self._outer, width).sum_to_size(like.shape)
+
+    def _width_of(self, step: Any) -> int:
+        arrays = [self._array(name) for name in step.formula.spread]
+        return max([1, *(array.shape[-1] for array in arrays if array is not None)])
+
+    def _array(self, name: str) -> Any:
+        if name not in self._arrays:
+            self._arrays[name] = self._compute(name)
+        return self._arrays[name]
+
+    def _compute(self, name: str) -> Any:
+        gradient = self._arrays[GRADIENT]
+        if name in (ONES.name, LENGTH.name):
+            shape = self._matrix.size.rows, *[1] * (gradient.dim() - 1)
+            if name == ONES.name:
+                return gradient.new_ones(shape, dtype=self._float)
+            return gradient.new_full(shape, self._summed)
+        step = self._plan.steps[name]
+        return self._run(step) if isinstance(step, KernelStep) else self._in_torch(step)
+
+    def _in_torch(self, term: Term) -> Any:
+        gradient = self._arrays[GRADIENT]
+
+        def leaf(part: Any) -> Any:
+            if isinstance(part, Constant):
+                return gradient.new_full((), part.value)
+            return gradient.new_ones(()) if (array := self._array(part.name)) is None else array
+
+        return term.evaluate(leaf, _IN_TORCH)
+
+    def _run(self, step: KernelStep) -> Any:
+        formula, matrix = step.formula, self._matrix.T if step.transposed else self._matrix
+        arrays = {name: self._array(name) for name in formula.operands}
+        if step.factors and _is_one_number(values := arrays[step.factors[0]]):
+            return self._product(matrix, values, arrays[step.factors[1]])
+        op, names = operator_for(formula)
+        if self._arrays[GRADIENT].is_complex():
+            return _complex_dots(matrix, *(arrays[name] for name in names))
+        keeps_last = any(a is not None and a.shape[-1] != 1 for a in map(arrays.get, formula.spread))
+        for name, array in arrays.items():
+            if array is not None and name not in formula.summed and not keeps_last:
+                arrays[name] = array.squeeze(-1)
+        if (values := arrays.get(VALUE.name)) is not None and _is_one_number(values):
+            values = values.reshape(values.shape[0])
+        result = matrix.apply(op.json, values, *(arrays[name] for name in names))
+        return self._with_all_axes(result, (*result.shape[1:], *([] if keeps_last else [1])))
+
+    def _product(self, matrix: Matrix, values: Any, dense: Any) -> Any:
+        """Run a plain product as the operator that users tune."""
+        values = None if values is None else values.reshape(values.shape[0])
+        if _is_one_number(dense):
+            result = matrix.apply(_SPMV, values, dense.reshape(dense.shape[0]))
+            return result.reshape(result.shape[0], *dense.shape[1:])
+        if self._formula.features_first:
+            return matrix.apply(_LINEAR, values, dense.T).T
+        return matrix.apply(_SPMM, values, dense)
+
+    def _is_turned(self, name: str) -> bool:
+        operand = self._formula.operands.get(name)
+        return self._formula.features_first and (operand is None or operand.index == "column")
+
+    def _lines_first(self, name: str, tensor: Any) -> Any:
+        if not self._is_turned(name):
+            return tensor
+        return tensor.reshape(math.prod(tensor.shape[:-1]), tensor.shape[-1]).T
+
+    def _with_all_axes(self, tensor: Any, features: tuple[int, ...]) -> Any:
+        shape = tensor.shape[0], *[1] * (len(self._outer) + 1 - len(features)), *features
+        return tensor if tensor.shape == shape else tensor.reshape(shape)
 
 
-def _of_extremes(G: Any, Y: Any, index: Any, X: Any, E: Any, message: str, transposed: bool) -> Found:
-    """The entries that tie for the top share its gradient."""
-    (row, col), (rows, cols) = index.flip(0) if transposed else index, (Y.shape[0], X.shape[0])
-    x = lined(X[col], Y.dim())
-    e = torch.ones_like(x) if E is None or message == "copy" else lined(E, Y.dim())
-    messages, by_x, by_e = {
-        "copy": lambda: (x, 1, 0),
-        "add": lambda: (x + e, 1, 1),
-        "sub": lambda: (x - e, 1, -1),
-        "mul": lambda: (x * e, e, x),
-        "div": lambda: (x / e, 1 / e, -x / (e * e)),
-    }[message]()
-    wins = (messages == Y[row]).to(G.dtype)
-    shares = wins * (G / ops.entry_sums(index, wins, rows, cols, transposed).clamp(min=1))[row]
-    found = {"X": summed_to(ops.entry_sums(index, shares * by_x, cols, rows, not transposed), X)}
-    return found | {"E": None if E is None or message == "copy" else summed_to(shares * by_e, E)}
+def _is_one_number(array: Any) -> bool:
+    return array is None or all(size == 1 for size in array.shape[1:])
 
 
-@gradient_of(ops.entry_sums)
-def _entry_sums(wanted: Wanted, G: Any, index: Any, E: Any, rows: int, cols: int, transposed: bool) -> Found:
-    return {"E": G[index[int(transposed)]]}
+def _cast(tensor: Any, dtype: Any) -> Any:
+    return None if tensor is None else tensor.to(dtype)
 
 
-@gradient_of(ops.gsddmm)
-def _gsddmm(wanted: Wanted, G: Any, index: Any, U: Any, V: Any, message: str) -> Found:
-    rows, cols = U.shape[0], V.shape[0]
-    G = G.unsqueeze(-1) if message == "dot" and G.dim() > 1 else G
-    found = {}
-    if "U" in wanted and message in ("add", "sub"):
-        found["U"] = summed_to(ops.entry_sums(index, G, rows, cols, False), U)
-    elif "U" in wanted:
-        found["U"] = summed_to(_product(index, 1 / V if message == "div" else V, G, rows, False), U)
-    if "V" in wanted:
-        is_sum = message in ("add", "sub")
-        total = summed_to(
-            ops.entry_sums(index, G, cols, rows, True) if is_sum else _product(index, U, G, cols, True), V
-        )
-        found["V"] = (
-            -total
-            if message == "sub"
-            else torch.where(total == 0, 0, -total / V**2)
-            if message == "div"
-            else total
-        )
-    return found
+def _like(gradient: Any, tensor: Any) -> Any:
+    if gradient is None:
+        return None
+    return (gradient if tensor.is_complex() else gradient.real).to(tensor.device, tensor.dtype)
 
 
-@gradient_of(ops.sddmm)
-def _sddmm(wanted: Wanted, G: Any, index: Any, values: Any, U: Any, V: Any) -> Found:
-    found = _gsddmm(wanted, G * lined(values, G.dim()), index, U, V, "dot")
-    if "values" in wanted:
-        found["values"] = summed_to(G * lined(ops.gsddmm(index, U, V, "dot"), G.dim()), values)
-    return found
+def _complex_dots(matrix: Matrix, U: Any, V: Any) -> Any:
+    """Return `(U[row] * V[column]).sum(-1)` by two real dot products. Only products take complex numbers."""
+
+    def real_part(left: Any) -> Any:
+        sides = (torch.view_as_real(side.resolve_conj()).flatten(-2) for side in (left, V.conj()))
+        return matrix.apply(_DOT, None, *sides).unsqueeze(-1)
+
+    return torch.complex(real_part(U), real_part(-1j * U))
 
 
-@gradient_of(ops.softmax, with_result=True)
-def _softmax(wanted: Wanted, G: Any, weights: Any, index: Any, values: Any, rows: int, cols: int) -> Found:
-    return {"values": weights * (G - ops.entry_sums(index, weights * G, rows, cols, False)[index[0]])}
+def _at_entries(matrix: Matrix, dense: Any) -> Any:
+    """Return each entry's cell of a dense tensor, whose last two axes are the matrix's."""
+    rows, cols = (torch.arange(side, device=dense.device) for side in matrix.size[:2])
+    return dense.flatten(-2)[..., matrix.apply(_SUM, None, rows * matrix.size.cols, cols)]
 
 
-@gradient_of(ops.attention, with_result=True)
-def _attention(
-    wanted: Wanted, G: Any, Y: Any, index: Any, Q: Any, K: Any, V: Any, scale: float | None
-) -> Found:
-    """The weights are worked out again, and no entry's features are stored."""
-    rows, cols = Q.shape[0], K.shape[0]
-    scale = max([1, *Q.shape[1:][-1:], *K.shape[1:][-1:]]) ** -0.5 if scale is None else scale
-    weights = ops.softmax(index, ops.gsddmm(index, Q, K, "dot") * scale, rows, cols)
-    if V.dim() == 1:  # its one number is a last axis that the result lacks
-        G, Y = G.unsqueeze(-1), Y.unsqueeze(-1)
-    spread = weights if weights.dim() == 1 else weights.unsqueeze(-1)
-    excess = ops.gsddmm(index, G, V, "dot") - (G * Y).sum(-1)[index[0]]
-    scores = weights * summed_to(excess, weights) * scale
-    return _renamed(_gsddmm({"U", "V"}, scores, index, Q, K, "dot"), U="Q", V="K") | {
-        "V": summed_to(_product(index, G, spread, cols, True), V)
-    }
+def _as_numbers(comparison: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda a, b: comparison(a, b).to(torch.result_type(a, b))
 
 
-def _renamed(found: Found, **names: str) -> Found:
-    return {names[name]: gradient for name, gradient in found.items()}
-
-
-@gradient_of(ops.linear, with_result=True)
-def _linear(
-    wanted: Wanted,
-    G: Any,
-    Y: Any,
-    index: Any,
-    values: Any,
-    X: Any,
-    bias: Any,
-    rows: int,
-    relu: bool,
-    transposed: bool,
-) -> Found:
-    G, cols = G * (Y > 0) if relu else G, X.shape[-1]
-    found = {"bias": G.reshape(-1, rows).sum(0) if "bias" in wanted else None}
-    if "X" in wanted:
-        found["X"] = ops.linear(index, values, G, None, cols, False, not transposed)
-    if "values" in wanted:
-        sides = G.reshape(-1, rows).T, X.reshape(-1, cols).T
-        found["values"] = ops.gsddmm(index, *sides[:: -1 if transposed else 1], "dot")
-    return found
-
-
-@gradient_of(ops.add)
-def _add(wanted: Wanted, G: Any, index: Any, values: Any, D: Any, rows: int, cols: int) -> Found:
-    return {"D": G.sum_to_size(D.shape), "values": G[..., index[0], index[1]].sum_to_size(index.shape[1])}
-
-
-@gradient_of(ops.graph_attention, with_result=True)
-def _graph_attention(wanted: Wanted, G: Any, Y: Any, *arguments: Any) -> Found:
-    return dict(zip(("own", "source", "X"), ops.graph_attention_backward(*arguments, Y, G), strict=True))
-
-
-has_no_gradient(ops.graph_attention_backward)
+_IN_TORCH: dict[str, Callable[..., Any]] = {
+    **{name: getattr(torch, name) for name in FUNCTIONS if name != "power"},
+    "power": torch.pow,
+    "less": _as_numbers(torch.lt),
+    "less_equal": _as_numbers(torch.le),
+    "equal": _as_numbers(torch.eq),
+    "where": lambda test, a, b: torch.where(test != 0, a, b),
+    "sum": lambda a: a.sum(-1, keepdim=True),
+}

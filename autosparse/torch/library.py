@@ -9,7 +9,7 @@ import torch
 
 from autosparse.errors import InputError
 
-_LIBRARY = torch.library.Library("autosparse", "FRAGMENT")
+LIBRARY = torch.library.Library("autosparse", "FRAGMENT")
 
 
 def define(schema: str, result: Callable[..., Any]) -> Callable[[Callable[..., Any]], Any]:
@@ -21,9 +21,9 @@ def define(schema: str, result: Callable[..., Any]) -> Callable[[Callable[..., A
                 *[a.detach() if isinstance(a, torch.Tensor) and a.requires_grad else a for a in args]
             )
 
-        name = _LIBRARY.define(f"{function.__name__}{schema}", tags=torch.Tag.pt2_compliant_tag)
-        _LIBRARY.impl(name, detached, "CompositeExplicitAutograd")
-        torch.library.register_fake(f"autosparse::{name}", result, lib=_LIBRARY)
+        name = LIBRARY.define(f"{function.__name__}{schema}", tags=torch.Tag.pt2_compliant_tag)
+        LIBRARY.impl(name, detached, "CompositeExplicitAutograd")
+        torch.library.register_fake(f"autosparse::{name}", result, lib=LIBRARY)
         op = getattr(torch.ops.autosparse, name).default
         op.direct = detached  # for a caller who knows that nothing is watching
         return op
@@ -49,7 +49,7 @@ def gradient_of(op: Any, *, with_result: bool = False) -> Callable[[Callable[...
             found = function(wanted, gradients[0], *values)
             return tuple(found[name] if name in wanted else None for name in names)
 
-        torch.library.register_autograd(op, backward, setup_context=remember, lib=_LIBRARY)
+        torch.library.register_autograd(op, backward, setup_context=remember, lib=LIBRARY)
         return function
 
     return register
@@ -61,21 +61,3 @@ def has_no_gradient(op: Any) -> None:
         raise InputError(
             f"{op._schema.name} is itself a gradient, and has none: there is no second derivative"
         )
-
-
-def lined(tensor: Any, axes: int) -> Any:
-    """With new axes after the first, so that its features broadcast."""
-    return tensor.reshape(tensor.shape[0], *[1] * (axes - tensor.dim()), *tensor.shape[1:])
-
-
-def features_of(*tensors: Any) -> tuple[int, ...]:
-    return tuple(torch.broadcast_shapes(*(tensor.shape[1:] for tensor in tensors if tensor is not None)))
-
-
-def summed_to(gradient: Any, like: Any) -> Any:
-    """The gradient of an operand that was broadcast."""
-    if gradient.shape == like.shape:
-        return gradient
-    axes = max(gradient.dim(), like.dim())
-    whole = lined(gradient, axes).expand(like.shape[0], *features_of(gradient, like))
-    return whole.sum_to_size(lined(like, axes).shape).reshape(like.shape)

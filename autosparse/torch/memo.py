@@ -7,13 +7,13 @@ from __future__ import annotations
 
 import functools
 import threading
-from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
 import xxhash
+from cachetools import LRUCache
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.utils.weak import WeakIdKeyDictionary
@@ -25,7 +25,7 @@ Value = TypeVar("Value")
 _RECENT, _PER_STORAGE = 8, 16
 
 _by_storage: Any = WeakIdKeyDictionary()
-_recent: OrderedDict[Hashable, Any] = OrderedDict()  # serves tensors that are made anew for each call
+_recent = LRUCache[Hashable, Any](_RECENT)  # serves tensors that are made anew for each call
 _lock = threading.Lock()
 
 
@@ -38,26 +38,19 @@ def derived(
     If `frozen`, the caller has promised that only edits which torch counts will come.
     """
     state = tuple(None if t is None else (_version if frozen else fingerprint)(t) for t in tensors)
-    kept = _by_storage.setdefault(tensors[0].untyped_storage(), {})
-    tag = tag, tensors[0].storage_offset()
-    if (known := kept.get(tag)) and known[0] == state:
-        return known[1]
-    if frozen or (value := _recent.get((tag[0], state))) is None:
+    storage, place = tensors[0].untyped_storage(), (tag, tensors[0].storage_offset())
+    with _lock:
+        if (kept := _by_storage.get(storage)) is None:
+            kept = _by_storage[storage] = LRUCache[Hashable, Any](_PER_STORAGE)
+        if (known := kept.get(place)) and known[0] == state:
+            return known[1]
+        value = None if frozen else _recent.get((tag, state))
+    if value is None:
         with torch.inference_mode(False), torch.no_grad():  # autograd may want to save it later
             value = build()
     with _lock:
-        if len(kept) >= _PER_STORAGE:
-            kept.clear()
-        kept[tag], _recent[tag[0], state] = (state, value), value
-        if len(_recent) > _RECENT:
-            _recent.popitem(last=False)
+        kept[place], _recent[tag, state] = (state, value), value
     return value
-
-
-def attach(tag: Hashable, tensor: Any, value: Any) -> None:
-    """Store a value as if `derived` had built it from the tensor."""
-    kept = _by_storage.setdefault(tensor.untyped_storage(), {})
-    kept[tag, tensor.storage_offset()] = (fingerprint(tensor),), value
 
 
 def fingerprint(tensor: Any) -> Hashable:

@@ -1,127 +1,105 @@
-"""The ops. Each takes a matrix as `index`, its [2, entries] coordinates, and tensors of one dtype."""
+"""`torch.ops.autosparse.apply`, the one op that runs every operator. Its formula comes as text."""
 
 from __future__ import annotations
 
-from typing import Any
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import torch
 
-from autosparse import ops
-from autosparse.ops import graph_attention as gat
-from autosparse.torch.graphs import graph_of
-from autosparse.torch.library import define, features_of
+from autosparse.dtypes import numpy_dtype
+from autosparse.errors import InputError
+from autosparse.matrix.pattern import MatrixSize
+from autosparse.ops import OPERATORS
+from autosparse.ops.registry import Operator, operator_from_json
+from autosparse.torch.graphs import kernels_for
+from autosparse.torch.library import define
+from autosparse.torch.params import params_from_json
 
 
-def _messages(index: Any, X: Any, E: Any, rows: int, message: str, *more: Any) -> Any:
-    return X.new_empty(rows, *features_of(X, None if message == "copy" else E))
+class Matrix(NamedTuple):
+    """The op's arguments that say where the entries are. `graphs` describes the pattern."""
+
+    pattern: list[Any]
+    rows: int  # of the pattern, before any transposing
+    cols: int
+    transposed: bool = False
+
+    @property
+    def T(self) -> Matrix:
+        return Matrix(self.pattern, self.rows, self.cols, not self.transposed)
+
+    @property
+    def size(self) -> MatrixSize:
+        nnz = self.pattern[-1].shape[-1]
+        return (
+            MatrixSize(self.cols, self.rows, nnz)
+            if self.transposed
+            else MatrixSize(self.rows, self.cols, nnz)
+        )
+
+    def apply(self, operator: str, values: Any, *operands: Any) -> Any:
+        """Run the operator that has this `json`. `values` of None are ones."""
+        return apply(
+            self.pattern, self.rows, self.cols, self.transposed, operator, values, list(operands), ""
+        )
+
+
+def _empty_result(
+    pattern: list[Any],
+    rows: int,
+    cols: int,
+    transposed: bool,
+    operator: str,
+    values: Any,
+    operands: Sequence[Any],
+    params: str,
+) -> Any:
+    op = operator_from_json(operator)
+    shapes = {
+        operand.name: tuple(tensor.shape) for operand, tensor in zip(op.operands, operands, strict=True)
+    }
+    value_features = () if values is None else tuple(values.shape[1:])
+    shape = op.result_shape(Matrix(pattern, rows, cols, transposed).size, shapes, value_features)
+    value_dtype = None if values is None else numpy_dtype(values.dtype)
+    dtype = op.formula.result_dtype(value_dtype, [numpy_dtype(tensor.dtype) for tensor in operands])
+    arrays = [*operands, *([] if values is None else [values]), pattern[0]]
+    home = next((tensor for tensor in arrays[:-1] if tensor.device.type != "cpu"), arrays[0])
+    return home.new_empty(shape, dtype=getattr(torch, dtype.name))
 
 
 @define(
-    "(Tensor index, Tensor X, Tensor? E, SymInt rows, str message, str reduce, bool transposed) -> Tensor",
-    _messages,
+    "(Tensor[] pattern, SymInt rows, SymInt cols, bool transposed, str operator, Tensor? values,"
+    " Tensor[] operands, str params) -> Tensor",
+    _empty_result,
 )
-def gspmm(index: Any, X: Any, E: Any, rows: int, message: str, reduce: str, transposed: bool) -> Any:
-    """An E of one number for each entry is the matrix's values, and None is ones."""
-    graph = graph_of(index, rows, len(X), transposed)
-    if E is not None and E.dim() > 1:
-        return graph.holding().run(ops.gspmm.gspmm.bind(2, message=message, reduce=reduce), (X, E))
-    if (message, reduce) == ("mul", "sum"):
-        return graph.holding(E).run((ops.spmv.spmv if X.dim() == 1 else ops.spmm.spmm).bind(1), (X,))
-    return graph.holding(E).run(ops.gspmm.gspmm.bind(1, message=message, reduce=reduce), (X,))
-
-
-@define(
-    "(Tensor index, Tensor E, SymInt rows, SymInt cols, bool transposed) -> Tensor",
-    lambda index, E, rows, cols, transposed: E.new_empty(rows, *E.shape[1:]),
-)
-def entry_sums(index: Any, E: Any, rows: int, cols: int, transposed: bool) -> Any:
-    return graph_of(index, rows, cols, transposed).holding().run(gat.entry_sums.bind(1), (E,))
-
-
-def _pairs(index: Any, U: Any, V: Any, message: str) -> Any:
-    return U.new_empty(index.shape[1], *features_of(U, V)[: -1 if message == "dot" else None])
-
-
-@define("(Tensor index, Tensor U, Tensor V, str message) -> Tensor", _pairs)
-def gsddmm(index: Any, U: Any, V: Any, message: str) -> Any:
-    return graph_of(index, len(U), len(V)).holding().run(ops.gsddmm.gsddmm.bind(2, message=message), (U, V))
-
-
-@define(
-    "(Tensor index, Tensor values, Tensor U, Tensor V) -> Tensor",
-    lambda index, values, U, V: U.new_empty(index.shape[1], *features_of(values, _pairs(index, U, V, "dot"))),
-)
-def sddmm(index: Any, values: Any, U: Any, V: Any) -> Any:
-    return graph_of(index, len(U), len(V)).holding(values).run(ops.sddmm.sddmm.bind(2), (U, V))
-
-
-@define(
-    "(Tensor index, Tensor values, SymInt rows, SymInt cols) -> Tensor",
-    lambda index, values, rows, cols: values.new_empty(values.shape),
-)
-def softmax(index: Any, values: Any, rows: int, cols: int) -> Any:
-    return graph_of(index, rows, cols).holding(values).run(ops.softmax.softmax.bind(0), ())
-
-
-def _attended(index: Any, Q: Any, K: Any, V: Any, scale: float | None) -> Any:
-    heads = torch.broadcast_shapes(*(tensor.shape[1:-1] for tensor in (Q, K, V)))
-    return V.new_empty(Q.shape[0], *heads, *V.shape[1:][-1:])
-
-
-@define("(Tensor index, Tensor Q, Tensor K, Tensor V, float? scale) -> Tensor", _attended)
-def attention(index: Any, Q: Any, K: Any, V: Any, scale: float | None) -> Any:
-    return (
-        graph_of(index, len(Q), len(K)).holding().run(ops.attention.attention.bind(3, scale=scale), (Q, K, V))
+def apply(
+    pattern: list[Any],
+    rows: int,
+    cols: int,
+    transposed: bool,
+    operator: str,
+    values: Any,
+    operands: Sequence[Any],
+    params: str,
+) -> Any:
+    """`params` is empty, or else those that torch.compile traced a user's operator with."""
+    op = operator_from_json(operator)
+    if params:
+        _require_same_formula(op, params)
+    return kernels_for(pattern, rows, cols, transposed, values).run(
+        op, [t.detach() if t.requires_grad else t for t in operands]
     )
 
 
-@define(
-    "(Tensor index, Tensor? values, Tensor X, Tensor? bias, SymInt rows, bool relu, bool transposed)"
-    " -> Tensor",
-    lambda index, values, X, bias, rows, *flags: X.new_empty(*X.shape[:-1], rows),
-)
-def linear(index: Any, values: Any, X: Any, bias: Any, rows: int, relu: bool, transposed: bool) -> Any:
-    operands = (X,) if bias is None else (X, bias)
-    matrix = graph_of(index, rows, X.shape[-1], transposed).holding(values)
-    return matrix.run(ops.linear.linear.bind(len(operands), relu=relu), operands)
+def _require_same_formula(op: Operator, params: str) -> None:
+    """torch.compile cannot see what a user's operator reads, such as a global, so it is traced again."""
+    if OPERATORS[op.name].bind(len(op.operands), **_parsed(params)) != op:
+        raise InputError(
+            f"{op.name} computes something else than when it was compiled: "
+            "make what changes a parameter of it, or call torch.compiler.reset()"
+        )
 
 
-@define(
-    "(Tensor index, Tensor? values, Tensor D, SymInt rows, SymInt cols) -> Tensor",
-    lambda index, values, D, rows, cols: D.new_empty(*D.shape[:-2], rows, cols),
-)
-def add(index: Any, values: Any, D: Any, rows: int, cols: int) -> Any:
-    return graph_of(index, rows, cols).holding(values).run(ops.add.add.bind(1), (D,))
-
-
-_GAT = "Tensor edges, Tensor own, Tensor source, Tensor X, Tensor? keep, float slope"
-
-
-@define(f"({_GAT}) -> Tensor", lambda edges, own, source, X, *more: X.new_empty(own.shape[0], *X.shape[1:]))
-def graph_attention(edges: Any, own: Any, source: Any, X: Any, keep: Any, slope: float) -> Any:
-    """`edges` go from their first row to their second. X has features after its heads, and no other does."""
-    operands = (own, source, X, *([] if keep is None else [keep[..., None]]))
-    graph = graph_of(edges, len(own), len(X), True).holding()
-    return graph.run(gat.graph_attention.bind(len(operands), slope=slope), operands)
-
-
-@define(
-    f"({_GAT}, Tensor result, Tensor G) -> (Tensor, Tensor, Tensor)",
-    lambda edges, own, source, X, *more: tuple(t.new_empty(t.shape) for t in (own, source, X)),
-)
-def graph_attention_backward(
-    edges: Any, own: Any, source: Any, X: Any, keep: Any, slope: float, result: Any, G: Any
-) -> tuple[Any, Any, Any]:
-    """It stores a few numbers for each entry and head, and no features."""
-    forward, back = (
-        graph_of(edges, len(own), len(X), True).holding(),
-        graph_of(edges, len(X), len(own)).holding(),
-    )
-    kept, G = [] if keep is None else [keep], G.contiguous()
-    weights = forward.run(gat.graph_attention_weights.bind(2, slope=slope), (own, source))
-    dots = forward.run(ops.gsddmm.gsddmm.bind(2, message="dot"), (G, X))
-    operands = (own, source, torch.einsum("nhc,nhc->nh", G, result), weights, dots, *kept)
-    scores = forward.run(gat.graph_attention_scores.bind(len(operands), slope=slope), operands)
-    factors = [factor[..., None] for factor in (weights, *kept)]
-    sums = (graph.run(gat.entry_sums.bind(1), (scores,)) for graph in (forward, back))
-    return next(sums), next(sums), back.run(gat.graph_attention_sources.bind(1 + len(factors)), (G, *factors))
+_parsed = functools.lru_cache(maxsize=256)(params_from_json)

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from autosparse import ops
-from autosparse.dispatch.structure import Structure, Valued
+from autosparse.dispatch.dispatcher import Dispatcher
+from autosparse.dispatch.kernel_cache import KernelCache
 from autosparse.matrix.pattern import Pattern
-from autosparse.ops.transpose import Transpose
+from autosparse.ops import OPERATORS
 from autosparse.runtime.arrays import as_operand
+from autosparse.runtime.values import Values
 from autosparse.torch.library import define, gradient_of, has_no_gradient
 from autosparse.torch.memo import derived
 
@@ -25,7 +26,7 @@ class _Support:
     """Where a weight may not be zero."""
 
     cells: Any  # in the flattened weight
-    structure: Structure
+    dispatcher: Dispatcher
 
     @classmethod
     def of(cls, dense: Any) -> _Support | None:
@@ -34,13 +35,8 @@ class _Support:
         cells = dense.reshape(-1).nonzero()[:, 0]
         row, col = np.divmod(cells.numpy(), max(dense.shape[1], 1))
         return cls(
-            cells, Structure(Pattern.from_csr(row.searchsorted(range(len(dense) + 1)), col, dense.shape))
+            cells, Dispatcher(Pattern.from_csr(row.searchsorted(range(len(dense) + 1)), col, dense.shape))
         )
-
-    @cached_property
-    def transpose(self) -> Structure:
-        passes = self.structure.passes(Transpose.name)
-        return Structure(Transpose().run(passes, self.structure.pattern, None)[0])
 
 
 @dataclass
@@ -49,12 +45,14 @@ class _Weight:
     values: np.ndarray
 
     @cached_property
-    def forward(self) -> Valued:
-        return Valued(self.support.structure, self.values, True)
+    def forward(self) -> KernelCache:
+        return KernelCache(self.support.dispatcher, Values(self.values, in_torch=True))
 
     @cached_property
-    def backward(self) -> Valued:
-        return Valued(self.support.transpose, self.values, True)
+    def backward(self) -> KernelCache:
+        return KernelCache(
+            self.support.dispatcher.transposed(in_torch=True), Values(self.values, in_torch=True)
+        )
 
 
 def _support(dense: Any, frozen: bool) -> _Support | None:
@@ -91,7 +89,7 @@ def pruned_linear(X: Any, weight: Any, mask: Any, bias: Any, transposed: bool, f
         ).clone()  # it may be a view
     operands = (X,) if bias is None else (X, bias)
     return (packed.backward if transposed else packed.forward).run(
-        ops.linear.linear.bind(len(operands)), operands
+        OPERATORS["linear"].bind(len(operands)), operands
     )
 
 
@@ -102,8 +100,8 @@ def masked_product(mask: Any, U: Any, V: Any, frozen: bool) -> Any:
     """`mask * (U.T @ V)`"""
     if (support := _support(mask, frozen)) is None:
         return masked(U.T @ V, mask)
-    dots = Valued(support.structure).run(
-        ops.gsddmm.gsddmm.bind(2, message="dot"), (U.T.contiguous(), V.T.contiguous())
+    dots = KernelCache(support.dispatcher, Values()).run(
+        OPERATORS["gsddmm"].bind(2, message="dot"), (U.T.contiguous(), V.T.contiguous())
     )
     return U.new_zeros(mask.shape).put_(support.cells, dots * mask.take(support.cells).to(dots.dtype))
 

@@ -15,9 +15,12 @@ from torch_geometric.nn import GATConv, GCNConv, GINConv, SAGEConv
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
 from torch_geometric.utils import add_self_loops, remove_self_loops
 
+from autosparse.ops import OPERATORS
+from autosparse.ops.graph_attention import GRAPH_ATTENTION
 from autosparse.runtime.torch_tensors import is_transformed
-from autosparse.torch import ops
 from autosparse.torch.memo import derived
+from autosparse.torch.ops import Matrix
+from autosparse.torch.routing import operator_text
 
 _REDUCTIONS = {"add": "sum", "sum": "sum", "mean": "mean", "max": "max", "min": "min"}
 _STEPS = ("propagate", "message", "aggregate", "edge_update")
@@ -66,8 +69,13 @@ class _Aggregating:
         if weight is not None:
             dtype = torch.promote_types(sources.dtype, weight.dtype)
             sources, weight = sources.to(dtype), weight.reshape(-1).to(dtype)
-        rows, message = _targets(x, size, edge_index), "copy" if weight is None else "mul"
-        return ops.gspmm(_plain(edge_index), sources, weight, rows, message, reduce, True)
+        if weight is not None and reduce == "sum":
+            operator = operator_text(OPERATORS["spmm"], 1)
+        else:
+            message = "copy" if weight is None else "mul"
+            operator = operator_text(OPERATORS["gspmm"], 1, message=message, reduce=reduce)
+        by_source = Matrix([_plain(edge_index)], sources.shape[0], _targets(x, size, edge_index))
+        return by_source.T.apply(operator, weight, sources)
 
     _jinja_propagate = propagate  # PyG binds this to the layer when `explain` or `decomposed_layers` is reset
 
@@ -127,9 +135,11 @@ class SparseGATConv(_Aggregating, GATConv):
 
     def _attend(self, edges: Any, x: Any, alpha: Any, size: Any) -> Any:
         source, own = alpha
-        drops = self.training and self.dropout
-        keep = dropout_factors(source, (edges.shape[1], self.heads), self.dropout) if drops else None
-        return ops.graph_attention(edges, own, source, x[0].to(source.dtype), keep, self.negative_slope)
+        operands = [own, source, x[0].to(source.dtype)]
+        if self.training and self.dropout:
+            operands.append(dropout_factors(source, (edges.shape[1], self.heads), self.dropout).unsqueeze(-1))
+        operator = operator_text(GRAPH_ATTENTION, len(operands), slope=self.negative_slope)
+        return Matrix([edges], source.shape[0], own.shape[0]).T.apply(operator, None, *operands)
 
 
 REPLACEMENTS = {

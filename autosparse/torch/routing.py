@@ -1,125 +1,126 @@
-"""The public operators as calls of the ops, for when autograd or a compiler is watching.
+"""Calls on a `SparseTensor` that autograd or a compiler follows.
 
 torch.compile traces this file, so it keeps to plain Python.
 """
 
 from __future__ import annotations
 
-from dataclasses import replace
+import ctypes
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
-import autosparse.torch.gradients  # noqa: F401 (registers them)
-from autosparse.errors import InputError, InputTypeError
-from autosparse.runtime.gpu_arrays import on_host
-from autosparse.runtime.torch_tensors import numpy_to_torch
-from autosparse.torch import ops
-from autosparse.torch.graphs import index_of
+import autosparse.torch.gradients  # noqa: F401 (registers the op's gradient)
+from autosparse.api.structure import Structure
+from autosparse.api.tensor import SparseTensor, tensor_of
+from autosparse.dispatch.kernel_cache import KernelCache
+from autosparse.errors import InputError
+from autosparse.ops import Operator
+from autosparse.ops.registry import Definition
+from autosparse.runtime.arrays import as_numpy
+from autosparse.runtime.torch_tensors import is_traced, numpy_to_torch
+from autosparse.runtime.values import Values
+from autosparse.torch.graphs import OwnPattern, OwnValues
+from autosparse.torch.ops import Matrix, apply
+from autosparse.torch.params import constant_params, params_from_json
+from autosparse.torch.values import TracedValues, traced_copy
 
-_AXES = {"spmv": (1,), "spmm": (1,), "gspmm": (1,), "sddmm": (0, 1), "gsddmm": (0, 1), "attention": (0, 1, 1)}
-_SEGMENTS = {"segment_sum": "sum", "segment_mean": "mean", "segment_sqrt_n": "sum"}
-
-NAMES = (*_AXES, *_SEGMENTS, "linear", "softmax", "add")
-
-
-def call(name: str, A: Any, operands: tuple[Any, ...], params: dict[str, Any]) -> Any:
-    """For an operator with a sparse result, it gives the values."""
-    tensors = [x for x in (*operands, A.tracked) if isinstance(x, torch.Tensor)]
-    device = tensors[0].device if tensors else torch.device("cpu")
-    _make_index(A.structure, str(device))
-    index = A.structure.tensors[str(device)]
-    reads = name not in ("gsddmm", "attention", *_SEGMENTS) and params.get("message") != "copy"
-    reads = reads and not (name == "gspmm" and len(operands) > 1)
-    values = A.tracked if reads else None
-    if reads and values is None and A.stored is not None:
-        _make_values(A.valued, str(device))
-        values = A.valued.tensors[str(device)]
-    *operands_, values = _of_one_dtype([*(as_torch(x, device) for x in operands), values], name, params)
-    shape = A.shape[::-1] if params.get("transposed") else A.shape
-    _require_shapes(name, shape, operands_)
-    return _call(name, index, values, shape, operands_, params)
+__all__ = ["call", "operator_text", "segments", "traced_copy", "transposed"]
 
 
-def _call(name: str, index: Any, values: Any, shape: Any, operands: list[Any], params: dict[str, Any]) -> Any:
-    rows, cols = shape
-    if name in ("spmv", "spmm", "gspmm"):
-        E, how = (
-            operands[1] if len(operands) > 1 else values,
-            (params.get("message", "mul"), params.get("reduce", "sum")),
-        )
-        return ops.gspmm(index, operands[0], E, rows, *how, False)
-    if name in _SEGMENTS:
-        return segments(name, index, operands[0], rows)
-    if name == "linear":
-        bias = operands[1] if len(operands) > 1 else None
-        return ops.linear(
-            index, values, operands[0], bias, rows, params.get("relu", False), "transposed" in params
-        )
-    if name == "attention":
-        return ops.attention(index, *operands, params.get("scale"))
-    if name == "add":
-        return ops.add(index, values, operands[0], rows, cols)
-    if name == "gsddmm" or (name == "sddmm" and values is None):
-        return ops.gsddmm(index, *operands, "dot" if name == "sddmm" else params.get("message", "add"))
-    if name == "sddmm":
-        return ops.sddmm(index, values, *operands)
-    return ops.softmax(
-        index, torch.ones(index.shape[1], device=index.device) if values is None else values, rows, cols
-    )
+def call(
+    A: SparseTensor,
+    op: Definition | Operator,
+    operands: Sequence[Any],
+    out: Any,
+    params: dict[str, Any],
+    kernels: KernelCache | None = None,
+) -> Any:
+    """Run an operator as a torch op or, if nothing needs that, on `kernels`, by default A's own."""
+    retrace = ""
+    if torch.compiler.is_dynamo_compiling():
+        is_users = isinstance(op, Definition) and not op.is_built_in
+        text = constant_params(params, not is_users)
+        operator, reads_values, is_sparse = _untraced(_described, op, len(operands), text)
+        if is_users and not torch.compiler.is_exporting():
+            retrace = text
+    else:
+        op = op.bind(len(operands), **params)
+        operator, reads_values, is_sparse = op.json, op.reads_values, op.formula.sparse
+    values = _values_of(A.stored) if reads_values else None
+    if not torch.compiler.is_compiling() and not is_traced(values, *operands):
+        return A.run(kernels or A.kernels, op.bind(len(operands)), operands, out)
+    if out is not None:
+        raise InputError("out cannot be given where a gradient is needed or a compiler is tracing")
+    _untraced(_attach_pattern, A.structure)
+    pattern, (rows, cols) = A.structure.attachments["torch"].tensors, A.structure.pattern.shape
+    result = apply(pattern, rows, cols, False, operator, values, [_as_torch(x) for x in operands], retrace)
+    return tensor_of(A.structure, TracedValues(result)) if is_sparse else result
 
 
-def segments(name: str, index: Any, data: Any, rows: int) -> Any:
-    total = ops.gspmm(index, data, None, rows, "copy", _SEGMENTS[name], False)
-    if name != "segment_sqrt_n":
-        return total
-    counts = ops.gspmm(
-        index, data.new_ones(data.shape[0], dtype=torch.float64), None, rows, "copy", "sum", False
-    )
-    return total / counts.clamp(min=1).sqrt().to(total.dtype).reshape(rows, *[1] * (data.dim() - 1))
+def segments(op: Operator, data: Any, indices: Any, ids: Any, rows: int) -> Any:
+    coords = torch.stack([_as_torch(array).to(data.device, torch.int64) for array in (ids, indices)])
+    return Matrix([coords], rows, data.shape[0]).apply(_untraced(_described, op, 1, "[]")[0], None, data)
 
 
-def as_torch(array: Any, device: Any) -> Any:
-    return array if isinstance(array, torch.Tensor) else torch.tensor(array, device=device)
+def transposed(structure: Structure, keep_pin: bool) -> Structure:
+    _untraced(Structure.transposed, structure, keep_pin, True)
+    return structure.transposes[keep_pin]
 
 
-def _of_one_dtype(tensors: list[Any], name: str, params: dict[str, Any]) -> list[Any]:
-    """An exported graph gets no node for a step that changes nothing."""
-    dtype, *others = [tensor.dtype for tensor in tensors if tensor is not None] or [torch.float32]
-    for other in others:
-        dtype = dtype if other == dtype else torch.promote_types(dtype, other)
-    only_adds = name in ("spmv", "spmm", "gspmm", "sddmm", "gsddmm", "add", "segment_sum", "linear")
-    inexact = params.get("message") == "div" or params.get("reduce", "sum") != "sum" or params.get("relu")
-    if not (dtype.is_floating_point or dtype.is_complex) and (inexact or not only_adds):
-        dtype = torch.float64
-    return [tensor if tensor is None or tensor.dtype == dtype else tensor.to(dtype) for tensor in tensors]
+def operator_text(definition: Definition, count: int, **params: Any) -> str:
+    """Return what `Matrix.apply` takes for a built-in operator with so many operands."""
+    if torch.compiler.is_dynamo_compiling():
+        return _untraced(_described, definition, count, constant_params(params, True))[0]
+    return definition.bind(count, **params).json
 
 
-def _require_shapes(name: str, shape: Any, operands: list[Any]) -> None:
-    """The ops take the matrix's shape from their operands, so they would not notice these."""
-    if name == "linear" and operands[0].shape[-1:] != shape[1:]:
-        raise InputError(f"X must have shape (..., {shape[1]}), got {tuple(operands[0].shape)}")
-    axes = _AXES.get(name, (1,) * (name in _SEGMENTS))
-    if len(operands) < len(axes):
-        raise InputTypeError(f"{name} takes {len(axes)} operands, got {len(operands)}")
-    for n, (axis, operand) in enumerate(zip(axes, operands, strict=False), start=1):
-        if operand.shape[:1] != (shape[axis],) or (name == "spmv" and operand.dim() > 1):
-            wanted = f"({shape[axis]},{'' if name == 'spmv' else ' ...'})"
-            raise InputError(f"operand {n} of {name} must have shape {wanted}, got {tuple(operand.shape)}")
+def _values_of(stored: Values) -> Any:
+    if not isinstance(stored, TracedValues):
+        if stored.is_absent:
+            return None
+        _untraced(_attach_values, stored)
+        return stored.attachments["torch"].tensor
+    values = stored.current()
+    if not torch.compiler.is_compiling() and "torch" not in stored.attachments:
+        stored.attachments["torch"] = OwnValues(Values.adopting(values.detach()))
+    return values
+
+
+def _as_torch(array: Any) -> Any:
+    if isinstance(array, torch.Tensor):
+        return array
+    if torch.compiler.is_dynamo_compiling():
+        return torch.as_tensor(array)
+    return numpy_to_torch(as_numpy("an operand", array).copy())
+
+
+def _untraced(function: Callable[..., Any], target: Any, *constants: Any) -> Any:
+    """Call the function on the target. The compiler does so once, and again for each other target."""
+    if not torch.compiler.is_dynamo_compiling():
+        return function(target, *constants)
+    return _call_by_id(function, id(target), *constants)  # torch 2.8 passes no object but a function
 
 
 @torch.compiler.assume_constant_result
-def _make_index(structure: Any, device: str) -> None:
-    """A compiler runs this and does not trace it. It then takes the tensor as it would any attribute."""
-    structure.pattern.require_matrix("a product")
-    if device not in structure.tensors:
-        with _disable_current_modes(), torch.inference_mode(False):
-            structure.tensors[device] = index_of(replace(structure, tensors={}), device)  # shares the kernels
+def _call_by_id(function: Callable[..., Any], target: int, *constants: Any) -> Any:
+    return function(ctypes.cast(target, ctypes.py_object).value, *constants)
 
 
-@torch.compiler.assume_constant_result
-def _make_values(valued: Any, device: str) -> None:
-    if device not in valued.tensors:
+def _described(op: Definition | Operator, count: int, params: str) -> tuple[str, bool, bool]:
+    bound = op.bind(count, **params_from_json(params))
+    return bound.json, bound.reads_values, bound.formula.sparse
+
+
+def _attach_pattern(structure: Structure) -> None:
+    if "torch" not in structure.attachments:
         with _disable_current_modes(), torch.inference_mode(False):
-            valued.tensors[device] = numpy_to_torch(on_host(valued.stored)).to(device)
+            structure.attachments["torch"] = OwnPattern(structure)
+
+
+def _attach_values(stored: Values) -> None:
+    if "torch" not in stored.attachments:
+        with _disable_current_modes(), torch.inference_mode(False):
+            stored.attachments["torch"] = OwnValues(stored)

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
+from autosparse.ops import OPERATORS
 from autosparse.runtime.torch_tensors import is_transformed
-from autosparse.torch import ops
-from autosparse.torch.memo import derived
+from autosparse.torch.ops import Matrix
 
 _AUTOCAST_PRODUCTS = (torch.mm, torch.matmul, torch.Tensor.mm, torch.Tensor.matmul, torch.Tensor.__matmul__)
 PRODUCTS = (torch.sparse.mm, torch.spmm, *_AUTOCAST_PRODUCTS)
@@ -31,14 +31,14 @@ class SparseProducts(TorchFunctionMode):
         if function not in PRODUCTS or kwargs or len(args) != 2 or not _covers(*args):
             return function(*args, **(kwargs or {}))
         matrix, X = args
-        index, values = coordinates(matrix)
+        pattern, values = _parts(matrix)
         if torch.is_autocast_enabled(X.device.type):
             if function not in _AUTOCAST_PRODUCTS:  # their result's dtype depends on the layout and device
                 return function(*args)
             values, X = _autocast(values), _autocast(X)
         if values.dtype != X.dtype:
             return function(*args)
-        return ops.gspmm(index, X, values, matrix.shape[0], "mul", "sum", False)
+        return Matrix(pattern, *matrix.shape).apply(OPERATORS["spmm"].bind(1).json, values, X)
 
 
 def _autocast(tensor: Any) -> Any:
@@ -47,15 +47,11 @@ def _autocast(tensor: Any) -> Any:
     return tensor.to(torch.get_autocast_dtype(tensor.device.type))
 
 
-def coordinates(matrix: Any) -> tuple[Any, Any]:
+def _parts(matrix: Any) -> tuple[list[Any], Any]:
+    """Return a sparse tensor's pattern, as the op takes it, and its values."""
     if matrix.layout is torch.sparse_coo:
-        return matrix._indices(), matrix._values()
-    pointers, columns = matrix.crow_indices(), matrix.col_indices()
-
-    def expand() -> Any:
-        return torch.stack([torch.repeat_interleave(pointers.diff()), columns])
-
-    return derived("coordinates", [columns, pointers], expand), matrix.values()
+        return [matrix._indices()], matrix._values()
+    return [matrix.crow_indices(), matrix.col_indices()], matrix.values()
 
 
 def _covers(matrix: Any, X: Any) -> bool:

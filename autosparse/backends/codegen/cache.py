@@ -15,9 +15,10 @@ from pathlib import Path
 from platformdirs import user_cache_path
 
 from autosparse.errors import TuningError
+from autosparse.runtime.files import replacing
 
 _MAX_FILES = 2000
-_OWN_NAME = re.compile(r"[0-9a-f]{64}(\.\d+\.\d+)?\.kernel")  # the longer form is still being written
+_OWN_NAME = re.compile(r"[0-9a-f]{64}\.kernel")
 _CHECKSUM_LINE = re.compile(rb"[0-9a-f]{64}\n")
 
 # A fork waits for the compiler, so that the child does not inherit it half way through a job.
@@ -67,12 +68,11 @@ def _say_once(message: str) -> None:
 
 @functools.cache
 def source_digest() -> str:
-    """Changes with any file that a kernel's code comes from."""
-    package = Path(__file__).parents[1]
-    folders = ("codegen", "formats", "ops", "schedule")
-    files = sorted(f for name in folders for f in (package / name).rglob("*") if f.suffix in (".py", ".ll"))
-    files.append(package / "frame.py")
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+    """Return a digest of the package's source, so that a kernel is never taken from other code's cache."""
+    package, digest = Path(__file__).parents[2], hashlib.sha256()
+    for file in sorted(file for file in package.rglob("*") if file.suffix in (".py", ".ll")):
+        digest.update(file.read_bytes())
+    return digest.hexdigest()
 
 
 def _folder() -> Path:
@@ -89,13 +89,9 @@ def _private_folder() -> Path:
 
 
 def _store(path: Path, content: bytes) -> None:
-    new = path.with_suffix(f".{os.getpid()}.{threading.get_ident()}.kernel")
-    try:
+    with replacing(path) as new:
         new.touch(0o600)
         new.write_bytes(content)
-        new.replace(path)
-    finally:
-        new.unlink(missing_ok=True)
     _evict(path.parent)
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from autosparse.backends.codegen.compiler import T
 from autosparse.dtypes import HALVES
+from autosparse.matrix.integers import ceil_div
 
 Expr = Any  # a TVM expression, or a Python number
 
@@ -93,7 +94,9 @@ def pick(vector: Expr, lanes: int, chosen: Sequence[int]) -> Expr:
         return vector
     if lanes == 1:
         return splat(vector, len(chosen))
-    return T.Shuffle([vector] * -(-len(chosen) // lanes), list(chosen))  # it gives no more lanes than it gets
+    return T.Shuffle(
+        [vector] * ceil_div(len(chosen), lanes), list(chosen)
+    )  # it gives no more lanes than it gets
 
 
 def joined(vectors: Sequence[Expr], lanes: int) -> Expr:

@@ -4,32 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from autosparse.backends.cpu.layout import CpuLayout
 from autosparse.backends.cpu.plan import CpuPlan
-from autosparse.ops.formulas import Scatter, Shape
+from autosparse.ops.formulas import Shape
 from autosparse.ops.terms import VALUE
-from autosparse.runtime.arrays import aligned_empty
+from autosparse.runtime.launch import Scratch
 from autosparse.schedule.workload import Workload
-
-
-@dataclass(frozen=True)
-class Scratch:
-    """An array that each caller needs its own of."""
-
-    shape: tuple[Any, Any]
-    dtype: str
-    zeroed: bool = False
-
-    def new(self) -> np.ndarray:
-        array = aligned_empty(self.shape, np.dtype(self.dtype))
-        if self.zeroed:
-            array.fill(0)
-        return array
 
 
 def arguments_for(
@@ -74,12 +58,12 @@ def task_count(plan: CpuPlan, layout: CpuLayout, numbers: Sequence[Any]) -> Any:
 def shape_numbers(workload: Workload, plan: CpuPlan, shapes: Mapping[str, Shape]) -> list[Any]:
     """What the kernel reads from `sizes` about shapes that its code leaves open."""
     signature, formula = workload.signature, workload.op.formula
-    if isinstance(formula, Scatter):
+    if formula.fills_cells:
         *batch, rows, cols = (1, 1, *next(iter(shapes.values())))
         return [math.prod(batch), rows, cols]
     if plan.spec.transposed:
         return [math.prod(shapes[workload.op.operands[0].name][:-1])]
     if not signature.symbolic:
         return []
-    features = {o.name: formula.features(o, shapes[o.name], workload.pattern) for o in workload.op.operands}
+    features = workload.op.features(workload.pattern.size, shapes)
     return signature.iteration_at(signature.nominal | features).numbers()

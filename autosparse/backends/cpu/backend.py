@@ -1,159 +1,147 @@
-"""From a config to something that runs."""
+"""The CPU's implementation of `Backend`."""
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from typing import Any
+from collections.abc import Hashable
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
 
-import numpy as np
-
-from autosparse.backends.cpu.layout import CpuLayout, fill, pack_pattern
-from autosparse.backends.cpu.modules import load_code, load_pass
+from autosparse.backends.base import SEARCH_SPACES, Backend, PackedKernel
+from autosparse.backends.cpu import defaults, effort, modules, segments
+from autosparse.backends.cpu.knobs import KNOBS
+from autosparse.backends.cpu.layout import CpuLayout, pack_pattern
+from autosparse.backends.cpu.partial_config import CpuPartialConfig
 from autosparse.backends.cpu.passes import Passes
 from autosparse.backends.cpu.plan import CpuPlan
-from autosparse.backends.cpu.program import Binding, Code, Program
-from autosparse.backends.cuda.backend import GpuRecipe
-from autosparse.backends.cuda.modules import load_task
-from autosparse.backends.cuda.passes import GpuPasses
-from autosparse.backends.defaults import default_config, every_default
-from autosparse.dtypes import arithmetic_dtype, numpy_dtype
-from autosparse.errors import InputTypeError
+from autosparse.backends.cpu.program import CpuBoundKernel
+from autosparse.backends.defaults import with_defaults
+from autosparse.formats import Format
+from autosparse.hardware.background import in_background
 from autosparse.knobs import Config
 from autosparse.matrix.pattern import Pattern
-from autosparse.ops.formulas import Scatter, Shape
-from autosparse.ops.structural import Launcher, Structural
-from autosparse.runtime.arrays import for_kernel
-from autosparse.runtime.background import in_background
-from autosparse.runtime.call import Call, keep
-from autosparse.runtime.gpu_arrays import on_host
-from autosparse.runtime.operands import Operands
+from autosparse.ops import Operator, registry
+from autosparse.ops.formulas import Formula
+from autosparse.runtime.launch import Code
+from autosparse.runtime.values import Values
 from autosparse.schedule.memory import require_memory
 from autosparse.schedule.workload import Workload
+
+if TYPE_CHECKING:
+    from autosparse.measure.bench import Bench
+    from autosparse.measure.locks import DeviceLock
 
 _SMALL_GRAPH = 1 << 18  # entries
 
 
-@dataclass(frozen=True)
-class Recipe:
-    """Code and a packed pattern, which lack only the values."""
+class CpuBackend(Backend):
+    label, spaces, knobs = "the CPU", SEARCH_SPACES, KNOBS
 
-    workload: Workload
-    plan: CpuPlan
-    code: Code | None  # None where the result has no features
-    layout: CpuLayout
+    partial_config = staticmethod(CpuPartialConfig)
+    usual_schedule = staticmethod(defaults.usual_schedule)
+    usual_format_knobs = staticmethod(defaults.usual_format_knobs)
+    variations = staticmethod(defaults.variations)
+    blind_spots = staticmethod(defaults.blind_spots)
+    break_even = staticmethod(effort.break_even)
+    setup_in_calls = staticmethod(effort.setup_in_calls)
+    plan = staticmethod(CpuPlan.of)
+    reduce_segments = staticmethod(segments.reduce_segments)
 
-    @classmethod
-    def of(cls, workload: Workload, config: Config) -> Recipe:
-        pattern, default = workload.pattern, default_config(workload)
-        if (config is default or not pattern.nnz) and not isinstance(workload.op.formula, Scatter):
-            key = workload.signature, workload.device, default, pattern.order is None
-            plan, code = _plain.get(key) or keep(_plain, key, _compiled_with_kin(workload, default))
-            return cls(workload, plan, code, pack_pattern(pattern, plan.layout_options))
-        require_memory(config, workload)
-        plan = CpuPlan.of(workload, config if pattern.nnz else default)
-        layout = in_background(partial(pack_pattern, pattern, plan.layout_options))  # both take about as long
-        return cls(workload, plan, _code(workload, plan), layout.result())
+    def supports(self, format: Format, formula: Formula) -> bool:
+        if formula.moves_entries:
+            return format.is_plain  # as every tensor is held
+        if formula.normalizes_rows:
+            return not format.by_columns and format.levels[1] != "singleton"
+        return True
 
-    def filled(self, values: Any) -> Filled:
-        return Filled(self, on_host(values) if self.workload.op.reads_values else None)
-
-
-def recipe_for(workload: Workload, config: Config) -> Recipe | GpuRecipe:
-    return GpuRecipe(workload, config) if workload.on_gpu else Recipe.of(workload, config)
-
-
-_plain: dict[Hashable, tuple[CpuPlan, Code | None]] = {}  # default plans, which hold for any size of matrix
-
-
-def _compiled_with_kin(workload: Workload, default: Config) -> tuple[CpuPlan, Code | None]:
-    """A small graph may be the first of many, and none of the others should have to wait for a build."""
-    pattern = workload.pattern
-    for order in (None, pattern.indices) if pattern.nnz < _SMALL_GRAPH else ():  # sorted, and not
-        kin = replace(workload, pattern=Pattern(pattern.shape, pattern.indptr, pattern.indices, order))
-        for config in every_default(kin):
-            _compiled(kin, config)
-    return _compiled(workload, default)
-
-
-def _compiled(workload: Workload, config: Config) -> tuple[CpuPlan, Code | None]:
-    return (plan := CpuPlan.of(workload, config)), _code(workload, plan)
-
-
-def _code(workload: Workload, plan: CpuPlan) -> Code | None:
-    return load_code(plan.spec) if all(workload.signature.result_features) else None
-
-
-class Filled:
-    """A recipe with the matrix's values, or with None for all ones."""
-
-    def __init__(self, recipe: Recipe, values: np.ndarray | None) -> None:
-        self.workload, self._recipe, self._given, self.values = recipe.workload, recipe, values, None
-        signature = self.workload.signature
-        if signature.op.reads_values:
-            dtype = signature.dtype
-            if signature.packs_values and dtype.kind != "c":
-                dtype = arithmetic_dtype(dtype)
-            values = np.ones(self.workload.pattern.nnz, dtype) if values is None else values
-            self.values = for_kernel(
-                fill(recipe.layout.entries, values, dtype) if signature.packs_values else values, dtype
-            )
-
-    @cached_property
-    def written_dtype(self) -> np.dtype:
-        return numpy_dtype(self._recipe.plan.spec.result_dtype)
-
-    def program(self, shapes: Mapping[str, Shape]) -> Program:
-        recipe = self._recipe
-        if recipe.code is None:
-            return _do_nothing
-        return Binding(recipe.code, self.workload, recipe.plan, recipe.layout, self.values, shapes).call
-
-    def call(self, operands: Operands, dtype: np.dtype, in_torch: bool) -> Call:
-        """`dtype` is the one that the caller gets."""
-        if operands.home:
-            raise InputTypeError(
-                "this kernel is for the CPU, got arrays on a GPU: compile it with target='cuda'"
-            )
-        workload, values = self.workload, self._given
-        shape = operands.result_shape(workload)
-
-        def exact() -> Program:
-            return Filled(Recipe.of(workload, default_config(workload)), values).program(operands_shapes)
-
-        operands_shapes = operands.shapes  # and not the operands themselves, which would stay alive
-        program = self.program(operands.shapes) if math.prod(shape) else _do_nothing
-        return Call(
-            program, exact, operands.given, shape, (workload.dtype, self.written_dtype, dtype), in_torch
+    def default(self, workload: Workload) -> Config:
+        """Matrices of one size class share a default, so that a stream of new graphs works none out."""
+        known, size = (
+            _shared(workload.signature, workload.device, workload.threads),
+            defaults.size_class(workload),
         )
+        return known.get(size) or known.setdefault(size, with_defaults({}, workload))
+
+    def is_worth_timing(self, config: Config, workload: Workload) -> bool:
+        """Timing does not show what streaming stores cost whoever next reads a result that fits the cache."""
+        result_bytes = math.prod(workload.result_shape) * workload.dtype.itemsize
+        return not config.get("stream") or result_bytes >= workload.device.last_cache_bytes // 4
+
+    def own_space(self, op: Operator) -> registry.Space:
+        return op.space or None
+
+    def reserve(self, lock: DeviceLock, workload: Workload) -> bool:
+        return lock.take(workload.threads)
+
+    def bench(self, workload: Workload, seed: int) -> Bench:
+        from autosparse.backends.cpu.bench import CpuBench
+
+        return CpuBench(workload, self.default(workload), seed)
+
+    def compile(self, workload: Workload, plan: CpuPlan) -> Code | None:
+        """A result without features needs no code."""
+        return modules.load_code(plan.spec) if all(workload.signature.result_features) else None
+
+    def pack(self, workload: Workload, plan: CpuPlan) -> CpuLayout:
+        return pack_pattern(workload.pattern, plan.layout_options)
+
+    def build(self, workload: Workload, config: Config) -> PackedKernel:
+        modules.load_pool()  # before the entries are sorted, so that the first graph builds the sort too
+        default = self.default(workload)
+        if not workload.pattern.nnz:
+            config = default
+        if config == default and not workload.op.formula.fills_cells:  # whose chunks follow the matrix's size
+            plan, code = self._compiled_default(workload, default)
+            return PackedKernel(workload, plan, code, self.pack(workload, plan))
+        require_memory(config, workload)
+        plan = self.plan(workload, config)
+        layout = in_background(partial(self.pack, workload, plan))  # it takes about as long as compiling
+        return PackedKernel(workload, plan, self.compile(workload, plan), layout.result())
+
+    def bind(self, kernel: PackedKernel, values: Values) -> CpuBoundKernel:
+        workload = kernel.workload
+        return CpuBoundKernel(kernel, values, lambda: self.build(workload, self.default(workload)))
+
+    def source(self, plan: CpuPlan) -> str:
+        return modules.source_of(plan.spec)
+
+    def export(self, kernel: PackedKernel, values: Values) -> bytes:
+        from autosparse.backends.cpu.export import export
+
+        kernels = [kernel]
+        if kernel.plan.spec.format.pads:  # plain CSR runs again where padding has met an Inf
+            kernels.append(self.build(kernel.workload, self.default(kernel.workload)))
+        return export(kernels, values)
+
+    def passes(self, workload: Workload, config: Config) -> Passes:
+        threads = config["threads"]
+        return Passes(partial(modules.load_pass, workload.cpu), threads, threads * config["chunks"])
+
+    def _compiled_default(self, workload: Workload, default: Config) -> tuple[CpuPlan, Code | None]:
+        """A default's plan holds for any size of matrix, so it is made once."""
+        known = _shared(workload.signature, workload.device, default)
+        if (is_sorted := workload.pattern.order is None) not in known:
+            if workload.pattern.nnz < _SMALL_GRAPH:
+                self._compile_other_defaults(workload)
+            plan = self.plan(workload, default)
+            known[is_sorted] = plan, self.compile(workload, plan)
+        return known[is_sorted]
+
+    def _compile_other_defaults(self, workload: Workload) -> None:
+        """A small graph may be the first of many, and none of the others should have to wait for a build."""
+        pattern = workload.pattern
+        for order in (None, pattern.indices):  # any array stands for an order: only the plan is made
+            other = replace(workload, pattern=Pattern(pattern.shape, pattern.indptr, pattern.indices, order))
+            for row_mean in defaults.ROW_MEANS:
+                self.compile(other, self.plan(other, with_defaults({}, other, row_mean)))
 
 
-def passes_for(workload: Workload, config: Config) -> Launcher:
-    if workload.on_gpu:
-        return GpuPasses(load_task, workload.gpu)
-    threads = config["threads"]
-    return Passes(partial(load_pass, workload.cpu), threads, threads * config["chunks"])
+@functools.lru_cache(maxsize=512)
+def _shared(*key: Hashable) -> dict:
+    """Return the dict in which all workloads with this key keep what they have in common."""
+    return {}
 
 
-def build_candidate(workload: Workload, config: Config, values: np.ndarray) -> Callable[..., Any]:
-    """What the measuring process runs: `candidate(operands, out)`, which returns a structural result."""
-    if isinstance(formula := workload.op.formula, Structural):
-        passes, sample = passes_for(workload, config), formula.sample(workload.pattern)
-        return lambda operands, out: sample.run(passes, workload.pattern, values)
-    filled = Filled(Recipe.of(workload, config), values)
-    program = filled.program(workload.operand_shapes)
-    if filled.written_dtype == workload.dtype:
-        return program
-    written = np.empty(workload.result_shape, filled.written_dtype)
-
-    def rounding(operands: Sequence[Any], out: np.ndarray) -> None:
-        program(operands, written)
-        out.view(workload.dtype)[...] = written
-
-    return rounding
-
-
-def _do_nothing(operands: Sequence[Any], out: Any, beside_torch: bool = False) -> None:
-    pass
+BACKEND = CpuBackend()

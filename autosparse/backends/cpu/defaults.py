@@ -1,13 +1,11 @@
 """CPU schedules that suit a workload's size, and the changes to them that are worth a trial."""
 
 from autosparse.backends.cpu.partial_config import CpuPartialConfig
-from autosparse.backends.knobs import power_below
-from autosparse.dtypes import arithmetic_dtype
-from autosparse.formats import FORMATS
+from autosparse.formats import Format
 from autosparse.hardware.devices import Cpu
 from autosparse.knobs import Config, Value
-from autosparse.ops.formulas import Scatter, Shape
-from autosparse.ops.structural import Structural
+from autosparse.matrix.integers import ceil_div, power_below
+from autosparse.ops.formulas import Shape
 from autosparse.schedule.signature import Signature
 from autosparse.schedule.workload import Workload
 
@@ -16,6 +14,7 @@ _SHORT_ROW, _LONG_ROW = 5, 48  # steps
 _ACCUMULATORS = 8  # vectors in a tile: enough for two FMA units of four cycles
 
 _BAND_BYTES = 256  # of a linear layer's tile. With a wider one, threads share a band and each has to turn it
+_MOST_REORDERED = 5_000_000  # entries, on the off chance: reordering holds the pattern three times more
 ROW_MEANS = (1, _SHORT_ROW, _LONG_ROW)  # one for each default
 
 
@@ -25,13 +24,13 @@ def size_class(workload: Workload) -> tuple[Value, ...]:
     return (*_default_threads(workload).values(), row_mean < _SHORT_ROW, row_mean < _LONG_ROW)
 
 
-def usual(partial_config: CpuPartialConfig, row_mean: float) -> dict[str, Value]:
+def usual_schedule(partial_config: CpuPartialConfig, row_mean: float) -> dict[str, Value]:
     workload = partial_config.workload
     schedule = _default_threads(workload)
     if partial_config.vector_operand:
         schedule["unroll"] = _spmv_unroll(partial_config, row_mean)
     elif partial_config.has_tiles:
-        vectors = -(-partial_config.span // partial_config.lanes)
+        vectors = ceil_div(partial_config.span, partial_config.lanes)
         room = (workload.cpu.registers - 2) // partial_config.format.height  # two are for the operands
         tile = vectors if vectors <= room else min(_ACCUMULATORS, power_below(room))
         if partial_config.signature.transposed:
@@ -45,9 +44,9 @@ def usual(partial_config: CpuPartialConfig, row_mean: float) -> dict[str, Value]
 
 def work_of(signature: Signature, device: Cpu, shape: Shape, nnz: int) -> int:
     """About how many vector operations a call takes."""
-    (rows, cols), lanes = shape, device.vector_bits // 8 // arithmetic_dtype(signature.dtype).itemsize
-    work = (nnz + 2 * rows) * -(-signature.iteration.size // lanes)
-    return work + rows * cols // lanes * isinstance(signature.op.formula, Scatter)
+    (rows, cols), lanes = shape, device.vector_bits // 8 // signature.precision.accumulator.itemsize
+    work = (nnz + 2 * rows) * ceil_div(signature.iteration.size, lanes)
+    return work + rows * cols // lanes if signature.op.formula.fills_cells else work
 
 
 def default_threads(
@@ -73,22 +72,22 @@ def _spmv_unroll(partial_config: CpuPartialConfig, row_mean: float) -> int:
     return power_below(16 // values)
 
 
-def format_knobs(name: str, workload: Workload) -> dict[str, Value]:
+def usual_format_knobs(format: type[Format], workload: Workload) -> dict[str, Value]:
     partial_config = CpuPartialConfig(workload, {"vector_bits": workload.cpu.vector_bits})
-    knobs = FORMATS[name].suggest(
+    knobs = format.suggest(
         workload.features, lanes=partial_config.lanes, vector_operand=partial_config.vector_operand
     )
     return {"index_bits": 16, **knobs}
 
 
-def changes(config: Config, workload: Workload) -> list[dict[str, Value]]:
+def variations(config: Config, workload: Workload) -> list[dict[str, Value]]:
     features, device, partial_config = workload.features, workload.cpu, CpuPartialConfig(workload, config)
     row_bytes = max(partial_config.iteration.size, 1) * partial_config.itemsize
     changes: list[dict[str, Value]] = [{"order": "length"}, {"chunks": 2 * config["chunks"]}]
     if partial_config.vector_operand:
         changes.append({"unroll": 2 * config["unroll"]})
         changes.append({"format": "bsr", "block_rows": 4, "block_cols": 1, "unroll": 2})  # for short rows
-    elif features.row_overlap > 0.3 and not partial_config.is_a(Structural):
+    elif features.row_overlap > 0.3 and not partial_config.formula.moves_entries:
         changes.append(
             {"format": "grouped", "group_rows": 2, "tile": 6 * partial_config.lanes, "order": "natural"}
         )
@@ -112,3 +111,11 @@ def changes(config: Config, workload: Workload) -> list[dict[str, Value]]:
     if not partial_config.vector_operand and features.cols * row_bytes > device.l3 * 1024 // 2:
         changes.append({"order": "neighbours"})
     return changes
+
+
+def blind_spots(workload: Workload) -> list[dict[str, Value]]:
+    """No feature tells whether rows that lie apart share columns, so only a trial of reordering can."""
+    operand_bytes = workload.pattern.shape[1] * workload.signature.iteration.size * workload.dtype.itemsize
+    if operand_bytes > workload.cpu.l2 * 1024 and workload.pattern.nnz <= _MOST_REORDERED:
+        return [{"order": "neighbours"}]
+    return []

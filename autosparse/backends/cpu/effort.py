@@ -33,7 +33,7 @@ def setup_in_calls(config: Config, workload: Workload) -> float:
     if config == default_config(workload):
         return 0.0
     format, order, panels = FORMATS[config.format].of(config), config.get("order"), config.get("panel_kib")
-    moves = config.format != "csr" or order != "natural" or panels or config.get("split") == "entries"
+    moves = not format.is_plain or order != "natural" or panels or config.get("split") == "entries"
     per_entry = _MOVING * fill_of(config, workload) * bool(moves) + _CUTTING * bool(panels)
     per_entry += _GROUPING * any(s.values > s.indices for s in format.steps) + _REORDERING * (
         order == "neighbours"

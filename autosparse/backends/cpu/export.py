@@ -9,35 +9,25 @@ import platform
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from autosparse.api.request import KernelRequest
+from autosparse.backends.base import PackedKernel
 from autosparse.backends.cpu import modules as cpu
-from autosparse.backends.cpu.arguments import Scratch, arguments_for, shape_numbers, task_count
-from autosparse.backends.cpu.backend import Recipe
-from autosparse.backends.defaults import default_config
+from autosparse.backends.cpu.arguments import arguments_for, shape_numbers, task_count
+from autosparse.backends.cpu.program import pack_values
 from autosparse.errors import InputError
-from autosparse.knobs import Config
-from autosparse.ops.structural import Structural
-from autosparse.records.location import Database
-from autosparse.records.outputs import output_file
 from autosparse.runtime.exported import FORMAT_VERSION
+from autosparse.runtime.launch import Scratch
+from autosparse.runtime.values import Values
 
 
-def export(
-    job: KernelRequest, config: Config, path: Path, db: Database = None, inputs: Iterable[Path] = ()
-) -> None:
-    """Write the kernel for `config` to `path`, which must be neither a log nor one of `inputs`."""
-    workload = job.workload
-    if workload.on_gpu or isinstance(workload.op.formula, Structural):
-        raise InputError(
-            "only a CPU kernel that computes can be exported, and not one that only moves entries"
-        )
+def export(kernels: list[PackedKernel], values: Values) -> bytes:
+    """Return the archive of a kernel and, if that pads, of the plain one that follows it."""
+    workload, plan = kernels[0].workload, kernels[0].plan
     if workload.signature.symbolic or not all(workload.result_shape):
         raise InputError(
             "an exported kernel has fixed shapes, and a result that is not empty: give the width"
@@ -46,40 +36,36 @@ def export(
         raise InputError(
             "exporting needs `cc` to link the kernel, though loading it does not: install gcc or clang"
         )
-    recipes = [Recipe.of(workload, config)]
-    if recipes[0].plan.spec.format.pads:  # plain CSR runs again where padding has met an Inf
-        recipes.append(Recipe.of(workload, default_config(workload)))
     arrays: dict[str, Any] = {}
     facts = {
         "version": FORMAT_VERSION,
         "machine": platform.machine(),
         "instructions": sorted(workload.cpu.flags),
         "op": workload.op.name,
-        "config": dict(config),
+        "config": dict(plan.config),
         "dtype": workload.dtype.name,
-        "written_dtype": recipes[0].plan.spec.result_dtype,
+        "written_dtype": plan.spec.result_dtype,
         "operands": workload.operand_shapes,
         "result": workload.result_shape,
-        "programs": [_program(f"kernel{n}", recipe, job, arrays) for n, recipe in enumerate(recipes)],
+        "programs": [_program(f"kernel{n}", kernel, values, arrays) for n, kernel in enumerate(kernels)],
     }
     modules = [
         cpu.pool_module(),
-        *(cpu.named_module(r.plan.spec, f"kernel{n}") for n, r in enumerate(recipes)),
+        *(cpu.named_module(kernel.plan.spec, f"kernel{n}") for n, kernel in enumerate(kernels)),
     ]
     arrays |= {
         "library": _linked(linker, modules),
         "facts": np.frombuffer(json.dumps(facts).encode(), np.uint8),
     }
-    archive = io.BytesIO()  # a pipe or a device cannot seek, as writing an archive does
+    archive = io.BytesIO()
     np.savez(archive, **arrays)
-    with output_file(path, db, "wb", inputs) as file:
-        file.write(archive.getbuffer())
+    return archive.getvalue()
 
 
-def _program(name: str, recipe: Recipe, job: KernelRequest, arrays: dict[str, Any]) -> dict[str, Any]:
-    workload, plan, layout = recipe.workload, recipe.plan, recipe.layout
+def _program(name: str, kernel: PackedKernel, values: Values, arrays: dict[str, Any]) -> dict[str, Any]:
+    workload, plan, layout = kernel.workload, kernel.plan, kernel.layout
     numbers = shape_numbers(workload, plan, workload.operand_shapes)
-    arguments = arguments_for(workload, plan, layout, recipe.filled(job.tensor.stored).values, numbers)
+    arguments = arguments_for(workload, plan, layout, pack_values(kernel, values), numbers)
     arrays |= {f"{name}.{key}": np.asarray(a) for key, a in arguments.items() if not isinstance(a, Scratch)}
     arrays[f"{name}.owners"] = layout.spare_rows
     return {

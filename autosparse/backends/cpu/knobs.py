@@ -5,14 +5,11 @@ from __future__ import annotations
 from dataclasses import replace
 
 from autosparse.backends.cpu.partial_config import CpuPartialConfig
-from autosparse.backends.knobs import FLAG, ORDER, SPLIT, UNROLL, power_below
-from autosparse.formats import FORMATS
+from autosparse.backends.knobs import FLAG, ORDER, SPLIT, UNROLL
+from autosparse.hardware.devices import MAX_THREADS
 from autosparse.knobs import Knob
-from autosparse.ops import Operator
-from autosparse.ops.formulas import PerEntry, Reduction, Scatter, Softmax
+from autosparse.matrix.integers import ceil_div, power_below
 from autosparse.ops.iteration import INNER, SUMMED
-from autosparse.ops.structural import Structural
-from autosparse.schedule.workload import MAX_THREADS
 
 _MAX_PACKED_BYTES = 4 << 20  # of each thread's copy of the dense operand
 
@@ -22,18 +19,18 @@ def _vector_bits(bits: int, d: CpuPartialConfig) -> int:
     if d.vector_operand:
         return bits
     row_bits = 1 << (8 * d.itemsize * d.iteration.extents[INNER] - 1).bit_length()
-    return max(128, min(bits, row_bits) if d.is_a(Reduction) else bits)
+    return max(128, min(bits, row_bits) if d.formula.combines else bits)
 
 
 def _tile(tile: int, d: CpuPartialConfig) -> int:
-    height = d.format.height if d.is_a(Reduction) else 1
-    return min(min(-(-tile // d.lanes), max(1, d.workload.cpu.registers // height)) * d.lanes, d.span)
+    height = d.format.height if d.formula.combines else 1
+    return min(min(ceil_div(tile, d.lanes), max(1, d.workload.cpu.registers // height)) * d.lanes, d.span)
 
 
 def _unroll(unroll: int, d: CpuPartialConfig) -> int:
     """Unrolled code is kept to about 32 vector instructions, past which it only compiles slowly."""
-    values = 1 if d.is_a(Softmax) else sum(step.values for step in d.format.steps)
-    vectors = -(-d.chosen.get("tile", 1) // d.lanes)
+    values = 1 if d.formula.normalizes_rows else sum(step.values for step in d.format.steps)
+    vectors = ceil_div(d.chosen.get("tile", 1), d.lanes)
     most = (d.lanes if d.formula.summed else 32 // vectors) // values  # each entry's sum takes a lane
     return min(unroll, power_below(most))
 
@@ -44,7 +41,7 @@ def _index_bits(bits: int, d: CpuPartialConfig) -> int:
 
 def _order(order: str, d: CpuPartialConfig) -> str:
     # These go over a chunk's rows a second time, so the rows must be neighbours in the result.
-    revisits = d.signature.transposed or d.is_a(Scatter) or (d.accumulates and d.finishes)
+    revisits = d.signature.transposed or d.formula.fills_cells or (d.accumulates and d.formula.finishes)
     return (
         order if order in d.format.orders and not (order == "neighbours" and revisits) else d.format.orders[0]
     )
@@ -53,20 +50,21 @@ def _order(order: str, d: CpuPartialConfig) -> str:
 def _split(split: str, d: CpuPartialConfig) -> str:
     # The pieces of a cut row would not line up with the rows of a block, or resume in a panel.
     lines_up = not d.panel and "length" in d.format.orders
-    plain_sum = (d.has_one_panel or d.vector_operand) and not d.finishes and not d.is_half
+    plain_sum = (d.has_one_panel or d.vector_operand) and not d.formula.finishes and not d.is_half
     return "work" if split == "entries" and not (lines_up and plain_sum) else split
 
 
 def _walks(d: CpuPartialConfig) -> bool:
-    return not d.is_a(Structural)
+    return not d.formula.moves_entries
 
 
 def _can_unroll(d: CpuPartialConfig) -> bool:
-    return bool(d.formula.summed) or (d.is_a(Reduction) and not d.format.by_columns)
+    return bool(d.formula.summed) or (d.formula.combines and not d.format.by_columns)
 
 
 def _can_panel(d: CpuPartialConfig) -> bool:
-    return d.format.paneled and (d.is_a(PerEntry) or (d.is_a(Reduction) and not d.is_half))
+    entries_are_independent = d.formula.per_entry and not d.formula.normalizes_rows
+    return d.format.paneled and (entries_are_independent or (d.formula.combines and not d.is_half))
 
 
 def _reads_panels(d: CpuPartialConfig) -> bool:
@@ -76,7 +74,7 @@ def _reads_panels(d: CpuPartialConfig) -> bool:
 def _can_prefetch(d: CpuPartialConfig) -> bool:
     if d.signature.symbolic or d.format.by_columns:
         return False
-    return d.iteration.extents[SUMMED] > 1 or (d.has_tiles and d.is_a(Reduction))
+    return d.iteration.extents[SUMMED] > 1 or (d.has_tiles and d.formula.combines)
 
 
 def _can_stream(d: CpuPartialConfig) -> bool:
@@ -108,11 +106,3 @@ KNOBS = (
     Knob("prefetch", range(129), 0, _can_prefetch),
     Knob("stream", FLAG, False, _can_stream),
 )
-
-
-def formats_for(op: Operator) -> list[str]:
-    if isinstance(op.formula, Structural):
-        return ["csr"]  # in which every tensor is held
-    if isinstance(op.formula, Softmax):  # it needs a row's entries together
-        return [name for name, f in FORMATS.items() if f.axes[0] == 0 and f.levels[1] != "singleton"]
-    return list(FORMATS)

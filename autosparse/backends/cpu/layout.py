@@ -14,7 +14,7 @@ import numpy as np
 from autosparse.formats import chunks
 from autosparse.formats.base import Format, Rows
 from autosparse.formats.chunks import Segments
-from autosparse.formats.csr import Csr
+from autosparse.matrix.integers import ceil_div
 from autosparse.matrix.pattern import Pattern
 
 # A line of `Layout.sections` holds these, and then the three bases for each stream.
@@ -46,7 +46,7 @@ class CpuLayoutOptions:
     @property
     def keeps_places(self) -> bool:
         """Whether it is plain CSR, which shares the pattern's arrays."""
-        return isinstance(self.format, Csr) and not self.maps_rows
+        return self.format.is_plain and not self.maps_rows
 
 
 @dataclass(frozen=True)
@@ -61,25 +61,11 @@ class CpuLayout:
     entries: np.ndarray | None  # the caller's entry in each slot, or -1 for padding; None if they agree
 
 
-def fill(entries: np.ndarray | None, values: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    """The caller's values, each in the slot that a layout's `entries` give it."""
-    if entries is None:
-        return values.astype(dtype, copy=False)
-    if len(entries) == len(values) <= _CHUNK_ENTRIES:  # no padding
-        return values.take(entries).astype(dtype, copy=False)
-    packed = np.empty(len(entries), dtype)
-    for at in range(0, len(packed), _CHUNK_ENTRIES):
-        numbers, part = entries[at : at + _CHUNK_ENTRIES], packed[at : at + _CHUNK_ENTRIES]
-        part[:] = values.take(numbers)
-        part[numbers < 0] = 0
-    return packed
-
-
 def pack_pattern(pattern: Pattern, how: CpuLayoutOptions) -> CpuLayout:
     if how.keeps_places:
         return _as_it_is(pattern, how)
     segments, spare_rows = Segments.whole_rows(pattern), _NOTHING
-    count = how.chunks * max(1, -(-pattern.nnz // (how.chunks * _CHUNK_ENTRIES)))
+    count = how.chunks * max(1, ceil_div(pattern.nnz, how.chunks * _CHUNK_ENTRIES))
     if how.order == "neighbours" and pattern.nnz:
         segments = segments[chunks.neighbour_order(pattern)]
     if how.split == "entries":
@@ -127,7 +113,7 @@ class _Packer:
         how, height = self._how, self._how.format.height
         segments, panel = self._in_walking_order(chunk)
         panels, counts = np.unique(panel, return_counts=True)
-        units = -(-counts // height)
+        units = ceil_div(counts, height)
         segments = _in_whole_units(segments, counts, height)
         first_unit = np.cumsum(units) - units
         # The last panel slides left, so that all have the same width.

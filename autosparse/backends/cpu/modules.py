@@ -6,10 +6,10 @@ from collections.abc import Callable
 from typing import Any
 
 from autosparse.backends.codegen.cache import cached, compiling, source_digest
-from autosparse.backends.cpu.passes import Kinds
 from autosparse.backends.cpu.plan import CpuSpec
-from autosparse.backends.cpu.program import Code
 from autosparse.hardware.devices import Cpu
+from autosparse.ops.structural import Kinds
+from autosparse.runtime.launch import Code
 from autosparse.runtime.pool import Pool, pool_source
 from autosparse.runtime.shutdown import acquire_at_exit
 
@@ -81,3 +81,11 @@ def load_pool() -> Pool:
 
 def compiler_is_loaded() -> bool:
     return load_pool.cache_info().currsize > 0
+
+
+def source_of(spec: CpuSpec) -> str:
+    """Return the kernel as TVMScript."""
+    with compiling:
+        from autosparse.backends.cpu.codegen import kernel
+
+        return "\n\n".join(function.script() for function in kernel.generate(spec).values())

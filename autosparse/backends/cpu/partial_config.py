@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from autosparse.dtypes import HALVES, arithmetic_dtype, name_of
-from autosparse.ops.formulas import Reduction, Scatter, Softmax
+from autosparse.dtypes import HALVES, name_of
+from autosparse.matrix.integers import ceil_div
 from autosparse.ops.iteration import HEADS, INNER
 from autosparse.schedule.partial_config import PartialConfig
 from autosparse.schedule.workload import Workload
@@ -18,12 +18,12 @@ class CpuPartialConfig(PartialConfig):
     def __init__(self, workload: Workload, chosen: Mapping[str, Any]) -> None:
         super().__init__(workload, chosen)
         self.vector_operand = self.signature.vector_operand
-        self.itemsize = arithmetic_dtype(self.signature.dtype).itemsize
+        self.itemsize = self.signature.precision.accumulator.itemsize
 
     @property
     def has_tiles(self) -> bool:
         """Whether it sums each row's features in registers."""
-        return self.is_a(Reduction, Softmax) and not self.formula.per_entry and not self.vector_operand
+        return self.formula.reduces_rows and not self.vector_operand
 
     @property
     def has_one_panel(self) -> bool:
@@ -31,23 +31,20 @@ class CpuPartialConfig(PartialConfig):
         operands = self.workload.op.operands
         alone = len(self.signature.shapes) == 1 and operands and operands[0].index == "column"
         alone = alone and operands[0].name in self.formula.operands
-        plain = self.is_a(Reduction) and not self.signature.symbolic and not self.signature.transposed
+        plain = self.formula.combines and not self.signature.symbolic and not self.signature.transposed
         return bool(alone and plain and self.has_tiles)
 
     @property
     def is_half(self) -> bool:
-        return name_of(self.signature.dtype) in HALVES
-
-    @property
-    def finishes(self) -> bool:
-        return isinstance(self.formula, Reduction) and self.formula.finishes
+        precision = self.signature.precision
+        return name_of(precision.operands) in HALVES or name_of(precision.result) in HALVES
 
     @property
     def accumulates(self) -> bool:
         """Whether partial results are kept in the output."""
-        if self.is_a(Reduction) and not self.signature.transposed:
+        if self.formula.combines and not self.signature.transposed:
             return self.panel > 0 or not self.format.whole_rows
-        return self.is_a(Scatter)
+        return self.formula.fills_cells
 
     @property
     def lanes(self) -> int:
@@ -59,7 +56,9 @@ class CpuPartialConfig(PartialConfig):
         """The most features that one tile can cover."""
         inner, lanes = max(self.iteration.extents[INNER], 1), self.lanes
         heads = 1 if self.signature.symbolic else max(self.iteration.extents[HEADS], 1)
-        return inner if heads == 1 and not self.signature.transposed else heads * -(-inner // lanes) * lanes
+        return (
+            inner if heads == 1 and not self.signature.transposed else heads * ceil_div(inner, lanes) * lanes
+        )
 
     @property
     def is_banded(self) -> bool:
@@ -72,7 +71,7 @@ class CpuPartialConfig(PartialConfig):
 
     @property
     def bands(self) -> int:
-        return max(1, -(-self.iteration.size // self.band))
+        return max(1, ceil_div(self.iteration.size, self.band))
 
     @property
     def panel(self) -> int:
@@ -84,8 +83,8 @@ class CpuPartialConfig(PartialConfig):
             return 0
         columns = self.workload.pattern.shape[1]
         most = max(kib * 1024 // (self.band * self.itemsize), 32)
-        panels = min(-(-columns // most), _MAX_PANELS)
-        return -(-columns // panels) if panels > 1 else 0
+        panels = min(ceil_div(columns, most), _MAX_PANELS)
+        return ceil_div(columns, panels) if panels > 1 else 0
 
     @property
     def panel_columns(self) -> int:

@@ -4,15 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from autosparse.backends.cpu.program import Code
-from autosparse.dtypes import name_of
+from autosparse.ops.structural import Kinds, kinds_of
 from autosparse.runtime import shutdown
-
-Kinds = tuple[str | None, ...]  # for each argument: an array's dtype, "size" for an integer, or None
-
-
-def kinds_of(args: Sequence[Any]) -> Kinds:
-    return tuple([None if a is None else name_of(a.dtype) if getattr(a, "ndim", 0) else "size" for a in args])
+from autosparse.runtime.launch import Code
 
 
 @dataclass(frozen=True)

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 
 from autosparse.backends.cpu.layout import CpuLayoutOptions
 from autosparse.backends.cpu.partial_config import CpuPartialConfig
-from autosparse.dtypes import arithmetic_dtype, name_of, numpy_dtype
-from autosparse.formats import Format
+from autosparse.backends.spec import KernelSpec
 from autosparse.hardware.devices import Cpu
 from autosparse.knobs import Config
-from autosparse.ops.formulas import Formula, Scatter, Softmax
+from autosparse.matrix.integers import ceil_div
 from autosparse.ops.iteration import IterationSpace
-from autosparse.ops.terms import VALUE, Operand
+from autosparse.ops.terms import VALUE
 from autosparse.schedule.workload import Workload
 
 # A kernel's `sizes` argument holds these, and then what its kind needs to know of the operands' shapes.
@@ -22,30 +21,20 @@ ROWS, COLUMNS, PANEL_COLUMNS, SHAPES = range(4)
 _SCATTER_BYTES = 128 << 10  # of the result in one chunk, which is still in the cache when its entries come
 
 
-@dataclass(frozen=True)
-class CpuSpec:
-    """All that decides a kernel's code. It holds nothing of a matrix, so matrices share kernels."""
+@dataclass(frozen=True, kw_only=True)
+class CpuSpec(KernelSpec):
+    """A CPU kernel, which takes its task and thread, `arguments`, the operands and the result."""
 
-    text: str  # the operator's
-    formula: Formula = field(compare=False, repr=False)
-    operands: tuple[Operand, ...] = field(compare=False, repr=False)
-    format: Format
     device: Cpu
-    dtype: str  # of the operands
-    result_dtype: str
-    arithmetic: str
     index_dtype: str
-    iteration: IterationSpace
-    packs_values: bool
+    pointer_dtype: str = "int32"
     is_product: bool
     vector_operand: bool
     transposed: bool
     lanes: int
     tile: int
     band: int  # the features that one task works on; 0 for all
-    unroll: int
     maps_rows: bool
-    maps_entries: bool
     panels: bool
     spare_rows: bool
     pack: bool
@@ -55,15 +44,6 @@ class CpuSpec:
     scratch_last: bool = False  # after the result, where Relax passes what it allocates
 
     @property
-    def is_complex(self) -> bool:
-        return self.dtype.startswith("complex")
-
-    @property
-    def itemsize(self) -> int:
-        """Of a real number in an operand."""
-        return numpy_dtype(self.dtype).itemsize // (1 + self.is_complex)
-
-    @property
     def masks(self) -> bool:
         """Whether padding is told from entries. In a product it is zero, and need not be."""
         return self.format.pads and not self.is_product
@@ -71,38 +51,37 @@ class CpuSpec:
     @property
     def packed_stride(self) -> int:
         """The elements from one row of the packed dense panel to the next: whole vectors."""
-        return -(-(self.band or self.iteration.size) // self.lanes) * self.lanes
+        return ceil_div(self.band or self.iteration.size, self.lanes) * self.lanes
 
     @property
     def lists_rows(self) -> bool:
         """Whether each row's entries are first listed, because the format keeps them apart."""
-        return isinstance(self.formula, Softmax) and (self.format.pads or self.format.height > 1)
+        return self.formula.normalizes_rows and (self.format.pads or self.format.height > 1)
 
     @cached_property
     def arguments(self) -> dict[str, str]:
         """The dtype of each array that comes after the task and thread, and before the operands."""
         if self.id_dtype:
             return {"sizes": "int64", "ids": self.id_dtype, "indices": self.index_dtype}
-        terms = self.formula.terms.values()
         arrays = {
             "sizes": ("int64", True),
             "chunks": ("int64", True),
             "bounds": ("int64", True),
             "sections": ("int64", True),
             "rows": ("int32", self.maps_rows),
-            "pointers": ("int32", True),
+            "pointers": (self.pointer_dtype, True),
             "indices": (self.index_dtype, True),
             "entries": ("int32", self.maps_entries),
-            "indptr": ("int32", any("count" in term.operands for term in terms)),
+            "indptr": ("int32", self.formula.reads_count),
             VALUE.name: (
-                self.arithmetic if self.packs_values else self.dtype,
+                self.values_dtype,
                 VALUE.name in self.formula.operands,
             ),
-            "packed": (self.arithmetic, self.pack or self.transposed),
-            "staged": (self.arithmetic, self.transposed),
-            "weights": (self.arithmetic, isinstance(self.formula, Softmax)),
+            "packed": (self.accumulator, self.pack or self.transposed),
+            "staged": (self.accumulator, self.transposed),
+            "weights": (self.accumulator, self.formula.normalizes_rows),
             "listed": ("int32", self.lists_rows),
-            "spare": (self.arithmetic, self.spare_rows),
+            "spare": (self.accumulator, self.spare_rows),
         }
         return {name: dtype for name, (dtype, is_used) in arrays.items() if is_used}
 
@@ -122,10 +101,10 @@ class CpuPlan:
             partial_config.iteration,
             workload.pattern.shape,
         )
-        chunks = -(
-            -config["threads"] * config["chunks"] // (1 if signature.symbolic else partial_config.bands)
+        chunks = ceil_div(
+            config["threads"] * config["chunks"], 1 if signature.symbolic else partial_config.bands
         )
-        if isinstance(formula, Scatter):
+        if formula.fills_cells:
             chunks = max(chunks, min(rows, rows * cols * partial_config.itemsize // _SCATTER_BYTES))
         layout_options = CpuLayoutOptions(
             format=partial_config.format,
@@ -139,16 +118,16 @@ class CpuPlan:
             iteration = IterationSpace((1, 1, partial_config.band), (), ())
         numbered = formula.per_entry or (partial_config.format.pads and not signature.is_product)
         numbered |= any(o.index == "entry" and o.name in iteration.names for o in formula.operands.values())
-        dtype, arithmetic = name_of(signature.dtype), name_of(arithmetic_dtype(signature.dtype))
+        shared = KernelSpec.shared_fields(partial_config)
+        if (
+            signature.packs_values and signature.dtype.kind != "c"
+        ):  # they are widened once, as they are packed
+            shared["values_dtype"] = shared["accumulator"]
+        if partial_config.is_half and partial_config.accumulates:  # the caller rounds the result
+            shared["result_dtype"] = shared["accumulator"]
         spec = CpuSpec(
-            text=workload.op.text,
-            formula=formula,
-            operands=workload.op.operands,
-            format=partial_config.format,
+            **shared,
             device=workload.cpu,
-            dtype=dtype,
-            result_dtype=arithmetic if partial_config.is_half and partial_config.accumulates else dtype,
-            arithmetic=arithmetic,
             index_dtype=layout_options.index_dtype,
             iteration=iteration.symbolic() if signature.symbolic and not signature.transposed else iteration,
             packs_values=signature.packs_values,
@@ -158,7 +137,6 @@ class CpuPlan:
             lanes=partial_config.lanes,
             tile=config.get("tile", 1),
             band=partial_config.band if partial_config.is_banded else 0,
-            unroll=config.get("unroll", 1),
             maps_rows=layout_options.maps_rows,
             maps_entries=numbered and not (layout_options.keeps_places and workload.pattern.order is None),
             panels=partial_config.panel > 0,

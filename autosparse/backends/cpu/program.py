@@ -1,96 +1,100 @@
-"""Machine code joined to a packed matrix and to its operands' shapes."""
+"""A packed CPU kernel, joined to the matrix's values and then to its operands' shapes."""
 
 from __future__ import annotations
 
+import math
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
-from autosparse.backends.cpu.arguments import Scratch, arguments_for, shape_numbers, task_count
-from autosparse.backends.cpu.layout import CpuLayout
+from autosparse.backends.base import PackedKernel
+from autosparse.backends.cpu.arguments import arguments_for, shape_numbers, task_count
 from autosparse.backends.cpu.plan import CpuPlan
+from autosparse.dtypes import numpy_dtype
+from autosparse.errors import InputTypeError
+from autosparse.formats.base import fill_slots
 from autosparse.ops.formulas import Shape
-from autosparse.runtime import shutdown
-from autosparse.runtime.arrays import CACHE_LINE, address_of, aligned_empty
+from autosparse.runtime.arrays import CACHE_LINE, address_of, aligned_empty, for_kernel
+from autosparse.runtime.call import Call, host_call
+from autosparse.runtime.launch import Launch, Program
+from autosparse.runtime.operands import Operands
 from autosparse.runtime.pool import Pool
+from autosparse.runtime.values import Values
 from autosparse.schedule.workload import Workload
 
 _REALIGN_FROM_READS, _REALIGN_UP_TO_BYTES = 20, 16 << 20
 
 
-class Program(Protocol):
-    def __call__(self, operands: Sequence[Any], out: Any, beside_torch: bool = False) -> object:
-        """Takes NumPy or torch arrays that are known to fit. True if padding may have caused a NaN."""
+def pack_values(kernel: PackedKernel, values: Values) -> np.ndarray | None:
+    """Return the values as the kernel reads them, or None if it reads none."""
+    workload, spec = kernel.workload, kernel.plan.spec
+    if not workload.op.reads_values:
+        return None
+    dtype = numpy_dtype(spec.values_dtype)
+    array = values.on_host(workload.pattern.nnz, dtype)
+    return for_kernel(fill_slots(kernel.layout.entries, array, dtype) if spec.packs_values else array, dtype)
 
 
-@dataclass(frozen=True)
-class Code:
-    """A loaded kernel. `Spec.arguments` lists what it takes."""
+class CpuBoundKernel:
+    def __init__(self, kernel: PackedKernel, values: Values, plain: Callable[[], PackedKernel]) -> None:
+        """`plain` builds the default kernel, for the rare call in which padding meets an Inf or a NaN."""
+        self._kernel, self._values, self._plain = kernel, values, plain
+        self.packed_values = pack_values(kernel, values)
+        self.written_dtype = numpy_dtype(kernel.plan.spec.result_dtype)
 
-    pool: Pool
-    task: Any
-    merge: Callable[..., None] | None
+    def prepare(self, operands: Operands, dtype: np.dtype) -> Call:
+        if operands.target != "cpu":
+            raise InputTypeError(
+                "this kernel is for the CPU, got arrays on a GPU: compile it with target='cuda'"
+            )
 
+        def exact() -> Program:
+            return CpuBoundKernel(self._plain(), self._values, self._plain).program(operands.shapes)
 
-class Binding(threading.local):
-    """Each calling thread has its own scratch arrays, and so runs `__init__` for itself."""
+        program = self.program(operands.shapes) if math.prod(operands.result_shape) else _do_nothing
+        dtypes = self._kernel.workload.dtype, self.written_dtype, dtype
+        return host_call(program, exact, operands.types, operands.result_shape, dtypes, operands.in_torch)
 
-    def __init__(
-        self,
-        code: Code,
-        workload: Workload,
-        plan: CpuPlan,
-        layout: CpuLayout,
-        values: np.ndarray | None,
-        shapes: Mapping[str, Shape],
-    ) -> None:
-        from tvm_ffi import from_dlpack
-
+    def program(self, shapes: Mapping[str, Shape]) -> Program:
+        """Return the program for operands of these shapes."""
+        kernel = self._kernel
+        workload, plan, layout = kernel.workload, kernel.plan, kernel.layout
+        if kernel.code is None:
+            return _do_nothing
         threads, numbers = plan.config["threads"], shape_numbers(workload, plan, shapes)
-        given = arguments_for(workload, plan, layout, values, numbers).values()
-        arguments = [from_dlpack(a.new() if isinstance(a, Scratch) else np.asarray(a)) for a in given]
-        tasks = task_count(plan, layout, numbers)
-        team = max(1, min(threads, tasks))
-        runs = [partial(run, code.task, tasks, team, *arguments) for run in code.pool.launchers]
-        merge = code.merge and partial(code.merge, from_dlpack(layout.spare_rows), arguments[-1])
-        realigns = plan.may_realign and _repays_a_copy(workload, plan)
-        self._steps = (realigns and _Realigner(code.pool, workload, threads), runs, merge)
-
-    @shutdown.calls_kernels
-    def call(self, operands: Sequence[Any], out: Any, beside_torch: bool = False) -> int:
-        if shutdown.exiting_thread:
-            shutdown.park()
-        realign, runs, merge = self._steps
-        suspect = runs[beside_torch](*(realign(operands[0], beside_torch) if realign else operands), out)
-        if merge:
-            merge(out)
-        return suspect
+        arguments = list(arguments_for(workload, plan, layout, self.packed_values, numbers).values())
+        launch = Launch(kernel.code, task_count(plan, layout, numbers), threads, arguments, layout.spare_rows)
+        if plan.may_realign and _repays_a_copy(workload, plan):
+            return _Realigning(launch.run, kernel.code.pool, workload, threads).run
+        return launch.run
 
 
 def _repays_a_copy(workload: Workload, plan: CpuPlan) -> bool:
-    """Whether a dense operand that is off the cache lines is read often enough to be worth moving."""
+    """Return whether a dense operand that is off the cache lines is read often enough to be worth moving."""
     columns, spec = workload.pattern.shape[1], plan.spec
     reads_per_row = workload.pattern.nnz / spec.format.height / max(columns, 1)
-    size = columns * spec.iteration.size * np.dtype(spec.arithmetic).itemsize
+    size = columns * spec.iteration.size * spec.itemsize
     return reads_per_row >= _REALIGN_FROM_READS and 0 < size <= _REALIGN_UP_TO_BYTES
 
 
-class _Realigner:
-    """Moves a dense operand onto cache lines. NumPy's large arrays start 16 bytes after one."""
+class _Realigning(threading.local):
+    """A program that first moves its operand onto cache lines. NumPy's large arrays start 16 bytes off."""
 
-    def __init__(self, pool: Pool, workload: Workload, threads: int) -> None:
-        self._pool, self._threads = pool, threads
+    def __init__(self, program: Program, pool: Pool, workload: Workload, threads: int) -> None:
         [shape] = workload.operand_shapes.values()
-        self._copy = aligned_empty(shape, workload.dtype)  # untouched until needed
-        self._address = address_of(self._copy)
+        copy = aligned_empty(shape, workload.dtype)  # untouched until needed
+        self._parts = program, pool, threads, copy, address_of(copy)
 
-    def __call__(self, dense: Any, beside_torch: bool) -> tuple[Any]:
+    def run(self, operands: Sequence[Any], out: Any, beside_torch: bool = False) -> object:
+        [dense], (program, pool, threads, copy, target) = operands, self._parts
         source = address_of(dense) if isinstance(dense, np.ndarray) else dense.data_ptr()
-        if source % CACHE_LINE == 0:
-            return (dense,)
-        self._pool.copy(self._address, source, dense.nbytes, self._threads, beside_torch)
-        return (self._copy,)
+        if source % CACHE_LINE:
+            pool.copy(target, source, dense.nbytes, threads, beside_torch)
+            operands = (copy,)
+        return program(operands, out, beside_torch)
+
+
+def _do_nothing(operands: Sequence[Any], out: Any, beside_torch: bool = False) -> None:
+    pass

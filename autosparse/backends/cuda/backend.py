@@ -1,44 +1,74 @@
-"""From a GPU config to something that runs."""
+"""CUDA's implementation of `Backend`."""
 
 from __future__ import annotations
 
-from functools import cached_property
-from typing import Any
-
-import numpy as np
-
-from autosparse.backends.cuda import nvcc
-from autosparse.backends.cuda.call import GpuCall
-from autosparse.backends.cuda.modules import load_task
-from autosparse.backends.cuda.program import Packed
+from autosparse.backends.base import SEARCH_SPACES, Backend, PackedKernel
+from autosparse.backends.cuda import defaults, modules, nvcc, segments
+from autosparse.backends.cuda.bench import GpuBench
+from autosparse.backends.cuda.knobs import KNOBS
+from autosparse.backends.cuda.layout import has_single_entries
+from autosparse.backends.cuda.partial_config import CudaPartialConfig
+from autosparse.backends.cuda.passes import GpuPasses
+from autosparse.backends.cuda.plan import CudaPlan
+from autosparse.backends.cuda.program import CudaBoundKernel, Load, ResidentLayout
+from autosparse.backends.defaults import with_defaults
+from autosparse.formats import Format
+from autosparse.hardware import driver
+from autosparse.hardware.devices import allowed_threads
 from autosparse.knobs import Config
-from autosparse.runtime.gpu_arrays import GpuArray
-from autosparse.runtime.operands import Operands
-from autosparse.runtime.torch_tensors import is_torch
+from autosparse.measure.locks import DeviceLock
+from autosparse.ops.formulas import Formula
+from autosparse.runtime.values import Values
 from autosparse.schedule.workload import Workload
 
 
-class GpuRecipe:
-    """A packed pattern, which lacks only the values."""
+class CudaBackend(Backend):
+    label, spaces, knobs = "a GPU", SEARCH_SPACES / "cuda", KNOBS
 
-    def __init__(self, workload: Workload, config: Config) -> None:
+    partial_config = staticmethod(CudaPartialConfig)
+    usual_schedule = staticmethod(defaults.usual_schedule)
+    usual_format_knobs = staticmethod(defaults.usual_format_knobs)
+    variations = staticmethod(defaults.variations)
+    plan = staticmethod(CudaPlan.of)
+    reduce_segments = staticmethod(segments.reduce_segments)
+
+    def supports(self, format: Format, formula: Formula) -> bool:
+        if formula.moves_entries or formula.fills_cells:
+            return format.is_plain
+        if formula.normalizes_rows:
+            return has_single_entries(format)
+        return format.whole_rows  # any other would need atomics, whose sums differ from run to run
+
+    def default(self, workload: Workload) -> Config:
+        return with_defaults({}, workload)
+
+    def reserve(self, lock: DeviceLock, workload: Workload) -> bool:
         nvcc.find()
-        self.workload, self.packed = workload, Packed(load_task, workload, config)
+        return lock.take(1, driver.context(workload.gpu.ordinal).address)
 
-    def filled(self, values: Any) -> GpuFilled:
-        return GpuFilled(self.packed, values)
+    def bench(self, workload: Workload, seed: int) -> GpuBench:
+        return GpuBench(workload, self.default(workload), seed, modules.load_task)
+
+    def builds_at_once(self) -> int:
+        """nvcc takes seconds, so candidates are built side by side."""
+        return allowed_threads()
+
+    def compile(self, workload: Workload, plan: CudaPlan) -> Load:
+        """Which variant a call needs depends on its arrays' alignment, so each is built at its first call."""
+        nvcc.find()
+        return modules.load_task
+
+    def pack(self, workload: Workload, plan: CudaPlan) -> ResidentLayout:
+        return ResidentLayout(workload, plan)
+
+    def bind(self, kernel: PackedKernel, values: Values) -> CudaBoundKernel:
+        return CudaBoundKernel(kernel, values)
+
+    def source(self, plan: CudaPlan) -> str:
+        return modules.source_of(plan.spec)
+
+    def passes(self, workload: Workload, config: Config) -> GpuPasses:
+        return GpuPasses(modules.load_task, workload.gpu)
 
 
-class GpuFilled:
-    def __init__(self, packed: Packed, values: Any) -> None:
-        self._packed, self._given = packed, values
-
-    @cached_property
-    def _values(self) -> GpuArray | None:
-        return self._packed.on_gpu(self._given)
-
-    def call(self, operands: Operands, dtype: np.dtype, in_torch: bool) -> GpuCall:
-        """`dtype` is the one that the caller gets."""
-        result = operands.result_shape(self._packed.workload), dtype
-        in_torch = any(map(is_torch, operands.given.values())) if operands.given else in_torch
-        return GpuCall(self._packed, self._values, operands.shapes, result, in_torch)
+BACKEND = CudaBackend()

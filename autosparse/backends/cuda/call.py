@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from autosparse.backends.cuda.program import CudaProgram, Packed
 from autosparse.errors import InputError
-from autosparse.ops.formulas import Shape
 from autosparse.runtime.arrays import as_target, require_fit
 from autosparse.runtime.gpu_arrays import GpuArray, LibraryArray, OwnArray, as_array, common_home, on_gpu
+from autosparse.runtime.operands import Operands
 from autosparse.runtime.torch_tensors import numpy_to_torch
+from autosparse.schedule.workload import Workload
 
 
 class GpuCall:
@@ -21,22 +20,23 @@ class GpuCall:
 
     def __init__(
         self,
-        packed: Packed,
+        program: Callable[..., Any],
+        workload: Workload,
         values: GpuArray | None,
-        shapes: Mapping[str, Shape],
-        result: tuple[Shape, np.dtype],
-        in_torch: bool,
+        operands: Operands,
+        dtype: np.dtype,
     ) -> None:
-        """`in_torch` says whether a result on the host is a torch tensor."""
-        self._names, (self._shape, self._dtype), self._in_torch = list(shapes), result, in_torch
-        self._read, self._device = packed.workload.dtype, packed.workload.gpu.ordinal
-        self._values = values if isinstance(values, LibraryArray) else None
-        self._program: Callable[..., CudaProgram] = functools.cache(
-            functools.partial(packed.program, shapes, values)
+        """`program(aligned=...)` gives the `CudaProgram` for arrays that are aligned, or are not."""
+        self._program, self._device = program, workload.gpu.ordinal
+        self._names, self._shape, self._in_torch = (
+            list(operands.types),
+            operands.result_shape,
+            operands.in_torch,
         )
-        self.run = GpuCall._run
+        self._read, self._written, self._dtype = workload.precision.operands, workload.precision.result, dtype
+        self._values = values if isinstance(values, LibraryArray) else None
 
-    def _run(self, operands: Sequence[Any], out: Any) -> Any:
+    def run(self, operands: Sequence[Any], out: Any) -> Any:
         given = {name: as_array(name, operand) for name, operand in zip(self._names, operands, strict=True)}
         target = None if out is None else self._as_target(out)
         home = common_home(given | {"the values": self._values, "out": target}) or OwnArray(self._device)
@@ -48,7 +48,7 @@ class GpuCall:
             else home.upload(a.astype(self._read, copy=False))
             for a in given.values()
         ]
-        result: Any = target if self._can_write_to(target, arrays) else home.empty(self._shape, self._read)
+        result: Any = target if self._can_write_to(target, arrays) else home.empty(self._shape, self._written)
         program = self._program(aligned=all(a.is_aligned for a in (*arrays, result, self._values or result)))
         program.run(arrays, result, program.new_spare(home))
         if isinstance(target, LibraryArray):
@@ -69,6 +69,6 @@ class GpuCall:
         return target
 
     def _can_write_to(self, target: Any, arrays: Sequence[GpuArray]) -> bool:
-        if not isinstance(target, LibraryArray) or not target.is_contiguous or target.dtype != self._read:
+        if not isinstance(target, LibraryArray) or not target.is_contiguous or target.dtype != self._written:
             return False
         return not any(target.address - a.nbytes < a.address < target.address + target.nbytes for a in arrays)

@@ -4,10 +4,9 @@ import math
 from collections.abc import Iterator
 
 from autosparse.backends.cuda.partial_config import WARP, CudaPartialConfig
-from autosparse.backends.knobs import power_above, power_below
-from autosparse.formats import FORMATS
+from autosparse.formats import Format
 from autosparse.knobs import Config, Value
-from autosparse.ops.formulas import PerEntry
+from autosparse.matrix.integers import ceil_div, power_above, power_below
 from autosparse.ops.iteration import INNER, SUMMED
 from autosparse.schedule.workload import Workload
 
@@ -16,7 +15,7 @@ _LEAST_STEPS = 32  # for each lane, below which cutting a row saves less than me
 _L2_BYTES = 24 << 20  # of an operand, that stay in such a GPU's cache
 
 
-def usual(partial_config: CudaPartialConfig, row_mean: float) -> dict[str, Value]:
+def usual_schedule(partial_config: CudaPartialConfig, row_mean: float) -> dict[str, Value]:
     """Lanes cover the features with the widest loads, and those left over share a long row's entries."""
     features = min(power_above(partial_config.most_loads), WARP)
     if (
@@ -34,7 +33,7 @@ def usual(partial_config: CudaPartialConfig, row_mean: float) -> dict[str, Value
         "entry_lanes": entries,
         "vectors": 8
         if partial_config.signature.transposed
-        else min(4, -(-partial_config.loads(INNER) // features)),
+        else min(4, ceil_div(partial_config.loads(INNER), features)),
         "unroll": 4 if row_mean >= 3 * entries else 2,
         "stage": features >= 8 and row_mean >= 16,
         "longest": _longest(partial_config, features * heads, entries),
@@ -45,7 +44,7 @@ def usual(partial_config: CudaPartialConfig, row_mean: float) -> dict[str, Value
 def _longest(partial_config: CudaPartialConfig, feature_lanes: int, entry_lanes: int) -> int:
     """No piece should outlast the rest of the kernel, and no merge its pieces."""
     pattern = partial_config.workload.pattern
-    if isinstance(partial_config.formula, PerEntry):  # nothing is merged
+    if partial_config.formula.per_entry and not partial_config.formula.normalizes_rows:  # nothing is merged
         return _LEAST_STEPS * entry_lanes
     fair_share = pattern.nnz * feature_lanes // _RESIDENT_LANES
     steps = max(_LEAST_STEPS, fair_share, math.isqrt(pattern.longest_row) // entry_lanes)
@@ -53,27 +52,28 @@ def _longest(partial_config: CudaPartialConfig, feature_lanes: int, entry_lanes:
     return longest if pattern.longest_row > 2 * longest else 0
 
 
-def format_knobs(name: str, workload: Workload) -> dict[str, Value]:
-    if name in ("sell", "ell"):
+def usual_format_knobs(format: type[Format], workload: Workload) -> dict[str, Value]:
+    if format.is_sliced:
         return {"slice_height": 16, "entry_lanes": 1, "stage": False}
-    return FORMATS[name].suggest(workload.features, lanes=1, vector_operand=workload.signature.vector_operand)
+    return format.suggest(workload.features, lanes=1, vector_operand=workload.signature.vector_operand)
 
 
-def changes(config: Config, workload: Workload) -> Iterator[dict[str, Value]]:
+def variations(config: Config, workload: Workload) -> Iterator[dict[str, Value]]:
     if "warps" not in config:
         return
     features, entries = config["feature_lanes"], config["entry_lanes"]
-    yield {"order": "natural" if config["order"] == "length" else "length"}
+    longest = config.get("longest", 0)
+    yield {"order": "natural" if config.get("order") == "length" else "length"}
     yield {"stage": not config.get("stage")}
     yield {"unroll": 8}
     yield {"entry_lanes": min(2 * entries, WARP)}
     yield {"entry_lanes": max(entries // 2, 1)}
     yield {"feature_lanes": max(features // 2, 1), "vectors": min(2 * config["vectors"], 8)}
-    yield {"longest": config["longest"] // 2 or 16 * entries}
-    yield {"split": "entries", "longest": config["longest"] or _LEAST_STEPS * entries, "order": "natural"}
+    yield {"longest": longest // 2 or 16 * entries}
+    yield {"split": "entries", "longest": longest or _LEAST_STEPS * entries, "order": "natural"}
     operand_bytes = workload.pattern.shape[1] * workload.signature.iteration.size * workload.dtype.itemsize
     if operand_bytes > _L2_BYTES:
-        partitions = min(power_above(-(-operand_bytes // _L2_BYTES)), 16)
+        partitions = min(power_above(ceil_div(operand_bytes, _L2_BYTES)), 16)
         yield {"partitions": partitions}
         yield {"partitions": partitions, "format": "sell", "order": "length", "longest": 256}
         yield {"order": "neighbours"}

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from autosparse.backends.cuda.layout import unit_height
-from autosparse.ops.formulas import Scatter
 from autosparse.ops.iteration import INNER, SUMMED
 from autosparse.schedule.partial_config import PartialConfig
 
@@ -18,12 +17,15 @@ class CudaPartialConfig(PartialConfig):
     @property
     def is_open(self) -> bool:
         """Whether the kernel is told its extents and strides as it is called."""
-        return self.signature.symbolic or self.signature.transposed or self.is_a(Scatter)
+        return self.signature.symbolic or self.signature.transposed or self.formula.fills_cells
 
     def width(self, axis: int) -> int:
         """The elements in one load along an axis. They divide it, so every line starts aligned."""
         extent = self.iteration.extents[axis]
-        most = self.chosen.get("load_bits", 0) // 8 // self.signature.dtype.itemsize
+        values, operands, _, result = self.signature.precision
+        most = (
+            self.chosen.get("load_bits", 0) // 8 // max(values.itemsize, operands.itemsize, result.itemsize)
+        )
         return 1 if self.is_open else max(1, min(most, extent & -extent))
 
     def loads(self, axis: int) -> int:

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from autosparse.backends.cpu.passes import kinds_of
 from autosparse.backends.cuda.plan import PassSpec
 from autosparse.backends.cuda.program import Load, launch
 from autosparse.hardware.devices import Gpu
+from autosparse.ops.structural import kinds_of
 from autosparse.runtime.gpu_arrays import GpuArray, OwnArray
 
 

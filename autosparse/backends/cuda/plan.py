@@ -5,18 +5,17 @@ from __future__ import annotations
 import hashlib
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from autosparse.backends.cuda.layout import CudaLayoutOptions, unit_height
+from autosparse.backends.cuda.layout import CudaLayoutOptions, has_single_entries, unit_height
 from autosparse.backends.cuda.partial_config import WARP, CudaPartialConfig
-from autosparse.dtypes import arithmetic_dtype, name_of, numpy_dtype
-from autosparse.formats import Format
+from autosparse.backends.spec import KernelSpec
 from autosparse.knobs import Config
-from autosparse.ops.formulas import Formula, Reduction, Scatter, Shape, Softmax
+from autosparse.ops.formulas import Shape
 from autosparse.ops.iteration import INNER, RESULT, SUMMED, IterationSpace
-from autosparse.ops.terms import COUNT, VALUE, Operand
+from autosparse.ops.terms import VALUE
 from autosparse.schedule.workload import Workload
 
 SIZES = ("rows", "columns", "units", "shares", "merges")  # a kernel's first arguments
@@ -44,34 +43,21 @@ class PassSpec(SourceSpec):
         return f"{self.function.__module__} {self.function.__qualname__} {self.kinds} {self.arch}"
 
 
-@dataclass(frozen=True)
-class CudaSpec(SourceSpec):
-    """A kernel, which takes `SIZES`, an open frame's numbers, `arrays`, the operands and the result."""
+@dataclass(frozen=True, kw_only=True)
+class CudaSpec(KernelSpec, SourceSpec):
+    """A kernel, which takes `SIZES`, any open extents and strides, `arrays`, the operands and the result."""
 
-    text: str  # the operator's
-    formula: Formula = field(compare=False, repr=False)
-    operands: tuple[Operand, ...] = field(compare=False, repr=False)
-    format: Format
     arch: str
-    dtype: str
-    iteration: IterationSpace
     summed_width: int  # the elements in a load
     inner_width: int
     feature_lanes: int
     entry_lanes: int
     vectors: int
-    unroll: int
     stage: bool
     warps: int
-    packs_values: bool
-    maps_entries: bool
     lists_units: bool  # or else a unit's steps follow from the pointers
     merges: bool  # the pieces of rows that were cut
     shares: bool  # whether each warp takes a run of units, and not just one for each group
-
-    @property
-    def arithmetic(self) -> str:
-        return name_of(arithmetic_dtype(numpy_dtype(self.dtype)))
 
     @property
     def is_open(self) -> bool:
@@ -88,13 +74,13 @@ class CudaSpec(SourceSpec):
     @property
     def masks(self) -> bool:
         """Whether a step may hold padding. Elsewhere that follows a unit's last step, and is never read."""
-        return self.format.is_tiled
+        return self.format.pads and not has_single_entries(self.format)
 
     @property
     def totals(self) -> int:
         """The numbers that each feature lane of a piece leaves for the merge."""
         sums = self.height * self.vectors * self.inner_width
-        return 2 + sums * (not self.formula.per_entry) if isinstance(self.formula, Softmax) else sums
+        return 2 + sums * (not self.formula.per_entry) if self.formula.normalizes_rows else sums
 
     def tiles(self, extents: Sequence[Any]) -> Any:
         """The groups that share one head of a unit. Extents are numbers here, or else a kernel's."""
@@ -113,21 +99,23 @@ class CudaSpec(SourceSpec):
             "pointers": not self.lists_units,
             "shares": self.shares,
             "merges": self.merges,
+            "bases": len(self.steps) > 1,
             "indices": True,
             "masks": self.masks,
             "entries": self.maps_entries,
-            "indptr": any(COUNT.name in term.operands for term in self.formula.terms.values()),
+            "indptr": self.formula.reads_count,
         }
         arrays = {name: "int32" for name, is_used in tables.items() if is_used}
         if VALUE.name in self.formula.operands:
-            arrays[VALUE.name] = self.dtype
-        return arrays | ({"spare": self.arithmetic} if self.merges else {})
+            arrays[VALUE.name] = self.values_dtype
+        return arrays | ({"spare": self.accumulator} if self.merges else {})
 
 
 @dataclass(frozen=True)
 class CudaPlan:
     layout_options: CudaLayoutOptions
     spec: CudaSpec
+    config: Config
 
     @classmethod
     def of(
@@ -152,38 +140,34 @@ class CudaPlan:
         numbered = formula.per_entry or by_entry not in ([], [VALUE.name] * packs_values)
         iteration = iteration_of(workload, workload.operand_shapes)
         spec = CudaSpec(
-            text=workload.op.text,
-            formula=formula,
-            operands=workload.op.operands,
-            format=partial_config.format,
+            **KernelSpec.shared_fields(partial_config),
             arch=workload.gpu.arch,
-            dtype=name_of(workload.dtype),
             iteration=iteration.symbolic() if partial_config.is_open else iteration,
             summed_width=partial_config.width(SUMMED),
             inner_width=partial_config.width(INNER),
             feature_lanes=features,
             entry_lanes=entries,
             vectors=config.get("vectors", 1),
-            unroll=config.get("unroll", 1),
             stage=config.get("stage", False),
             warps=config.get("warps", 4),
             packs_values=packs_values,
-            maps_entries=numbered and (config.format != "csr" or workload.pattern.order is not None),
+            maps_entries=numbered
+            and (not partial_config.format.is_plain or workload.pattern.order is not None),
             lists_units=layout_options.lists_units,
-            merges=layout_options.cuts and isinstance(formula, Reduction | Softmax),
+            merges=layout_options.cuts and (formula.combines or formula.normalizes_rows),
             shares=layout_options.share > 0,
         )
-        return cls(layout_options, spec)
+        return cls(layout_options, spec, config)
 
 
 def iteration_of(workload: Workload, shapes: Mapping[str, Shape]) -> IterationSpace:
     """For operands of these shapes. On a GPU, features that come first are only a matter of strides."""
     signature, formula, (rows, cols) = workload.signature, workload.op.formula, workload.pattern.shape
-    if isinstance(formula, Scatter):  # its heads are the batch, and its inner stride that of a column
+    if formula.fills_cells:  # its heads are the batch, and its inner stride that of a column
         [(name, (*batch, m, n))] = ((name, (1, 1, *shape)) for name, shape in shapes.items())
         strides = (n * (m > 1), m * n, 0, int(n > 1)), (cols, rows * cols, 0, 1)
         return IterationSpace((math.prod(batch), 1, 1), (name, RESULT), strides)
-    features = {o.name: formula.features(o, shapes[o.name], workload.pattern) for o in workload.op.operands}
+    features = workload.op.features(workload.pattern.size, shapes)
     iteration = signature.iteration_at(signature.nominal | features)
     if not signature.transposed:
         return iteration

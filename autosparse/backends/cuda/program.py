@@ -2,24 +2,29 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from ctypes import c_void_p
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from autosparse.backends.cpu.layout import fill
-from autosparse.backends.cuda.layout import CudaLayout, pack_pattern
+from autosparse.backends.base import PackedKernel
+from autosparse.backends.cuda.call import GpuCall
+from autosparse.backends.cuda.layout import pack_pattern
 from autosparse.backends.cuda.plan import CudaPlan, CudaSpec, SourceSpec, iteration_of
 from autosparse.errors import DeviceError
+from autosparse.formats.base import fill_slots
 from autosparse.hardware import driver
-from autosparse.knobs import Config
 from autosparse.ops.formulas import Shape
 from autosparse.ops.iteration import IterationSpace
 from autosparse.ops.terms import VALUE
 from autosparse.runtime import shutdown
 from autosparse.runtime.gpu_arrays import GpuArray, LibraryArray, OwnArray
+from autosparse.runtime.operands import Operands
+from autosparse.runtime.values import Values
 from autosparse.schedule.memory import require_memory
 from autosparse.schedule.workload import Workload
 
@@ -59,7 +64,7 @@ class CudaProgram:
         if not self.spec.merges:
             return []
         line = self.spec.parts(self.iteration.extents) * self.spec.totals * self.spec.feature_lanes
-        return [home.empty((self.spare_lines * line,), np.dtype(self.spec.arithmetic))]
+        return [home.empty((self.spare_lines * line,), np.dtype(self.spec.accumulator))]
 
     def run(self, operands: Sequence[GpuArray], out: GpuArray, spare: Sequence[GpuArray]) -> None:
         if out.nbytes:
@@ -68,40 +73,54 @@ class CudaProgram:
             launch(self.task, out, *self.sizes, *numbers, *arrays, *spare, *operands, out)
 
 
-class Packed:
-    """A pattern as a config has it. Each of its arrays goes to the GPU once, when a kernel first needs it."""
+class ResidentLayout:
+    """A packed pattern, each of whose arrays goes to the GPU once, when a kernel first needs it."""
 
-    def __init__(self, load: Load, workload: Workload, config: Config) -> None:
-        require_memory(config, workload)
-        self._load, self.workload, self.config = load, workload, config
-        self._pieces: CudaLayout = pack_pattern(
-            workload.pattern, CudaPlan.of(workload, config).layout_options
+    def __init__(self, workload: Workload, plan: CudaPlan) -> None:
+        require_memory(plan.config, workload)
+        self.on_host = pack_pattern(workload.pattern, plan.layout_options)
+        self.home = OwnArray(workload.gpu.ordinal)
+        self._tables = vars(self.on_host) | {"indptr": workload.pattern.indptr}
+        self._uploaded: dict[str, GpuArray] = {}
+
+    def arrays_for(self, spec: CudaSpec) -> dict[str, GpuArray]:
+        for name in (spec.arrays.keys() & self._tables.keys()) - self._uploaded.keys():
+            self._uploaded[name] = self.home.upload(self._tables[name])
+        return dict(self._uploaded)
+
+
+class CudaBoundKernel:
+    """Its packed kernel's `code` is a `Load`, since the variant that a call needs depends on its arrays."""
+
+    def __init__(self, kernel: PackedKernel, values: Values) -> None:
+        self._kernel, self._given = kernel, values
+
+    @cached_property
+    def values(self) -> GpuArray | None:
+        """The values as the kernel reads them. Those that are on the GPU already are read in place."""
+        workload, layout, dtype = (
+            self._kernel.workload,
+            self._kernel.layout,
+            self._kernel.workload.precision.values,
         )
-        self._home = OwnArray(workload.gpu.ordinal)
-        self._arrays: dict[str, GpuArray] = {}
-
-    def on_gpu(self, values: GpuArray | np.ndarray | None) -> GpuArray | None:
-        """The values as this config's kernels read them. None stands for ones."""
-        workload = self.workload
         if not workload.op.reads_values:
             return None
-        if isinstance(values, GpuArray):
-            return values.converted(workload.dtype)
-        values = np.ones(workload.pattern.nnz, workload.dtype) if values is None else values
-        entries = self._pieces.entries if workload.signature.packs_values else None
-        return self._home.upload(fill(entries, values, workload.dtype))
+        if isinstance(array := self._given.array, GpuArray):
+            return array.converted(dtype)
+        entries = layout.on_host.entries if workload.signature.packs_values else None
+        return layout.home.upload(
+            fill_slots(entries, self._given.on_host(workload.pattern.nnz, dtype), dtype)
+        )
 
-    def program(
-        self, shapes: Mapping[str, Shape], values: GpuArray | None, *, aligned: bool = True
-    ) -> CudaProgram:
-        workload, pieces = self.workload, self._pieces
-        spec = CudaPlan.of(
-            workload, self.config, aligned=aligned, packs_values=not isinstance(values, LibraryArray)
-        ).spec
-        tables = vars(pieces) | {"indptr": workload.pattern.indptr}
-        for name in (spec.arrays.keys() & tables.keys()) - self._arrays.keys():
-            self._arrays[name] = self._home.upload(tables[name])
-        arrays = self._arrays | ({} if values is None else {VALUE.name: values})
-        sizes = *workload.pattern.shape, pieces.unit_count, len(pieces.shares) - 1, len(pieces.merges)
-        task = self._load(spec) if all(workload.signature.result_features) else None
-        return CudaProgram(task, spec, sizes, iteration_of(workload, shapes), arrays, pieces.spare_lines)
+    def prepare(self, operands: Operands, dtype: np.dtype) -> GpuCall:
+        program = functools.cache(functools.partial(self.program, operands.shapes))
+        return GpuCall(program, self._kernel.workload, self.values, operands, dtype)
+
+    def program(self, shapes: Mapping[str, Shape], *, aligned: bool = True) -> CudaProgram:
+        kernel, workload, layout = self._kernel, self._kernel.workload, self._kernel.layout.on_host
+        packs_values = not isinstance(self.values, LibraryArray)
+        spec = CudaPlan.of(workload, kernel.plan.config, aligned=aligned, packs_values=packs_values).spec
+        arrays = kernel.layout.arrays_for(spec) | ({} if self.values is None else {VALUE.name: self.values})
+        sizes = *workload.pattern.shape, layout.unit_count, len(layout.shares) - 1, len(layout.merges)
+        task = kernel.code(spec) if all(workload.signature.result_features) else None
+        return CudaProgram(task, spec, sizes, iteration_of(workload, shapes), arrays, layout.spare_lines)

@@ -11,22 +11,25 @@ from autosparse.backends.cuda.passes import GpuPasses
 from autosparse.backends.cuda.plan import CudaPlan
 from autosparse.backends.cuda.program import CudaProgram
 from autosparse.backends.defaults import with_defaults
-from autosparse.backends.knobs import power_below
-from autosparse.matrix.pattern import Pattern
+from autosparse.matrix.integers import power_below
 from autosparse.ops import Operator
 from autosparse.ops.offsets import find_offsets
-from autosparse.runtime.gpu_arrays import GpuArray
-from autosparse.schedule.signature import Signature, kernel_dtype, result_dtype
+from autosparse.runtime.arrays import as_operand
+from autosparse.runtime.gpu_arrays import GpuArray, common_home
 from autosparse.schedule.workload import Workload
 
 _INDEX = np.dtype(np.int32)
 
 
-def reduce(op: Operator, rows: int, data: GpuArray, indices: GpuArray, ids: GpuArray) -> Any:
-    """None if an index or id is out of place. The call waits for the GPU to say so."""
-    (cols, *features), (count,), dtype = data.shape, ids.shape, result_dtype(op, None, [data.dtype])
-    signature = Signature.of(op, {"data": tuple(features)}, (), kernel_dtype(dtype))
-    workload = Workload.of(signature, Pattern.from_coo([], [], (0, 0)), f"cuda:{data.device}")
+def reduce_segments(op: Operator, data: Any, indices: Any, ids: Any, rows: int) -> Any:
+    """The call waits for the GPU, to learn whether an index or id is out of place."""
+    home: Any = common_home({"data": data, "indices": indices, "segment_ids": ids})
+    data, indices, ids = (
+        a if isinstance(a, GpuArray) else home.upload(as_operand("an array", a)) for a in (data, indices, ids)
+    )
+    (cols, *features), (count,), dtype = data.shape, ids.shape, op.formula.result_dtype(None, [data.dtype])
+    workload = Workload.of_segments(op, tuple(features), data.dtype, f"cuda:{data.device}")
+    signature = workload.signature
     indptr, short = data.empty((rows + 1,), _INDEX), data.empty((count,), _INDEX)
     passes = GpuPasses(load_task, workload.gpu)
     if passes.run(data, find_offsets, count + 1, rows, cols, count, ids, indices, indptr, short):

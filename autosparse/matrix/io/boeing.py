@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from autosparse.errors import InputError
+from autosparse.matrix.integers import ceil_div
 from autosparse.matrix.io.entries import Entries, from_triangle, in_row_order
 from autosparse.matrix.io.limits import require_room
 from autosparse.matrix.io.text import Line, lines_of
@@ -68,7 +69,7 @@ class _Cards:
         if letter == "F" and int(scale or 0):
             raise self._header.refusal("a scaled F format is not read")
         self._per_line = max(1, int(repeat or 1))
-        length = -(-count // self._per_line)
+        length = ceil_div(count, self._per_line)
         self._run, self.rest = self.rest[:length], self.rest[length:]
         self.last = self._run[-1] if self._run else self.last
         if len(self._run) < length:

@@ -6,6 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from autosparse.errors import InputError
+from autosparse.matrix.integers import ceil_div
 
 _MAX_ENTRIES = 200_000_000
 
@@ -64,7 +65,7 @@ def layer(
 ) -> sp.csr_array:
     """Weights pruned by magnitude in `block` x `block` squares, where some rows and columns matter more."""
     _limited(rows * cols)
-    shape = -(-rows // block), -(-cols // block)
+    shape = ceil_div(rows, block), ceil_div(cols, block)
     size = abs(rng.standard_normal(shape, np.float32))
     size *= rng.lognormal(0, skew / 2, (shape[0], 1))
     size *= rng.lognormal(0, skew / 2, shape[1])

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from autosparse.errors import InputError
+from autosparse.hardware.background import in_background
 from autosparse.matrix.io.entries import Entries, from_dense, from_triangle
 from autosparse.matrix.io.limits import require_room
 from autosparse.matrix.io.text import Line, Table, lines_of
-from autosparse.runtime.background import in_background
 
 _BANNER = re.compile(r"\s*%%?\s*matrixmarket\b", re.IGNORECASE)
 _TITLE_LINES = 20  # that may stand above the banner

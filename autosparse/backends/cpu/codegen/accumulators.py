@@ -7,6 +7,7 @@ from operator import add
 from typing import cast
 
 from autosparse.backends.codegen.compiler import T
+from autosparse.backends.codegen.entry import Entry
 from autosparse.backends.codegen.ir import (
     Array,
     Expr,
@@ -22,7 +23,7 @@ from autosparse.backends.codegen.ir import (
 )
 from autosparse.backends.cpu.codegen.arithmetic import Arithmetic
 from autosparse.backends.cpu.codegen.builder import CpuBuilder
-from autosparse.backends.cpu.codegen.row_block import Entry, RowBlock
+from autosparse.backends.cpu.codegen.row_block import RowBlock
 from autosparse.backends.cpu.codegen.views import Views
 from autosparse.ops.formulas import Reduction
 from autosparse.ops.iteration import RESULT
@@ -39,15 +40,15 @@ def combine(formula: Reduction, dtype: str, lanes: int, left: Expr, right: Expr)
 def finished(builder: CpuBuilder, piece: Views, row: Expr, total: Expr) -> Expr:
     finish, known = cast(Reduction, builder.spec.formula).finish, {TOTAL.name: total}
     if COUNT.name in finish.operands:
-        known[COUNT.name] = splat(T.cast(builder.row_length(row), builder.spec.arithmetic), piece.lanes)
-    return builder.evaluate(finish, piece, Entry(row, None, None), known)
+        known[COUNT.name] = splat(T.cast(builder.row_length(row), builder.spec.accumulator), piece.lanes)
+    return builder.evaluate(finish, piece, Entry(row), known)
 
 
 class Accumulators:
     """A register for each of some rows and each piece of a tile, which starts at the identity."""
 
     def __init__(self, builder: CpuBuilder, pieces: list[Views], height: int) -> None:
-        self._builder, self._pieces, self._dtype = builder, pieces, builder.spec.arithmetic
+        self._builder, self._pieces, self._dtype = builder, pieces, builder.spec.accumulator
         self._formula = cast(Reduction, builder.spec.formula)
         starts = [(p.lanes, constant(self._formula.start.value, self._dtype, p.lanes)) for p in pieces]
         self.registers = [[Register(self._dtype, *start) for start in starts] for _ in range(height)]

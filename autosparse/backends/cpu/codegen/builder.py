@@ -10,13 +10,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from autosparse.backends.codegen.compiler import T
+from autosparse.backends.codegen.entry import Entry
 from autosparse.backends.codegen.ir import Array, Expr, branch, i64, is_static, let, loop
 from autosparse.backends.cpu import layout, plan
 from autosparse.backends.cpu.codegen.arithmetic import Arithmetic
-from autosparse.backends.cpu.codegen.row_block import Entry, RowBlock, Run
+from autosparse.backends.cpu.codegen.row_block import RowBlock, Run
 from autosparse.backends.cpu.codegen.views import View, Views
-from autosparse.ops.formulas import Reduction
-from autosparse.ops.iteration import INNER, RESULT, SUMMED, aligned
+from autosparse.ops.iteration import INNER, RESULT, SUMMED
 from autosparse.ops.terms import VALUE, Term
 
 _PER_THREAD = ("packed", "staged", "weights", "listed")
@@ -35,7 +35,7 @@ class CpuBuilder:
             }
 
         own = declare(name for name in spec.arguments if name not in last)
-        self.dense = {o.name: Array.argument(f"operand_{o.name}", spec.dtype) for o in spec.operands}
+        self.dense = {o.name: Array.argument(f"operand_{o.name}", spec.operand_dtype) for o in spec.operands}
         self.dense[RESULT] = Array.argument(RESULT, spec.result_dtype)
         own |= declare(name for name in spec.arguments if name in last)
         self.own = {name: array.line(thread) if name in _PER_THREAD else array for name, array in own.items()}
@@ -58,7 +58,7 @@ class CpuBuilder:
         """Whether a reduction's rows are finished as they are stored, and not in a pass of their own."""
         spec = self.spec
         at_once = spec.format.whole_rows and not spec.panels and not spec.transposed
-        return isinstance(spec.formula, Reduction) and spec.formula.finishes and at_once
+        return spec.formula.finishes and at_once
 
     def views(self) -> Iterator[Views]:
         """The dense arrays. Where shapes are symbolic, the code comes once for each way to broadcast."""
@@ -94,7 +94,7 @@ class CpuBuilder:
 
     def _runs_along(self, name: str, axis: int) -> bool:
         scalar = any(operand.name == name and operand.scalar for operand in self.spec.operands)
-        return not scalar and aligned(self.spec.formula, name, (2,))[axis] == 2
+        return not scalar and self.spec.formula.aligned(name, (2,))[axis] == 2
 
     def row_length(self, row: Expr) -> Expr:
         return self.own["indptr"][row + 1] - self.own["indptr"][row]
@@ -148,20 +148,20 @@ class CpuBuilder:
         """One for each of the step's values."""
         indices = [let(run.indices_at(step)[n]) for n in range(run.step.indices)]
         entries = []
-        for value, (row, column) in enumerate(zip(run.step.rows, run.step.columns, strict=True)):
-            slot, place = run.slot_at(step) + value, (unit.rows[row], indices[column.index] + column.offset)
+        for value, (place, column) in enumerate(run.step.decode(indices)):
+            slot, row = run.slot_at(step) + value, unit.rows[place]
             if self.spec.format.by_columns:
-                place = (self.first_row + place[1], place[0])
+                row, column = self.first_row + column, row
             number = let(self.own["entries"][slot]) if self.spec.maps_entries else slot
+            entry = Entry(row, column, number, place, slot)
             if self.spec.masks:
-                entries.append(Entry(*place, T.max(number, i64(0)), slot, number >= 0))
-            else:
-                entries.append(Entry(*place, number, slot))
+                entry = replace(entry, number=T.max(number, i64(0)), is_real=number >= 0)
+            entries.append(entry)
         return entries
 
     def evaluate(self, term: Term, piece: Views, entry: Entry, known: Mapping[str, Expr] = {}) -> Expr:
         """One vector of a term. Its operands are loaded, unless they are `known`."""
-        return Arithmetic(self.spec.arithmetic, piece.lanes).evaluate(
+        return Arithmetic(self.spec.accumulator, piece.lanes).evaluate(
             term, lambda o: known[o.name] if o.name in known else piece.load(o.name, entry.line_of(o.index))
         )
 

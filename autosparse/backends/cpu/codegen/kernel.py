@@ -11,19 +11,18 @@ from autosparse.backends.codegen.ir import Expr
 from autosparse.backends.cpu.codegen import per_entry, reduction, scatter, segments, softmax
 from autosparse.backends.cpu.codegen.builder import CpuBuilder
 from autosparse.backends.cpu.plan import CpuSpec
-from autosparse.ops.formulas import Formula, PerEntry, Reduction, Scatter, Softmax
 
-_GENERATORS: dict[type[Formula], Callable[[CpuBuilder], Expr | None]] = {
-    Reduction: reduction.emit,
-    PerEntry: per_entry.emit,
-    Softmax: softmax.emit,
-    Scatter: scatter.emit,
+_GENERATORS: dict[str, Callable[[CpuBuilder], Expr | None]] = {
+    "reduction": reduction.emit,
+    "per_entry": per_entry.emit,
+    "softmax": softmax.emit,
+    "scatter": scatter.emit,
 }
 
 
 def generate(spec: CpuSpec) -> dict[str, Any]:
     """The kernel's TVM functions, by name."""
-    [emit] = (emit for kind, emit in _GENERATORS.items() if isinstance(spec.formula, kind))
+    emit = _GENERATORS[spec.formula.kind]
 
     def body() -> None:
         builder = segments.SegmentBuilder(spec) if spec.id_dtype else CpuBuilder(spec)

@@ -39,7 +39,7 @@ def _sum_run(builder: CpuBuilder, run: Run, dense: Array) -> list[Partial]:
     for size, steps in run.phases(spec.unroll):
         step = _repeated(run.step, size)
         pieces = vector_pieces(step.values, spec.lanes)
-        sums = [Register(spec.arithmetic, n, constant(0, spec.arithmetic, n)) for _, n in pieces]
+        sums = [Register(spec.accumulator, n, constant(0, spec.accumulator, n)) for _, n in pieces]
         for at in steps:
             for (start, lanes), total in zip(pieces, sums, strict=True):
                 operand = _read(dense, run.indices_at(at), step.columns[start : start + lanes])

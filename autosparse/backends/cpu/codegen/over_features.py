@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from typing import cast
 
+from autosparse.backends.codegen.entry import Entry
 from autosparse.backends.codegen.ir import Expr, let, splat, when
 from autosparse.backends.cpu.codegen.accumulators import Accumulators, NanWatch
 from autosparse.backends.cpu.codegen.arithmetic import Arithmetic
 from autosparse.backends.cpu.codegen.builder import CpuBuilder
-from autosparse.backends.cpu.codegen.row_block import Entry, RowBlock, Run
+from autosparse.backends.cpu.codegen.row_block import RowBlock, Run
 from autosparse.backends.cpu.codegen.views import Views
 from autosparse.ops.formulas import Reduction
 from autosparse.ops.terms import VALUE
@@ -47,7 +48,7 @@ class _Tile:
         for step in run.steps():
             [entry], totals = self.builder.entries(self.unit, run, step), self._new_totals()
             totals.load([entry.row])
-            self._add_column(totals, [(0, entry)])
+            self._add_column(totals, [entry])
             totals.store([entry.row])
 
     def _new_totals(self) -> Accumulators:
@@ -65,36 +66,34 @@ class _Tile:
             totals.absorb(copy)
 
     def _add_step(self, totals: Accumulators, run: Run, step: Expr) -> None:
-        entries = list(zip(run.step.rows, self.builder.entries(self.unit, run, step), strict=True))
+        entries = self.builder.entries(self.unit, run, step)
         if self.spec.prefetch:
             self.builder.prefetch(run, step, self.pieces, self.message)
         if self.spec.masks:
-            for row, entry in entries:
+            for entry in entries:
                 with when(entry.is_real):
-                    self._add_column(totals, [(row, entry)])
+                    self._add_column(totals, [entry])
             return
         for column in dict.fromkeys(run.step.columns):
             self._add_column(
                 totals, [e for e, c in zip(entries, run.step.columns, strict=True) if c == column]
             )
 
-    def _add_column(self, totals: Accumulators, entries: list[tuple[int, Entry]]) -> None:
-        """Entries of one column, each with its row of the unit. One load of the column serves them all."""
+    def _add_column(self, totals: Accumulators, entries: list[Entry]) -> None:
+        """Add entries of one column. One load of that column's features serves them all."""
         parts = (1 + self.spec.is_complex) * (self.spec.packs_values and VALUE.name in self.message.operands)
-        values = [
-            [let(self.builder.values.load(e.slot * parts + n)) for n in range(parts)] for _, e in entries
-        ]
+        values = [[let(self.builder.values.load(e.slot * parts + n)) for n in range(parts)] for e in entries]
         by_column = [name for name, operand in self.message.operands.items() if operand.index == "column"]
         for n, piece in enumerate(self.pieces):
-            known = {name: let(piece.load(name, entries[0][1].column)) for name in by_column}
-            for (row, entry), value in zip(entries, values, strict=True):
+            known = {name: let(piece.load(name, entries[0].column)) for name in by_column}
+            for entry, value in zip(entries, values, strict=True):
                 vectors = [splat(part, piece.lanes) for part in value]
                 if self.spec.is_complex:
-                    message = Arithmetic(self.spec.arithmetic, piece.lanes).times_complex(
+                    message = Arithmetic(self.spec.accumulator, piece.lanes).times_complex(
                         *vectors, *known.values()
                     )
                 else:
                     message = self.builder.evaluate(
                         self.message, piece, entry, known | ({VALUE.name: vectors[0]} if vectors else {})
                     )
-                totals.add(row, n, message)
+                totals.add(entry.place, n, message)

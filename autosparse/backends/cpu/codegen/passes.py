@@ -8,7 +8,7 @@ from typing import Any
 from autosparse.backends.codegen.compiler import T, function
 from autosparse.backends.codegen.ir import Array, i64
 from autosparse.backends.codegen.pass_builder import PassBuilder
-from autosparse.backends.cpu.passes import Kinds
+from autosparse.ops.structural import Kinds
 
 
 def generate(emit: Callable[..., Any], kinds: Kinds) -> dict[str, Any]:

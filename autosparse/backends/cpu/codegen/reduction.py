@@ -19,7 +19,7 @@ from autosparse.ops.iteration import INNER, RESULT
 def emit(builder: CpuBuilder) -> Expr:
     """Returns 1 if padding may have spoilt the result."""
     spec = builder.spec
-    watch = NanWatch(spec.arithmetic, active=spec.format.pads and spec.is_product)
+    watch = NanWatch(spec.accumulator, active=spec.format.pads and spec.is_product)
     by_entries = spec.vector_operand and not spec.format.by_columns
     reduce_unit = over_entries.multiply_unit if by_entries else over_features.reduce_unit
     for views in [transposed.staged_views(builder)] if spec.transposed else _bands(builder):
@@ -32,7 +32,7 @@ def emit(builder: CpuBuilder) -> Expr:
                 reduce_unit(builder, unit, panel, watch)
         if spec.transposed:
             transposed.write_result(builder, views)
-        elif cast(Reduction, spec.formula).finishes and not builder.finishes_at_once:
+        elif spec.formula.finishes and not builder.finishes_at_once:
             for row, totals in _each_row(builder, views):
                 totals.load([row])
                 totals.store([row], finish=True)
@@ -42,13 +42,13 @@ def emit(builder: CpuBuilder) -> Expr:
 def merge_spare_rows(spec: CpuSpec) -> None:
     """Add the later pieces of rows that were cut among threads to their first."""
     owners = Array.argument("owners", "int32")
-    spare, out = (Array.argument(name, spec.arithmetic) for name in ("spare", "out"))
+    spare, out = (Array.argument(name, spec.accumulator) for name in ("spare", "out"))
     formula, width = cast(Reduction, spec.formula), spec.iteration.size
     for piece in loop(owners.shape[0]):
         source, target = spare + piece * width, out + let(owners[piece] * width)
         for feature in loop(width):
             target.store(
-                combine(formula, spec.arithmetic, 1, target.load(feature), source.load(feature)), feature
+                combine(formula, spec.accumulator, 1, target.load(feature), source.load(feature)), feature
             )
 
 

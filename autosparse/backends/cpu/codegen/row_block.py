@@ -11,19 +11,6 @@ from autosparse.formats.walk import Step
 
 
 @dataclass(frozen=True)
-class Entry:
-    row: Expr
-    column: Expr
-    number: Expr  # in the caller's order; 0 for padding
-    slot: Expr = None  # among the packed values
-    is_real: Expr = True  # and not padding, where the kernel must know
-
-    def line_of(self, index: str) -> Expr:
-        """Where an operand with this kind of index is read."""
-        return self.number if index == "entry" else getattr(self, index)
-
-
-@dataclass(frozen=True)
 class Run:
     """A unit's steps in one stream."""
 

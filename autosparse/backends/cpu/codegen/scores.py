@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from operator import add
 
 from autosparse.backends.codegen.compiler import T
+from autosparse.backends.codegen.entry import Entry
 from autosparse.backends.codegen.ir import (
     Expr,
     Register,
@@ -21,7 +22,7 @@ from autosparse.backends.codegen.ir import (
 )
 from autosparse.backends.cpu.codegen.arithmetic import Arithmetic
 from autosparse.backends.cpu.codegen.builder import CpuBuilder
-from autosparse.backends.cpu.codegen.row_block import Entry, Run
+from autosparse.backends.cpu.codegen.row_block import Run
 from autosparse.backends.cpu.codegen.views import Views, rolled_loop, vector_pieces
 from autosparse.ops.iteration import SUMMED
 from autosparse.ops.terms import Operand, Term
@@ -33,7 +34,7 @@ Lane = tuple[Entry, Views]  # an entry, and the views at one head
 
 def scores(builder: CpuBuilder, term: Term, lanes: list[Lane]) -> Expr:
     """The lanes number a power of two."""
-    dtype = builder.spec.arithmetic
+    dtype = builder.spec.accumulator
 
     def leaf(part: Term) -> Expr:
         if isinstance(part, Operand):
@@ -51,7 +52,7 @@ def prefetch(builder: CpuBuilder, term: Term, run: Run, step: Expr, heads: list[
 
 
 def _sums(builder: CpuBuilder, term: Term, lanes: list[Lane]) -> Expr:
-    dtype, extent = builder.spec.arithmetic, lanes[0][1].extents[SUMMED]
+    dtype, extent = builder.spec.accumulator, lanes[0][1].extents[SUMMED]
     widths = (
         {n for _, n in vector_pieces(extent, builder.spec.lanes)}
         if is_static(extent)

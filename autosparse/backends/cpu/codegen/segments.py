@@ -82,7 +82,7 @@ def emit(builder: SegmentBuilder) -> Expr:
                 ahead.set(builder.end_of(row + 1, first + builder.length))
                 unit = RowBlock([Run(step, first, builder.length, indices, 0)], [row], None)
                 over_features.reduce_unit(
-                    builder, unit, views, NanWatch(builder.spec.arithmetic, active=False)
+                    builder, unit, views, NanWatch(builder.spec.accumulator, active=False)
                 )
     return i64(done.value < builder.stop)
 

@@ -12,11 +12,12 @@ from operator import add
 from typing import cast
 
 from autosparse.backends.codegen.compiler import T
+from autosparse.backends.codegen.entry import Entry
 from autosparse.backends.codegen.ir import Expr, Register, constant, i64, let, pick, when
 from autosparse.backends.cpu.codegen import scores
 from autosparse.backends.cpu.codegen.arithmetic import Arithmetic
 from autosparse.backends.cpu.codegen.builder import CpuBuilder
-from autosparse.backends.cpu.codegen.row_block import Entry, RowBlock, Run
+from autosparse.backends.cpu.codegen.row_block import RowBlock, Run
 from autosparse.backends.cpu.codegen.views import View, Views, rolled_loop
 from autosparse.ops.formulas import Softmax
 from autosparse.ops.iteration import HEADS, RESULT
@@ -64,8 +65,8 @@ def _listed_rows(builder: CpuBuilder, unit: RowBlock) -> Iterator[_Row]:
                 number.set(row)
         for run in unit.runs:
             for step in run.steps():
-                for n, entry in zip(run.step.rows, builder.entries(unit, run, step), strict=True):
-                    with when(T.EQ(i64(back), i64(height - 1 - n))), when(entry.is_real):
+                for entry in builder.entries(unit, run, step):
+                    with when(T.EQ(i64(back), i64(height - 1 - entry.place))), when(entry.is_real):
                         listed[2 * count.value], listed[2 * count.value + 1] = entry.column, entry.number
                         count.set(count.value + 1)
         row, run = let(number.value), replace(unit.runs[0], first=0, count=let(count.value))
@@ -87,7 +88,7 @@ def _score(builder: CpuBuilder, term: Term, row: _Row, heads: list[Views]) -> No
 
 def _exponentiate(builder: CpuBuilder, count: Expr, heads: int) -> Expr:
     """Returns what makes each head's weights sum to one. Minus infinity fills the last vector."""
-    weights, dtype, lanes = builder.own["weights"], builder.spec.arithmetic, builder.spec.lanes
+    weights, dtype, lanes = builder.own["weights"], builder.spec.accumulator, builder.spec.lanes
     arithmetic, vectors = Arithmetic(dtype, lanes), let((count + lanes - 1) // lanes)
     weights.store(arithmetic.constant(-math.inf), count, lanes)
 
@@ -133,7 +134,7 @@ def _sum_messages(builder: CpuBuilder, message: Term, row: _Row, heads: list[Vie
     weight = View(builder.own["weights"], len(heads), (1, 0, 0))
     block = replace(heads[0].having(_WEIGHT, weight), extents=(len(heads), *heads[0].extents[HEADS + 1 :]))
     for pieces in block.tiles(spec.tile, spec.lanes):
-        sums = [Register(spec.arithmetic, p.lanes, constant(0, spec.arithmetic, p.lanes)) for p in pieces]
+        sums = [Register(spec.accumulator, p.lanes, constant(0, spec.accumulator, p.lanes)) for p in pieces]
         for place in row.run.steps():
             entry = row.entry(place)
             for piece, total in zip(pieces, sums, strict=True):
@@ -149,4 +150,4 @@ def _zero_rows(builder: CpuBuilder, views: Views) -> None:
     for row in builder.chunk_rows():
         for pieces in views.tiles(builder.spec.tile, builder.spec.lanes):
             for piece in pieces:
-                piece.store(RESULT, row, constant(0, builder.spec.arithmetic, piece.lanes))
+                piece.store(RESULT, row, constant(0, builder.spec.accumulator, piece.lanes))

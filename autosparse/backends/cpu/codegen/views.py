@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from autosparse.backends.codegen.compiler import T
 from autosparse.backends.codegen.ir import Array, Expr, is_static, let, loop, splat, when
+from autosparse.matrix.integers import ceil_div
 from autosparse.ops.iteration import HEADS, INNER
 
 
@@ -81,7 +82,9 @@ class Views:
     def tiles(self, size: int, lanes: int, least: int = 1) -> Iterator[list[Views]]:
         """Loop over all features, about `size` at a time, as vectors of `least` to `lanes` elements."""
         heads, inner = self.extents[HEADS], self.extents[INNER]
-        room = max(1, size // (-(-inner // lanes) * lanes)) if is_static(inner) and is_static(heads) else 1
+        room = (
+            max(1, size // (ceil_div(inner, lanes) * lanes)) if is_static(inner) and is_static(heads) else 1
+        )
         together = max(n for n in range(1, room + 1) if n == 1 or heads % n == 0)
         for block in self.head_blocks(together):
             for start, length in spans(inner, size, least):

@@ -6,11 +6,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 
 from autosparse.backends.codegen.compiler import T
+from autosparse.backends.codegen.entry import Entry
 from autosparse.backends.codegen.ir import Expr, Register, branch, i64, let, when
 from autosparse.backends.cuda.codegen.builder import CudaBuilder, WorkItem
 from autosparse.backends.cuda.codegen.part import Part
 from autosparse.backends.cuda.codegen.threads import ceiling, distances, of_other_lane, times
-from autosparse.backends.cuda.codegen.walk import Entry, batches
+from autosparse.backends.cuda.codegen.walk import batches
 
 
 class Accumulators(ABC):
@@ -19,7 +20,7 @@ class Accumulators(ABC):
     def __init__(self, builder: CudaBuilder, unit: WorkItem) -> None:
         self.builder, self.spec, self.unit, self.part = builder, builder.spec, unit, Part(builder, unit)
         starts = map(self.part.arithmetic.constant, self.starts())
-        self.registers = [Register(self.spec.arithmetic, 1, start) for start in starts]
+        self.registers = [Register(self.spec.accumulator, 1, start) for start in starts]
 
     @abstractmethod
     def starts(self) -> list[float]:

@@ -20,16 +20,34 @@ from autosparse.ops.iteration import RESULT
 
 
 @dataclass(frozen=True)
+class Run:
+    """A work item's steps in one stream."""
+
+    stream: int
+    first: Expr
+    count: Expr
+
+
+@dataclass(frozen=True)
 class WorkItem:
     """A group that is left over works on the last unit with no steps, and is not real."""
 
-    first: Expr
-    count: Expr
+    runs: list[Run]  # one for each of the format's streams
     rows: list[Expr]  # those past the matrix's edge repeat its last
     home: Expr  # the first of them
     spare: Expr  # its line, if it is a piece of a row; otherwise -1
     part: Expr
     is_real: Expr
+
+    @property
+    def first(self) -> Expr:
+        """The first step, where there is one stream."""
+        return self.runs[0].first
+
+    @property
+    def count(self) -> Expr:
+        """The number of steps, where there is one stream."""
+        return self.runs[0].count
 
 
 class CudaBuilder:
@@ -42,9 +60,9 @@ class CudaBuilder:
         }
         self.arrays = {name: Pointer.argument(name, dtype) for name, dtype in spec.arrays.items()}
         self.dense = {
-            o.name: Pointer.argument(f"operand{n}", spec.dtype) for n, o in enumerate(spec.operands)
+            o.name: Pointer.argument(f"operand{n}", spec.operand_dtype) for n, o in enumerate(spec.operands)
         }
-        self.dense |= {RESULT: Pointer.argument(RESULT, spec.dtype)}
+        self.dense |= {RESULT: Pointer.argument(RESULT, spec.result_dtype)}
         self.dense |= {name: self.arrays[name] for name in iteration.names if name not in self.dense}
         self.parts = spec.parts(self.extents)
 
@@ -70,12 +88,20 @@ class CudaBuilder:
         number, part = divided(let(T.min(item, end - 1)), self.parts)
         if table in self.arrays:
             first, count, home, spare = self.arrays[table].load(number, len(FIELDS))
+            spans = [(first, count)]
         else:
-            [first], [last] = (self.arrays["pointers"].load(number + n) for n in range(2))
-            count, home, spare = last - first, number, -1
+            streams, home, spare, spans = len(self.spec.steps), number, -1, []
+            for stream in range(streams):
+                [first], [last] = (
+                    self.arrays["pointers"].load((number + n) * streams + stream) for n in range(2)
+                )
+                spans.append((first, last - first))
+        runs = [
+            Run(n, first, let(T.Select(item < end, count, i32(0)))) for n, (first, count) in enumerate(spans)
+        ]
         home = let(i64(home) * height)
         rows = [home, *(let(T.min(home + n, self.sizes["rows"] - 1)) for n in range(1, height))]
-        return WorkItem(first, let(T.Select(item < end, count, i32(0))), rows, home, spare, part, item < end)
+        return WorkItem(runs, rows, home, spare, part, item < end)
 
     def leads(self, unit: WorkItem) -> Expr:
         """Whether this lane stores what the entry lanes of its group have agreed on."""

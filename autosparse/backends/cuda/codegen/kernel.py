@@ -9,13 +9,12 @@ from autosparse.backends.codegen.compiler import function
 from autosparse.backends.cuda.codegen import passes, per_entry, reduction, scatter, softmax
 from autosparse.backends.cuda.codegen.builder import CudaBuilder
 from autosparse.backends.cuda.plan import CudaSpec, PassSpec, SourceSpec
-from autosparse.ops.formulas import Formula, PerEntry, Reduction, Scatter, Softmax
 
-_GENERATORS: dict[type[Formula], Callable[[CudaBuilder], None]] = {
-    Reduction: reduction.emit,
-    PerEntry: per_entry.emit,
-    Softmax: softmax.emit,
-    Scatter: scatter.emit,
+_GENERATORS: dict[str, Callable[[CudaBuilder], None]] = {
+    "reduction": reduction.emit,
+    "per_entry": per_entry.emit,
+    "softmax": softmax.emit,
+    "scatter": scatter.emit,
 }
 
 
@@ -24,5 +23,5 @@ def generate(source: SourceSpec) -> dict[str, Any]:
     if isinstance(source, PassSpec):
         return {"task": function("task", lambda: passes.emit(source))}
     spec = cast(CudaSpec, source)
-    [emit] = (emit for kind, emit in _GENERATORS.items() if isinstance(spec.formula, kind))
+    emit = _GENERATORS[spec.formula.kind]
     return {"task": function("task", lambda: emit(CudaBuilder(spec)))}

@@ -11,10 +11,10 @@ import numpy as np
 
 from autosparse.backends.codegen.arithmetic import Arithmetic
 from autosparse.backends.codegen.compiler import T
+from autosparse.backends.codegen.entry import Entry
 from autosparse.backends.codegen.ir import Expr, Register, both, i64, is_static, let, loop, tree, when
 from autosparse.backends.cuda.codegen.builder import CudaBuilder, WorkItem
 from autosparse.backends.cuda.codegen.threads import ceiling, distances, divided, of_other_lane
-from autosparse.backends.cuda.codegen.walk import Entry
 from autosparse.ops.iteration import INNER, RESULT, SUMMED
 from autosparse.ops.terms import Operand, Term
 
@@ -50,7 +50,7 @@ class Part:
     def __init__(self, builder: CudaBuilder, unit: WorkItem) -> None:
         self._builder, self._spec, extents = builder, builder.spec, builder.extents
         spec = builder.spec
-        self.arithmetic = ScalarArithmetic(spec.arithmetic, 1)
+        self.arithmetic = ScalarArithmetic(spec.accumulator, 1)
         head, tile = divided(unit.part, spec.tiles(extents))
         self._heads: list[Expr] = []
         for extent in reversed(extents[1:SUMMED]):
@@ -94,7 +94,7 @@ class Part:
                 if isinstance(part, Operand):
                     return self._operand(part, entry, _SCALAR)[0]
                 length = i64(self._builder.extents[SUMMED])
-                return total if part.function == "sum" else T.cast(length, self._spec.arithmetic)
+                return total if part.function == "sum" else T.cast(length, self._spec.accumulator)
 
             return let(self.arithmetic.evaluate(term, leaf))
 
@@ -106,7 +106,7 @@ class Part:
 
     def _sums(self, term: Term, entries: Sequence[Entry]) -> list[Expr]:
         zero = self.arithmetic.constant(0)
-        totals = [Register(self._spec.arithmetic, 1, zero) for _ in entries]
+        totals = [Register(self._spec.accumulator, 1, zero) for _ in entries]
         for vector in self._summed_vectors():
             for entry, total in zip(entries, totals, strict=True):
                 value = tree(add, self.evaluate(term, entry, vector))
@@ -143,7 +143,7 @@ class Part:
             if operand.index == "row" and name in formula.summed | formula.spread:
                 for row in unit.rows:
                     for vector in vectors:
-                        self._operand(operand, Entry(0, row), vector)
+                        self._operand(operand, Entry(row), vector)
 
     def _operand(self, operand: Operand, entry: Entry, vector: Vector) -> list[Expr]:
         """One number, if it is the same all along the vector."""

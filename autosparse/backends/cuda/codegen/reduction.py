@@ -7,10 +7,10 @@ from itertools import islice
 from typing import cast
 
 from autosparse.backends.codegen.compiler import T
+from autosparse.backends.codegen.entry import Entry
 from autosparse.backends.codegen.ir import Expr, Register
 from autosparse.backends.cuda.codegen.accumulators import Accumulators, whole_rows
 from autosparse.backends.cuda.codegen.builder import CudaBuilder
-from autosparse.backends.cuda.codegen.walk import Entry
 from autosparse.ops.formulas import Reduction
 from autosparse.ops.terms import COUNT, LEFT, RIGHT, TOTAL
 
@@ -23,13 +23,13 @@ def emit(builder: CudaBuilder) -> None:
             known = {COUNT.name: [_row_length(builder, row)]} if COUNT.name in finish.operands else {}
             for vector in part.vectors:
                 known[TOTAL.name] = list(islice(values, vector.width))
-                result = part.evaluate(finish, Entry(place, row), vector, known)
+                result = part.evaluate(finish, Entry(row, place=place), vector, known)
                 part.store(result, row, vector, place == 0 or unit.home + place < builder.sizes["rows"])
 
 
 def _row_length(builder: CudaBuilder, row: Expr) -> Expr:
     indptr = builder.arrays["indptr"].array()
-    return T.cast(indptr[row + 1] - indptr[row], builder.spec.arithmetic)
+    return T.cast(indptr[row + 1] - indptr[row], builder.spec.accumulator)
 
 
 class _Combined(Accumulators):

@@ -41,7 +41,7 @@ def emit(builder: CudaBuilder) -> None:
 def _plus_duplicates(builder: CudaBuilder, unit: WorkItem, first: Expr, start: Expr) -> Expr:
     """The first entry of a cell adds all of them, so that no two lanes write to it."""
     indices, end = builder.arrays["indices"].array(), i64(unit.first + unit.count)
-    slot, total = Register("int64", 1, first), Register(builder.spec.arithmetic, 1, start)
+    slot, total = Register("int64", 1, first), Register(builder.spec.accumulator, 1, start)
     entries = builder.arrays["entries"].array() if builder.spec.maps_entries else None
     values = builder.arrays[VALUE.name].array()
     with as_long_as(T.if_then_else(slot.value < end, T.EQ(indices[slot.value], indices[first]), False)):

@@ -12,11 +12,12 @@ from dataclasses import replace
 from typing import cast
 
 from autosparse.backends.codegen.compiler import T
+from autosparse.backends.codegen.entry import Entry
 from autosparse.backends.codegen.ir import Expr, let, tree, when
 from autosparse.backends.cuda.codegen.accumulators import Accumulators, whole_rows
 from autosparse.backends.cuda.codegen.builder import CudaBuilder
 from autosparse.backends.cuda.codegen.threads import i32
-from autosparse.backends.cuda.codegen.walk import Entry, batches
+from autosparse.backends.cuda.codegen.walk import batches
 from autosparse.ops.formulas import Softmax
 
 
@@ -88,7 +89,9 @@ class _Weighted(Accumulators):
     def store_weights(self, wanted: Expr) -> None:
         unit, part, (top, total) = self.unit, self.part, self.registers
         if wanted is not True:
-            unit = replace(unit, count=let(T.Select(wanted, unit.count, i32(0))))
+            unit = replace(
+                unit, runs=[replace(unit.runs[0], count=let(T.Select(wanted, unit.count, i32(0))))]
+            )
         scale = let(part.arithmetic.constant(1) / total.value)
         for entries in batches(self.builder, unit):
             for entry, score in zip(entries, part.scores(self.formula.score, entries), strict=True):

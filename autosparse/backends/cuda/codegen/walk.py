@@ -7,37 +7,28 @@ So a batch has no branch, and all of its loads are in flight at once.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 from autosparse.backends.codegen.compiler import T
+from autosparse.backends.codegen.entry import Entry
 from autosparse.backends.codegen.ir import Expr, both, let
-from autosparse.backends.cuda.codegen.builder import CudaBuilder, WorkItem
+from autosparse.backends.cuda.codegen.builder import CudaBuilder, Run, WorkItem
 from autosparse.backends.cuda.codegen.memory import shared_array
 from autosparse.backends.cuda.codegen.threads import barrier, ceiling, i32, most_in_warp, times
-from autosparse.backends.cuda.layout import MASK_BITS
+from autosparse.backends.cuda.layout import BASES, INDEX_BASE, MASK_BASE, MASK_BITS, SLOT_BASE
 from autosparse.backends.cuda.partial_config import WARP
+from autosparse.formats.csr import Csr
+from autosparse.matrix.integers import ceil_div
 from autosparse.ops.terms import VALUE
-
-
-@dataclass(frozen=True)
-class Entry:
-    place: int  # of its row, in the unit
-    row: Expr
-    column: Expr = None
-    number: Expr = None  # in the caller's order
-    value: Expr = None  # unless the values have features
-    is_real: Expr = True
-
-    def line_of(self, index: str) -> Expr:
-        """Where an operand with this kind of index is read."""
-        return self.number if index == "entry" else getattr(self, index)
 
 
 def batches(builder: CudaBuilder, unit: WorkItem) -> Iterator[list[Entry]]:
     if builder.spec.stage:
-        return _staged(builder, unit)
-    return _batches(builder, unit.count, partial(_read, builder, unit))
+        yield from _staged(builder, unit)
+        return
+    for run in unit.runs:
+        yield from _batches(builder, run.count, partial(_read, builder, unit, run))
 
 
 def _batches(builder: CudaBuilder, count: Expr, read: Callable[[Expr], list[Entry]]) -> Iterator[list[Entry]]:
@@ -56,25 +47,29 @@ def _batches(builder: CudaBuilder, count: Expr, read: Callable[[Expr], list[Entr
         ]
 
 
-def _read(builder: CudaBuilder, unit: WorkItem, step: Expr) -> list[Entry]:
-    """Step -1, of a unit that has none, is some other unit's."""
-    spec, arrays, [shape] = builder.spec, builder.arrays, builder.spec.format.steps
-    at = let(T.max(unit.first + step * shape.indices, i32(0)))
-    values = shape.values if spec.masks else 1
-    [index] = arrays["indices"].load(at)
-    columns = {column.offset: let(index + column.offset) for column in shape.columns}
-    words = -(-values // MASK_BITS) * spec.masks
-    masks = [word for n in range(words) for word in arrays["masks"].load(at * words + n)]
+def _read(builder: CudaBuilder, unit: WorkItem, run: Run, step: Expr) -> list[Entry]:
+    """Return a step's entries. Step -1, of a run that has none, is another run's."""
+    spec, arrays = builder.spec, builder.arrays
+    shape, stride = spec.steps[run.stream], 1
+    if spec.format.is_sliced:  # a lane has one row of the slice, whose steps lie apart
+        shape, stride = Csr().steps[0], spec.format.height
+    at = let(T.max(run.first + step * stride, i32(0)))
+    bases = [arrays["bases"].load(run.stream * len(BASES) + n)[0] if "bases" in arrays else 0 for n in BASES]
+
+    def step_of(table: str, base: int, length: int) -> list[Expr]:
+        return [arrays[table].load(bases[base] + at * length + n)[0] for n in range(length)]
+
+    masks = step_of("masks", MASK_BASE, ceil_div(shape.values, MASK_BITS)) if spec.masks else []
     entries = []
-    for n, place, column in zip(range(values), shape.rows, shape.columns, strict=False):
-        slot = number = at * values + n
+    for n, (place, column) in enumerate(shape.decode(step_of("indices", INDEX_BASE, shape.indices))):
+        slot = number = bases[SLOT_BASE] + at * shape.values + n
         if spec.maps_entries:
             number = let(T.max(*arrays["entries"].load(slot), i32(0)))
         value = None
         if VALUE.name in arrays and VALUE.name not in builder.dense:
             [value] = arrays[VALUE.name].load(slot if spec.packs_values else number)
-        is_real = masks[n // MASK_BITS] & 1 << n % MASK_BITS > 0 if masks else True
-        entries.append(Entry(place, unit.rows[place], columns[column.offset], number, value, is_real))
+        is_real = (masks[n // MASK_BITS] & (1 << n % MASK_BITS)) > 0 if masks else True
+        entries.append(Entry(unit.rows[place], column, number, place, slot, value, is_real))
     return entries
 
 
@@ -87,7 +82,7 @@ def _staged(builder: CudaBuilder, unit: WorkItem) -> Iterator[list[Entry]]:
     if spec.formula.per_entry or builder.dense.keys() & by_entry:
         dtypes["number"] = "int32"
     if VALUE.name in builder.arrays and VALUE.name not in builder.dense:
-        dtypes["value"] = spec.arithmetic
+        dtypes["value"] = spec.accumulator
     pitch = size + 1  # so that groups read different banks
     stage = {
         name: shared_array(spec.warps * WARP // lanes * pitch, dtype) + builder.group * pitch
@@ -96,11 +91,11 @@ def _staged(builder: CudaBuilder, unit: WorkItem) -> Iterator[list[Entry]]:
 
     def read(step: Expr) -> list[Entry]:
         at = let(T.max(step, i32(0)))
-        return [Entry(0, unit.home, **{name: let(array.load(at)) for name, array in stage.items()})]
+        return [Entry(unit.home, **{name: let(array.load(at)) for name, array in stage.items()})]
 
     for run in times(most_in_warp(ceiling(unit.count, size), lanes)):
         for at in (builder.lane + start for start in range(0, size, lanes)):
-            [entry] = _read(builder, unit, T.min(run * size + at, unit.count - 1))
+            [entry] = _read(builder, unit, unit.runs[0], T.min(run * size + at, unit.count - 1))
             for name, array in stage.items():
                 array.store(getattr(entry, name), at)
         barrier()

@@ -1,0 +1,75 @@
+"""Segment reductions on the CPU, which run straight from the caller's indices and sorted ids."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from autosparse.backends.cpu.defaults import default_threads
+from autosparse.backends.cpu.modules import load_code
+from autosparse.backends.cpu.plan import CpuPlan, CpuSpec
+from autosparse.backends.defaults import with_defaults
+from autosparse.dtypes import name_of, numpy_dtype
+from autosparse.hardware.devices import host_cpu, thread_limit
+from autosparse.ops import Operator
+from autosparse.ops.formulas import Shape
+from autosparse.runtime import shutdown
+from autosparse.runtime.arrays import allocator, as_operand, for_kernel
+from autosparse.runtime.torch_tensors import is_torch, numpy_to_torch
+from autosparse.schedule.workload import Workload
+
+_USUAL_LENGTH, _PREFETCH = 16, 16  # entries
+_WIDE_BYTES = 256  # of a row of data, from which prefetching pays even out of the L2 cache
+
+
+def segment_spec(workload: Workload, index_dtype: str, id_dtype: str, prefetch: int = 0) -> CpuSpec:
+    config = with_defaults({"prefetch": prefetch}, workload, _USUAL_LENGTH)
+    return replace(CpuPlan.of(workload, config).spec, index_dtype=index_dtype, id_dtype=id_dtype)
+
+
+def reduce_segments(op: Operator, data: Any, indices: Any, ids: Any, rows: int) -> Any:
+    is_large = data.nbytes > host_cpu().l2 * 1024
+    kernel = _kernel_for(op, data.shape[1:], data.dtype, indices.dtype, ids.dtype, is_large)
+    return kernel.run(data, indices, ids, rows)
+
+
+class _SegmentKernel:
+    def __init__(
+        self, op: Operator, features: Shape, data: Any, indices: Any, ids: Any, is_large: bool
+    ) -> None:
+        """`data`, `indices` and `ids` are dtypes. Data that `is_large` does not stay in the L2 cache."""
+        data, indices, ids = map(numpy_dtype, (data, indices, ids))
+        self._features, self._dtype = tuple(features), op.formula.result_dtype(None, [data])
+        workload = Workload.of_segments(op, self._features, data, "cpu")
+        self._signature = workload.signature
+        self._converts = data != workload.dtype or name_of(data) == "bfloat16"
+        is_wide = self._signature.iteration.size * workload.dtype.itemsize >= _WIDE_BYTES
+        prefetch = _PREFETCH if is_large or is_wide else 0
+        spec = segment_spec(workload, name_of(indices), name_of(ids), prefetch)
+        self._code = load_code(spec) if all(features) else None
+
+    @shutdown.calls_kernels
+    def run(self, data: Any, indices: Any, ids: Any, rows: int) -> Any:
+        if shutdown.exiting_thread:
+            shutdown.park()
+        dtype, cols, in_torch = self._signature.dtype, data.shape[0], is_torch(data)
+        out = written = allocator((rows, *self._features), dtype)()
+        if self._converts or not in_torch:
+            data, written = for_kernel(as_operand("data", data), dtype), for_kernel(out, dtype)
+        threads, chunks = default_threads(
+            self._signature, host_cpu(), (rows, cols), ids.shape[0], thread_limit(None)
+        )
+        code, tasks = self._code, threads * chunks
+        sizes = np.array([rows, cols, cols, tasks])
+        if code and code.pool.launchers[in_torch](
+            code.task, tasks, threads, sizes, ids, indices, data, written
+        ):
+            return None
+        result = out.astype(self._dtype, copy=False)
+        return numpy_to_torch(result) if in_torch else result
+
+
+_kernel_for = functools.lru_cache(maxsize=64)(_SegmentKernel)

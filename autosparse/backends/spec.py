@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from autosparse.dtypes import name_of, numpy_dtype
-from autosparse.formats import Format
-from autosparse.formats.walk import Step
+from autosparse.formats.base import FormatShape
 from autosparse.ops.formulas import Formula
 from autosparse.ops.iteration import IterationSpace
 from autosparse.ops.terms import Operand
@@ -24,8 +23,7 @@ class KernelSpec:
     text: str  # the operator's
     formula: Formula = field(compare=False, repr=False)
     operands: tuple[Operand, ...] = field(compare=False, repr=False)
-    format: Format
-    steps: list[Step] = field(hash=False)  # the format's, whose own file may change
+    format: FormatShape
     values_dtype: str
     operand_dtype: str
     accumulator: str
@@ -44,8 +42,7 @@ class KernelSpec:
             "text": signature.op.text,
             "formula": signature.op.formula,
             "operands": signature.op.operands,
-            "format": partial_config.format,
-            "steps": partial_config.format.steps,
+            "format": partial_config.format.shape,
             "values_dtype": values,
             "operand_dtype": operands,
             "accumulator": accumulator,

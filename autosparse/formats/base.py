@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -85,6 +85,19 @@ class Groups:
         return Stream(steps, self.key[chosen], step * lanes + lane[entries], entries)
 
 
+@dataclass(frozen=True)
+class FormatShape:
+    """All that a code generator knows of a format. It is plain data, so it reaches the compiling process."""
+
+    steps: list[Step] = field(hash=False)
+    height: int
+    pads: bool
+    by_columns: bool
+    whole_rows: bool
+    is_plain: bool
+    is_sliced: bool
+
+
 FORMATS: dict[str, type[Format]] = {}
 
 
@@ -157,6 +170,10 @@ class Format(ABC):
     def steps(self) -> list[Step]:
         self.walk(unit := Walk())
         return unit.streams
+
+    @cached_property
+    def shape(self) -> FormatShape:
+        return FormatShape(*(getattr(self, each.name) for each in fields(FormatShape)))
 
     @cached_property
     def height(self) -> int:

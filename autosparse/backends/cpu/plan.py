@@ -73,14 +73,14 @@ class CpuSpec(KernelSpec):
             "indices": (self.index_dtype, True),
             "entries": ("int32", self.maps_entries),
             "indptr": ("int32", self.formula.reads_count),
-            VALUE.name: (
-                self.values_dtype,
-                VALUE.name in self.formula.operands,
-            ),
             "packed": (self.accumulator, self.pack or self.transposed),
             "staged": (self.accumulator, self.transposed),
             "weights": (self.accumulator, self.formula.normalizes_rows),
             "listed": ("int32", self.lists_rows),
+            VALUE.name: (
+                self.values_dtype,
+                VALUE.name in self.formula.operands,
+            ),
             "spare": (self.accumulator, self.spare_rows),
         }
         return {name: dtype for name, (dtype, is_used) in arrays.items() if is_used}

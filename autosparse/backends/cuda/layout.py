@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from autosparse.formats import chunks
-from autosparse.formats.base import Format, Rows
+from autosparse.formats.base import Format, FormatShape, Rows
 from autosparse.formats.chunks import Segments
 from autosparse.matrix.integers import ceil_div
 from autosparse.matrix.pattern import Pattern, checked_count, concatenated_ranges
@@ -23,12 +23,12 @@ MASK_BITS = 31  # in each int32 of `masks`
 _UNIT_COST = 2  # the work of starting and storing a unit, in steps
 
 
-def unit_height(format: Format) -> int:
+def unit_height(format: Format | FormatShape) -> int:
     """The rows that one lane works on. Those of a slice have indices of their own, and go to other lanes."""
     return 1 if format.is_sliced else format.height
 
 
-def has_single_entries(format: Format) -> bool:
+def has_single_entries(format: Format | FormatShape) -> bool:
     """Return whether a lane reads one entry at each step, and never padding."""
     return format.is_plain or format.is_sliced
 

@@ -99,7 +99,7 @@ class CudaSpec(KernelSpec, SourceSpec):
             "pointers": not self.lists_units,
             "shares": self.shares,
             "merges": self.merges,
-            "bases": len(self.steps) > 1,
+            "bases": len(self.format.steps) > 1,
             "indices": True,
             "masks": self.masks,
             "entries": self.maps_entries,

@@ -90,7 +90,7 @@ class CudaBuilder:
             first, count, home, spare = self.arrays[table].load(number, len(FIELDS))
             spans = [(first, count)]
         else:
-            streams, home, spare, spans = len(self.spec.steps), number, -1, []
+            streams, home, spare, spans = len(self.spec.format.steps), number, -1, []
             for stream in range(streams):
                 [first], [last] = (
                     self.arrays["pointers"].load((number + n) * streams + stream) for n in range(2)

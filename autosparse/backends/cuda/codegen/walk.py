@@ -50,7 +50,7 @@ def _batches(builder: CudaBuilder, count: Expr, read: Callable[[Expr], list[Entr
 def _read(builder: CudaBuilder, unit: WorkItem, run: Run, step: Expr) -> list[Entry]:
     """Return a step's entries. Step -1, of a run that has none, is another run's."""
     spec, arrays = builder.spec, builder.arrays
-    shape, stride = spec.steps[run.stream], 1
+    shape, stride = spec.format.steps[run.stream], 1
     if spec.format.is_sliced:  # a lane has one row of the slice, whose steps lie apart
         shape, stride = Csr().steps[0], spec.format.height
     at = let(T.max(run.first + step * stride, i32(0)))

@@ -13,7 +13,7 @@ from autosparse.formats import FORMATS, format_named
 from autosparse.knobs import Config, Knob, Value
 from autosparse.schedule.workload import Workload
 
-# Of every format and back end, since one log holds the configs of all.
+# The knobs of every format and back end, since one log holds the configs of all.
 KNOBS = {
     knob.name: knob
     for knobs in (*(format.knobs for format in FORMATS.values()), cpu.KNOBS, cuda.KNOBS)
@@ -22,7 +22,7 @@ KNOBS = {
 
 
 def knob_named(name: str, format: str = "csr") -> Knob:
-    """Formats may give one name different values, so the format's own knob comes first."""
+    """Return the knob of this name, preferring the format's own, since formats may share a name."""
     own = {knob.name: knob for knob in format_named(format).knobs}
     if name not in own and name not in KNOBS:
         raise InputError(f"unknown knob {name!r}: choose from {', '.join(KNOBS)}")
@@ -30,7 +30,7 @@ def knob_named(name: str, format: str = "csr") -> Knob:
 
 
 def checked(choices: Mapping[str, Any]) -> Config:
-    """Refuse unknown knobs and illegal values, which may come from a user or a log."""
+    """Return the choices as a config, refusing unknown knobs and illegal values from a user or a log."""
     format = format_named(choices.get("format", "csr")).name
     values = {name: knob_named(name, format).checked(v) for name, v in choices.items() if name != "format"}
     return Config(values, format=format)
@@ -42,7 +42,7 @@ def usable_formats(workload: Workload) -> list[str]:
 
 
 def configure(workload: Workload, format: str, choose: Callable[[Knob], Value]) -> Config:
-    """Ask for a value of each knob that applies, in turn, and fit it."""
+    """Build a config by asking `choose` for each knob that applies, and fitting its value to the workload."""
     backend = backend_for(workload.device)
     chosen: dict[str, Value] = {"format": format}
     partial_config = backend.partial_config(workload, chosen)

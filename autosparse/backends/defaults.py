@@ -42,7 +42,8 @@ def sensible_configs(workload: Workload, pin: Pin) -> list[Config]:
 
 def usual_config(workload: Workload, pin: Pin) -> Config:
     """Return the default or, if the pin rules that out, the sensible config of the pinned format."""
-    return default if pin.admits(default := default_config(workload)) else sensible_configs(workload, pin)[0]
+    default = default_config(workload)
+    return default if pin.admits(default) else sensible_configs(workload, pin)[0]
 
 
 def variations(config: Config, workload: Workload) -> Iterator[Config]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 import random
 import tomllib
@@ -31,6 +30,8 @@ _REMEMBERED = 16
 
 
 class Space:
+    """The configs that a search may try for one workload, and the moves between them."""
+
     def __init__(self, workload: Workload, pin: Pin, path: registry.Space = None) -> None:
         self._workload, self.pin = workload, pin
         self._backend = backend_for(workload.device)
@@ -68,7 +69,7 @@ class Space:
         return self.config_at(self.point_near(config))
 
     def neighbours(self, config: Config, fixed: Collection[str] = ()) -> Iterator[Config]:
-        """With one knob changed: to any other word, or to a number close by, or from or to none."""
+        """Yield the configs that change one knob: to any word, to a nearby number, or from or to zero."""
         return (near for near, name in self._changes(config).items() if name not in fixed and near != config)
 
     def point_near(self, config: Mapping[str, Any]) -> Point:
@@ -79,7 +80,7 @@ class Space:
         return {name: rng.choice(values) for name, values in self.values.items()}
 
     def is_promising(self, config: Config) -> bool:
-        """Whether it fits in memory and, unless the user asked for the format, is not mostly padding."""
+        """Return whether it fits in memory and, unless its format is pinned, is not mostly padding."""
         workload = self._workload
         if not fits_in_memory(config, workload) or not self._backend.is_worth_timing(config, workload):
             return False
@@ -87,12 +88,11 @@ class Space:
             return True
         if workload.pattern.nnz * (4 + workload.dtype.itemsize) > workload.device.last_cache_bytes:
             return fill_of(config, workload) <= _MAX_FILL_FROM_MEMORY
-        return fill_of(config, workload) <= (
-            _MAX_FILL_SPMV if workload.signature.vector_operand else _MAX_FILL_SPMM
-        )
+        max_fill = _MAX_FILL_SPMV if workload.signature.vector_operand else _MAX_FILL_SPMM
+        return fill_of(config, workload) <= max_fill
 
     def _changes(self, config: Config) -> dict[Config, str]:
-        """Each neighbour, and the knob that it changes."""
+        """Return each neighbour with the name of the knob that it changes."""
         if (found := self._known.get(config)) is None:
             point, found = self.point_near(config), {}
             for name in (name for name in config if name in point and name != "format"):
@@ -107,14 +107,12 @@ class Space:
 
 
 def _nearest(wanted: Any, values: list[Any]) -> Value:
-    """The least value that is not below the wanted one, since fitting only lowers a value."""
+    """Return the least value that is not below the wanted one, since fitting only lowers a value."""
     if wanted in values:
         return wanted
     if isinstance(wanted, str):
         return values[0]
-    return min(
-        values, key=lambda value: value - wanted if value >= wanted else math.ldexp(wanted - value, 40)
-    )
+    return min((value for value in values if value >= wanted), default=max(values))
 
 
 def _knob(name: str, formats: list[str]) -> Knob:

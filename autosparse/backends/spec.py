@@ -15,7 +15,7 @@ from autosparse.schedule.partial_config import PartialConfig
 
 @dataclass(frozen=True, kw_only=True)
 class KernelSpec:
-    """All that decides a kernel's code, which its repr spells out as the key of the kernel cache.
+    """A spec holds all that decides a kernel's code, and its repr is the key of the kernel cache.
 
     It holds nothing of a matrix, so matrices share kernels.
     """
@@ -55,6 +55,11 @@ class KernelSpec:
         return self.operand_dtype.startswith("complex")
 
     @property
+    def components(self) -> int:
+        """The real numbers in one element of an operand."""
+        return 2 if self.is_complex else 1
+
+    @property
     def itemsize(self) -> int:
         """The bytes of one real number in an operand."""
-        return numpy_dtype(self.operand_dtype).itemsize // (2 if self.is_complex else 1)
+        return numpy_dtype(self.operand_dtype).itemsize // self.components

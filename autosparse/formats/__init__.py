@@ -35,7 +35,7 @@ def declare_format(name: str, levels: Sequence[str], axes: Sequence[int] = (0, 1
 
 
 def declarations() -> list[tuple[str, tuple[str, ...], tuple[int, ...]]]:
-    """The arguments of each `declare_format` so far, for another process to repeat."""
+    """Return the arguments of each `declare_format` call so far, for another process to repeat."""
     return [(cls.name, cls.levels, cls.axes) for cls in FORMATS.values() if issubclass(cls, Levels)]
 
 

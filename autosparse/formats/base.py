@@ -19,7 +19,10 @@ _BATCH = 1 << 19  # slots that are filled at a time, which bounds the temporary 
 
 @dataclass(frozen=True)
 class Rows:
-    """Rows to pack, a whole number of units of them. Each row's columns ascend, and are below `width`."""
+    """The rows that a format is asked to pack, which fill a whole number of row blocks.
+
+    Each row's columns ascend, and are below `width`.
+    """
 
     lengths: np.ndarray
     columns: np.ndarray
@@ -31,38 +34,40 @@ class Rows:
 
     @cached_property
     def repeat_of_entry(self) -> np.ndarray | None:
-        """How many entries before it have the same row and column. None if there are no duplicates."""
+        """Return how many earlier entries have each one's row and column, or None without duplicates."""
         again = (np.diff(self.columns, prepend=-1) == 0) & (np.diff(self.row_of_entry, prepend=-1) == 0)
         places = np.arange(len(again))
-        return places - np.maximum.accumulate(places * ~again) if again.any() else None
+        return places - np.maximum.accumulate(np.where(again, 0, places)) if again.any() else None
 
     def only(self, chosen: np.ndarray) -> Rows:
+        """Return the same rows with only the chosen entries."""
         lengths = np.bincount(self.row_of_entry[chosen], minlength=len(self.lengths))
         return Rows(lengths, self.columns[chosen], self.width)
 
 
 @dataclass(frozen=True)
 class Stream:
-    """A packed stream. The chosen `entries` (all, if None) go to `slots` among its values."""
+    """A packed stream, in which the chosen `entries` (all, if None) go to `slots` among the values."""
 
-    steps: np.ndarray  # for each unit
+    steps: np.ndarray  # for each row block
     indices: np.ndarray
     slots: np.ndarray
     entries: np.ndarray | None = None
-    units: np.ndarray | None = None  # each unit's row or column, where the format chooses its own units
+    row_blocks: np.ndarray | None = None  # the row or column of each, if the format chooses them itself
 
 
 @dataclass(frozen=True)
 class Groups:
-    """Entries gathered by unit and by a key, sorted by both. Entry `e` is in group `of_entry[e]`.
+    """Entries that are grouped by row block and by a key, and sorted by both.
 
-    Duplicates go to separate groups, so that every operator sees each of them.
+    Entry `e` is in group `of_entry[e]`. Duplicates go to separate groups, so that every operator sees each of
+    them.
     """
 
-    unit: np.ndarray
+    row_block: np.ndarray
     key: np.ndarray
     of_entry: np.ndarray
-    units: int
+    row_blocks: int
 
     @classmethod
     def of(cls, rows: Rows, height: int, keys: np.ndarray) -> Groups:
@@ -78,16 +83,16 @@ class Groups:
         return cls(pairs[opens] >> 32, pairs[opens] & 0xFFFFFFFF, of_entry, len(rows.lengths) // height)
 
     def stream(self, chosen: np.ndarray, lane: np.ndarray, lanes: int) -> Stream:
-        """A step of `lanes` values for each chosen group, with its key as the index."""
+        """Return a stream with a step of `lanes` values for each chosen group, whose key is the index."""
         entries = chosen[self.of_entry]
         step = (np.cumsum(chosen) - 1)[self.of_entry[entries]]
-        steps = np.bincount(self.unit[chosen], minlength=self.units)
+        steps = np.bincount(self.row_block[chosen], minlength=self.row_blocks)
         return Stream(steps, self.key[chosen], step * lanes + lane[entries], entries)
 
 
 @dataclass(frozen=True)
 class FormatShape:
-    """All that a code generator knows of a format. It is plain data, so it reaches the compiling process."""
+    """What a code generator knows of a format, as plain data that can be sent to the compiling process."""
 
     steps: list[Step] = field(hash=False)
     height: int
@@ -129,47 +134,49 @@ class Format(ABC):
         return cls(*(knob.default for knob in cls.knobs))
 
     @abstractmethod
-    def pack(self, rows: Rows) -> list[Stream]: ...
+    def pack(self, rows: Rows) -> list[Stream]:
+        """Return the rows as streams, in the order in which `walk` reads them."""
 
     @abstractmethod
-    def walk(self, unit: Walk) -> None:
-        """Read back the streams of `pack`."""
+    def walk(self, row_block: Walk) -> None:
+        """Describe what one step of each stream of `pack` reads."""
 
     @abstractmethod
     def fill(self, features: Features, order: str) -> float:
-        """About how many values it stores for each entry, with the rows in this order."""
+        """Estimate how many values it stores for each entry, with the rows in this order."""
 
     def indices(self, features: Features, order: str) -> float:
-        """About how many indices it stores for each entry."""
+        """Estimate how many indices it stores for each entry."""
         return self.fill(features, order) * self.steps[0].indices / self.steps[0].values
 
     @abstractmethod
     def __str__(self) -> str:
-        """The format in words."""
+        """Describe the format in words."""
 
     @classmethod
     def suggest(cls, features: Features, *, lanes: int, vector_operand: bool) -> dict[str, Value]:
-        """Sensible knobs, where a machine vector has `lanes` elements."""
+        """Return sensible knob values for a machine vector of `lanes` elements."""
         return {}
 
     def within(self, columns: int) -> Format:
-        """This format, narrowed so that it reads nothing outside a matrix of so many columns."""
+        """Return this format, narrowed so that it reads nothing outside a matrix of so many columns."""
         return self
 
     @property
     def by_columns(self) -> bool:
-        """Whether a unit is a column, whose indices are rows."""
+        """Whether a row block is a column, whose indices are rows."""
         return self.axes[0] == 1
 
     @property
     def whole_rows(self) -> bool:
-        """Whether each row is in just one unit, with all of its entries."""
+        """Whether each row is in just one row block, with all of its entries."""
         return self.levels[0] == "dense" and not self.by_columns
 
     @cached_property
     def steps(self) -> list[Step]:
-        self.walk(unit := Walk())
-        return unit.streams
+        row_block = Walk()
+        self.walk(row_block)
+        return row_block.streams
 
     @cached_property
     def shape(self) -> FormatShape:
@@ -177,7 +184,7 @@ class Format(ABC):
 
     @cached_property
     def height(self) -> int:
-        """The rows in a unit."""
+        """The number of rows in a row block."""
         return 1 + max(row for step in self.steps for row in step.rows)
 
 

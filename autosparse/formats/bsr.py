@@ -29,8 +29,8 @@ class Bsr(Format):
         blocks = Groups.of(rows, height, first_column)
         return [blocks.stream(np.ones(len(blocks.key), bool), lane, height * width)]
 
-    def walk(self, unit: Walk) -> None:
-        step = unit.each_step()
+    def walk(self, row_block: Walk) -> None:
+        step = row_block.each_step()
         first_column = step.read_column()
         for row, column in product(range(self.block_rows), range(self.block_cols)):
             step.read_value(row, first_column + column)

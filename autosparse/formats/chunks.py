@@ -17,7 +17,7 @@ _ROW_COST = 2  # the work of starting and storing a row, in entries
 
 @dataclass(frozen=True)
 class Segments:
-    """Runs of a pattern's sorted entries. Each adds to one `row` of the result."""
+    """Runs of a pattern's sorted entries, each of which adds to one `row` of the result."""
 
     row: np.ndarray
     start: np.ndarray
@@ -34,11 +34,12 @@ class Segments:
         return Segments(self.row[chosen], self.start[chosen], self.length[chosen])
 
     def places(self) -> np.ndarray:
+        """Return the position of each of the segments' entries among the pattern's sorted ones."""
         return concatenated_ranges(self.start, self.length)
 
 
 def neighbour_order(pattern: Pattern) -> np.ndarray:
-    """The rows in an order that puts those with common columns near each other."""
+    """Return the rows in an order that puts those with common columns near each other."""
     from scipy.sparse.csgraph import reverse_cuthill_mckee
 
     rows, nodes = pattern.shape[0], sum(pattern.shape)  # a graph with a node for each row and each column
@@ -54,9 +55,10 @@ def neighbour_order(pattern: Pattern) -> np.ndarray:
 
 
 def chunk_bounds(starts: np.ndarray, chunks: int, *, balanced: bool, multiple: int) -> list[int]:
-    """Where to cut rows into chunks of equal work, or else of equal count, at multiples of `multiple`.
+    """Return the rows at which chunks start and end, which are multiples of `multiple`.
 
-    `starts` has the entries before each row, and last their total.
+    The chunks have equal work if `balanced`, and otherwise equal row counts. `starts` has the number of
+    entries before each row, and ends with their total.
     """
     rows, cuts = len(starts) - 1, range(1, chunks)
 

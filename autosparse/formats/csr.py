@@ -20,8 +20,8 @@ class Csr(Format):
     def pack(self, rows: Rows) -> list[Stream]:
         return [Stream(rows.lengths, rows.columns, np.arange(len(rows.columns)))]
 
-    def walk(self, unit: Walk) -> None:
-        step = unit.each_step()
+    def walk(self, row_block: Walk) -> None:
+        step = row_block.each_step()
         step.read_value(0, step.read_column())
 
     def fill(self, features: Features, order: str) -> float:

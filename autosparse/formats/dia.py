@@ -36,12 +36,12 @@ class Dia(Format):
         [rest] = Sell(height).pack(rows.only(others))
         return [strips, replace(rest, entries=others)]
 
-    def walk(self, unit: Walk) -> None:
-        step = unit.each_step()
+    def walk(self, row_block: Walk) -> None:
+        step = row_block.each_step()
         first_column = step.read_column()
         for row in range(self.slice_height):
             step.read_value(row, first_column + row)
-        Sell(self.slice_height).walk(unit)
+        Sell(self.slice_height).walk(row_block)
 
     def fill(self, features: Features, order: str) -> float:
         return features.padding(self.slice_height, sorted_rows=False) + 2 * (1 - features.diagonal_share)

@@ -32,9 +32,9 @@ class Grouped(Format):
         lane = np.bitwise_count(holders[columns.of_entry] & (row_bit - 1))
         return [columns.stream(holders == subset, lane, subset.bit_count()) for subset in self._subsets()]
 
-    def walk(self, unit: Walk) -> None:
+    def walk(self, row_block: Walk) -> None:
         for subset in self._subsets():
-            step = unit.each_step()
+            step = row_block.each_step()
             column = step.read_column()
             for row in range(self.group_rows):
                 if subset >> row & 1:

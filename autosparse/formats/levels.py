@@ -14,7 +14,7 @@ _PAIRS = (("dense", "compressed"), ("compressed", "compressed"), ("compressed", 
 
 @dataclass(frozen=True, repr=False)
 class Levels(Format):
-    """A unit is one position of the outer level, and its steps are those of the inner."""
+    """A format whose row blocks are the outer level's positions, and whose steps are the inner level's."""
 
     pads = False
     paneled = False
@@ -28,12 +28,12 @@ class Levels(Format):
         if self.levels[0] == "dense":
             return [Stream(np.bincount(outer, minlength=sides[self.axes[0]]), inner, slots)]
         if self.levels[1] == "singleton":
-            return [Stream(np.ones_like(outer), inner, slots, units=outer)]
-        units, steps = np.unique(outer, return_counts=True)
-        return [Stream(steps, inner, slots, units=units)]
+            return [Stream(np.ones_like(outer), inner, slots, row_blocks=outer)]
+        row_blocks, steps = np.unique(outer, return_counts=True)
+        return [Stream(steps, inner, slots, row_blocks=row_blocks)]
 
-    def walk(self, unit: Walk) -> None:
-        step = unit.each_step()
+    def walk(self, row_block: Walk) -> None:
+        step = row_block.each_step()
         step.read_value(0, step.read_column())
 
     def fill(self, features: Features, order: str) -> float:

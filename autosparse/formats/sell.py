@@ -36,8 +36,8 @@ class Sell(Format):
     def slice_lengths(self, row_lengths: np.ndarray) -> np.ndarray:
         return row_lengths.max(axis=1)
 
-    def walk(self, unit: Walk) -> None:
-        step = unit.each_step()
+    def walk(self, row_block: Walk) -> None:
+        step = row_block.each_step()
         for row in range(self.slice_height):
             step.read_value(row, step.read_column())
 

@@ -1,6 +1,6 @@
 """The builder through which a format says how it is walked, whatever the operator and target.
 
-A format stores *units* of a few rows. A unit owns a run of *steps* in each of the format's
+A format stores *row blocks* of a few rows. A row block owns a run of *steps* in each of the format's
 *streams*, and all steps of a stream have the same shape: so many indices and so many values.
 """
 
@@ -24,7 +24,7 @@ class Column:
 
 @dataclass
 class Step:
-    """The shape of a stream's steps. Value `v` belongs to `rows[v]` of the unit and to `columns[v]`."""
+    """The shape of a stream's steps, in which value `v` is at `rows[v]` of the row block and `columns[v]`."""
 
     indices: int = 0
     rows: list[int] = field(default_factory=list)
@@ -55,6 +55,6 @@ class Walk:
     streams: list[Step] = field(default_factory=list)
 
     def each_step(self) -> Step:
-        """Go through the unit's steps in the next stream."""
+        """Go through the row block's steps in the next stream."""
         self.streams.append(Step())
         return self.streams[-1]

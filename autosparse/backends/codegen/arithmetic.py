@@ -16,13 +16,13 @@ from autosparse.ops.terms import Constant, Term
 
 
 class Arithmetic:
-    """On vectors of one dtype and length. Its methods have the names of NumPy's."""
+    """Emits arithmetic on vectors of one dtype and length. Its functions have the names of NumPy's."""
 
     def __init__(self, dtype: str, lanes: int) -> None:
         self.dtype, self.lanes = dtype, lanes
 
     def evaluate(self, term: Term, leaf: Callable[[Any], Expr]) -> Expr:
-        """`leaf` gives the operands and sums."""
+        """Emit a term, calling `leaf` for its operands and sums."""
         functions: dict[str, Callable[..., Expr]] = {
             "add": operator.add,
             "subtract": operator.sub,
@@ -57,6 +57,6 @@ class Arithmetic:
         return T.Select(test(a, b), self.constant(1), self.constant(0))
 
     def _extreme(self, beats: Callable[[Expr, Expr], Expr], a: Expr, b: Expr) -> Expr:
-        """NaN, if either is."""
+        """Return the operand that beats the other, or NaN if either is NaN."""
         a, b = let(a), let(b)
         return T.Select(T.Or(T.isnan(a), beats(a, b)), a, b)

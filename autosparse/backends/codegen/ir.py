@@ -34,12 +34,12 @@ def let(value: Expr) -> Expr:
 
 
 def is_static(value: Expr, number: int | None = None) -> bool:
-    """Whether it is known as the code is generated, and equals `number` if that is given."""
+    """Return whether a value is known as the code is generated, and equals `number` if that is given."""
     return isinstance(value, int) and number in (None, value)
 
 
 def loop(count: Expr) -> Iterator[Expr]:
-    """Count from zero. TVM miscompiles some loops that start elsewhere, so callers add their offset."""
+    """Emit a loop from zero. TVM miscompiles some loops that start elsewhere, so callers add an offset."""
     if is_static(count) and count <= 1:
         yield from range(count)
         return
@@ -72,8 +72,10 @@ def when(condition: Expr) -> Iterator[None]:
 
 
 def both(a: Expr, b: Expr) -> Expr:
-    """Two conditions, either of which may be known to hold."""
-    return b if a is True else a if b is True else T.And(a, b)
+    """Return the conjunction of two conditions, either of which may be the constant True."""
+    if a is True:
+        return b
+    return a if b is True else T.And(a, b)
 
 
 def vector_type(dtype: str, lanes: int) -> str:
@@ -89,23 +91,26 @@ def constant(value: float, dtype: str, lanes: int = 1) -> Expr:
 
 
 def pick(vector: Expr, lanes: int, chosen: Sequence[int]) -> Expr:
-    """The chosen lanes of a vector that has so many."""
+    """Return the chosen lanes of a vector that has `lanes` of them."""
     if list(chosen) == list(range(lanes)):
         return vector
     if lanes == 1:
         return splat(vector, len(chosen))
-    return T.Shuffle(
-        [vector] * ceil_div(len(chosen), lanes), list(chosen)
-    )  # it gives no more lanes than it gets
+    copies = ceil_div(len(chosen), lanes)  # a shuffle gives no more lanes than it gets
+    return T.Shuffle([vector] * copies, list(chosen))
 
 
 def joined(vectors: Sequence[Expr], lanes: int) -> Expr:
-    """One vector of several that have so many lanes each."""
+    """Concatenate vectors that have `lanes` lanes each."""
     return vectors[0] if len(vectors) == 1 else T.Shuffle(list(vectors), list(range(len(vectors) * lanes)))
 
 
 def exchange(a: Expr, b: Expr, lanes: int, block: int) -> tuple[Expr, Expr]:
-    """In each block of lanes: the first halves of both vectors side by side, and then the second halves."""
+    """Interleave two vectors by half blocks of lanes.
+
+    Each block of the first result has the first halves of both vectors' blocks, and each block of the second
+    result their second halves.
+    """
     half = block // 2
     firsts = [at + side + n for at in range(0, lanes, block) for side in (0, lanes) for n in range(half)]
     return T.Shuffle([a, b], firsts), T.Shuffle([a, b], [lane + half for lane in firsts])
@@ -145,14 +150,14 @@ class Array:
 
     @classmethod
     def argument(cls, name: str, dtype: str, axes: int = 1) -> Array:
-        """Nothing checks the array that comes, so it may have other axes if `shape` is not read."""
+        """Declare an argument. Nothing checks the array, so its axes may differ if `shape` is not read."""
         shape = [T.int64() for _ in range(axes)]
         held = HELD_AS.get(dtype, dtype)
         align = np.dtype(held).itemsize  # TVM would assume 64 bytes, and not check
         return cls(T.arg(name, T.buffer(shape, held, align=align)), dtype, tuple(shape))
 
     def line(self, number: Expr) -> Array:
-        """One line of an argument with two axes. No argument can be declared after this."""
+        """Return one row of an argument with two axes. No argument can be declared after this."""
         size, align = self.shape[0] * self.shape[1], np.dtype(self.dtype).itemsize
         flat = T.decl_buffer((size,), self.dtype, data=self.buffer.data, align=align)
         return Array(flat, self.dtype, self.shape[1:], let(number * self.shape[1]))
@@ -161,7 +166,7 @@ class Array:
         return Array(self.buffer, self.dtype, self.shape, self.start + offset)
 
     def __getitem__(self, at: Expr) -> Expr:
-        """An integer element, widened so that arithmetic on it cannot overflow."""
+        """Load an integer element, widened so that arithmetic on it cannot overflow."""
         return i64(self.load(at))
 
     def __setitem__(self, at: Expr, integer: Expr) -> None:
@@ -187,6 +192,7 @@ HELD_AS = {"float16": "uint16", "bfloat16": "uint16", "complex64": "float32", "c
 
 
 def widened(bits: Expr, half: str, lanes: int) -> Expr:
+    """Return the float32 values of half-precision bits."""
     single = vector_type("float32", lanes)
     if half == "float16":
         return T.cast(T.reinterpret(vector_type(half, lanes), bits), single)
@@ -194,7 +200,7 @@ def widened(bits: Expr, half: str, lanes: int) -> Expr:
 
 
 def rounded(single: Expr, half: str, lanes: int) -> Expr:
-    """To the nearest, and to the even one of two."""
+    """Return the bits of float32 values in half precision, rounded to nearest with ties to even."""
     short = vector_type("uint16", lanes)
     if half == "float16":
         return T.reinterpret(short, T.cast(single, vector_type(half, lanes)))

@@ -24,7 +24,10 @@ def arguments_for(
     numbers: Sequence[Any],
     longest_row: Any = None,
 ) -> dict[str, Any]:
-    """Arrays and `Scratch`, by the names in `Spec.arguments`. `sizes` is a list, which may hold symbols."""
+    """Return arrays and `Scratch` by their names in `CpuSpec.arguments`.
+
+    `sizes` is a list, which may hold symbols.
+    """
     spec, threads, pattern = plan.spec, plan.config["threads"], workload.pattern
     panel_columns = plan.layout_options.panel or pattern.shape[1]
     given = {"sizes": [*pattern.shape, panel_columns, *numbers], "indptr": pattern.indptr, VALUE.name: values}
@@ -41,7 +44,10 @@ def arguments_for(
     }
 
     def scratch(name: str, dtype: str) -> Scratch:
-        """Threads' lines lie apart. A panel starts as zeros, since a short band leaves lanes unwritten."""
+        """Describe an array with a line for each thread, padded so that threads share no cache line.
+
+        A packed panel starts as zeros, since a short band leaves lanes unwritten.
+        """
         if name == "spare":
             return Scratch((len(layout.spare_rows), spec.iteration.size), dtype)
         return Scratch((threads, (lengths[name]() // 32 + 1) * 32), dtype, name == "packed")
@@ -56,7 +62,7 @@ def task_count(plan: CpuPlan, layout: CpuLayout, numbers: Sequence[Any]) -> Any:
 
 
 def shape_numbers(workload: Workload, plan: CpuPlan, shapes: Mapping[str, Shape]) -> list[Any]:
-    """What the kernel reads from `sizes` about shapes that its code leaves open."""
+    """Return what the kernel reads from `sizes` about the shapes that its code leaves open."""
     signature, formula = workload.signature, workload.op.formula
     if formula.fills_cells:
         *batch, rows, cols = (1, 1, *next(iter(shapes.values())))

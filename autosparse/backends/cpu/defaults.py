@@ -13,13 +13,13 @@ _WORK_PER_THREAD = 6000  # vector operations: about what it costs to bring in an
 _SHORT_ROW, _LONG_ROW = 5, 48  # steps
 _ACCUMULATORS = 8  # vectors in a tile: enough for two FMA units of four cycles
 
-_BAND_BYTES = 256  # of a linear layer's tile. With a wider one, threads share a band and each has to turn it
+_BAND_BYTES = 256  # of a linear layer's tile. Threads would share a wider one, and each transpose it
 _MOST_REORDERED = 5_000_000  # entries, on the off chance: reordering holds the pattern three times more
 ROW_MEANS = (1, _SHORT_ROW, _LONG_ROW)  # one for each default
 
 
 def size_class(workload: Workload) -> tuple[Value, ...]:
-    """All that the default takes from a matrix."""
+    """Return all that the default config takes from a matrix."""
     row_mean = workload.pattern.row_mean
     return (*_default_threads(workload).values(), row_mean < _SHORT_ROW, row_mean < _LONG_ROW)
 
@@ -43,7 +43,7 @@ def usual_schedule(partial_config: CpuPartialConfig, row_mean: float) -> dict[st
 
 
 def work_of(signature: Signature, device: Cpu, shape: Shape, nnz: int) -> int:
-    """About how many vector operations a call takes."""
+    """Estimate how many vector operations a call takes."""
     (rows, cols), lanes = shape, device.vector_bits // 8 // signature.precision.accumulator.itemsize
     work = (nnz + 2 * rows) * ceil_div(signature.iteration.size, lanes)
     return work + rows * cols // lanes if signature.op.formula.fills_cells else work
@@ -52,13 +52,15 @@ def work_of(signature: Signature, device: Cpu, shape: Shape, nnz: int) -> int:
 def default_threads(
     signature: Signature, device: Cpu, shape: Shape, nnz: int, allowed: int
 ) -> tuple[int, int]:
-    """The threads that a matrix of this size repays, and the chunks for each."""
+    """Return the number of threads that a matrix of this size repays, and of chunks for each."""
     threads = max(1, work_of(signature, device, shape, nnz) // _WORK_PER_THREAD)
     return min(threads, allowed), 4 if threads > 16 else 1
 
 
-def _default_threads(w: Workload) -> dict[str, Value]:
-    threads, chunks = default_threads(w.signature, w.cpu, w.pattern.shape, w.pattern.nnz, w.threads)
+def _default_threads(workload: Workload) -> dict[str, Value]:
+    threads, chunks = default_threads(
+        workload.signature, workload.cpu, workload.pattern.shape, workload.pattern.nnz, workload.threads
+    )
     return {"threads": threads, "chunks": chunks}
 
 
@@ -114,7 +116,7 @@ def variations(config: Config, workload: Workload) -> list[dict[str, Value]]:
 
 
 def blind_spots(workload: Workload) -> list[dict[str, Value]]:
-    """No feature tells whether rows that lie apart share columns, so only a trial of reordering can."""
+    """Return the changes that only a trial can judge. No feature tells whether distant rows share columns."""
     operand_bytes = workload.pattern.shape[1] * workload.signature.iteration.size * workload.dtype.itemsize
     if operand_bytes > workload.cpu.l2 * 1024 and workload.pattern.nnz <= _MOST_REORDERED:
         return [{"order": "neighbours"}]

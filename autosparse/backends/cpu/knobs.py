@@ -14,95 +14,119 @@ from autosparse.ops.iteration import INNER, SUMMED
 _MAX_PACKED_BYTES = 4 << 20  # of each thread's copy of the dense operand
 
 
-def _vector_bits(bits: int, d: CpuPartialConfig) -> int:
-    bits = min(bits, d.workload.cpu.vector_bits)
-    if d.vector_operand:
+def _vector_bits(bits: int, config: CpuPartialConfig) -> int:
+    bits = min(bits, config.workload.cpu.vector_bits)
+    if config.vector_operand:
         return bits
-    row_bits = 1 << (8 * d.itemsize * d.iteration.extents[INNER] - 1).bit_length()
-    return max(128, min(bits, row_bits) if d.formula.combines else bits)
+    row_bits = 1 << (8 * config.itemsize * config.iteration.extents[INNER] - 1).bit_length()
+    return max(128, min(bits, row_bits) if config.formula.combines else bits)
 
 
-def _tile(tile: int, d: CpuPartialConfig) -> int:
-    height = d.format.height if d.formula.combines else 1
-    return min(min(ceil_div(tile, d.lanes), max(1, d.workload.cpu.registers // height)) * d.lanes, d.span)
-
-
-def _unroll(unroll: int, d: CpuPartialConfig) -> int:
-    """Unrolled code is kept to about 32 vector instructions, past which it only compiles slowly."""
-    values = 1 if d.formula.normalizes_rows else sum(step.values for step in d.format.steps)
-    vectors = ceil_div(d.chosen.get("tile", 1), d.lanes)
-    most = (d.lanes if d.formula.summed else 32 // vectors) // values  # each entry's sum takes a lane
-    return min(unroll, power_below(most))
-
-
-def _index_bits(bits: int, d: CpuPartialConfig) -> int:
-    return bits if d.panel_columns <= 1 << 16 and not d.format.by_columns else 32
-
-
-def _order(order: str, d: CpuPartialConfig) -> str:
-    # These go over a chunk's rows a second time, so the rows must be neighbours in the result.
-    revisits = d.signature.transposed or d.formula.fills_cells or (d.accumulates and d.formula.finishes)
-    return (
-        order if order in d.format.orders and not (order == "neighbours" and revisits) else d.format.orders[0]
+def _tile(tile: int, config: CpuPartialConfig) -> int:
+    height = config.format.height if config.formula.combines else 1
+    return min(
+        min(ceil_div(tile, config.lanes), max(1, config.workload.cpu.registers // height)) * config.lanes,
+        config.span,
     )
 
 
-def _split(split: str, d: CpuPartialConfig) -> str:
+def _unroll(unroll: int, config: CpuPartialConfig) -> int:
+    """Limit unrolled code to about 32 vector instructions, past which it only compiles slowly."""
+    values = 1 if config.formula.normalizes_rows else sum(step.values for step in config.format.steps)
+    vectors = ceil_div(config.chosen.get("tile", 1), config.lanes)
+    most = (
+        config.lanes if config.formula.summed else 32 // vectors
+    ) // values  # each entry's sum takes a lane
+    return min(unroll, power_below(most))
+
+
+def _index_bits(bits: int, config: CpuPartialConfig) -> int:
+    return bits if config.panel_columns <= 1 << 16 and not config.format.by_columns else 32
+
+
+def _order(order: str, config: CpuPartialConfig) -> str:
+    # These go over a chunk's rows a second time, so the rows must be neighbours in the result.
+    revisits = (
+        config.signature.transposed
+        or config.formula.fills_cells
+        or (config.accumulates and config.formula.finishes)
+    )
+    if order not in config.format.orders or (order == "neighbours" and revisits):
+        return config.format.orders[0]
+    return order
+
+
+def _split(split: str, config: CpuPartialConfig) -> str:
     # The pieces of a cut row would not line up with the rows of a block, or resume in a panel.
-    lines_up = not d.panel and "length" in d.format.orders
-    plain_sum = (d.has_one_panel or d.vector_operand) and not d.formula.finishes and not d.is_half
+    lines_up = not config.panel and "length" in config.format.orders
+    plain_sum = (
+        (config.has_one_panel or config.vector_operand) and not config.formula.finishes and not config.is_half
+    )
     return "work" if split == "entries" and not (lines_up and plain_sum) else split
 
 
-def _walks(d: CpuPartialConfig) -> bool:
-    return not d.formula.moves_entries
+def _walks(config: CpuPartialConfig) -> bool:
+    return not config.formula.moves_entries
 
 
-def _can_unroll(d: CpuPartialConfig) -> bool:
-    return bool(d.formula.summed) or (d.formula.combines and not d.format.by_columns)
+def _can_unroll(config: CpuPartialConfig) -> bool:
+    return bool(config.formula.summed) or (config.formula.combines and not config.format.by_columns)
 
 
-def _can_panel(d: CpuPartialConfig) -> bool:
-    entries_are_independent = d.formula.per_entry and not d.formula.normalizes_rows
-    return d.format.paneled and (entries_are_independent or (d.formula.combines and not d.is_half))
+def _can_panel(config: CpuPartialConfig) -> bool:
+    entries_are_independent = config.formula.per_entry and not config.formula.normalizes_rows
+    return config.format.paneled and (
+        entries_are_independent or (config.formula.combines and not config.is_half)
+    )
 
 
-def _reads_panels(d: CpuPartialConfig) -> bool:
-    return d.has_one_panel and d.format.whole_rows
+def _reads_panels(config: CpuPartialConfig) -> bool:
+    return config.has_one_panel and config.format.whole_rows
 
 
-def _can_prefetch(d: CpuPartialConfig) -> bool:
-    if d.signature.symbolic or d.format.by_columns:
+def _can_prefetch(config: CpuPartialConfig) -> bool:
+    if config.signature.symbolic or config.format.by_columns:
         return False
-    return d.iteration.extents[SUMMED] > 1 or (d.has_tiles and d.formula.combines)
+    return config.iteration.extents[SUMMED] > 1 or (config.has_tiles and config.formula.combines)
 
 
-def _can_stream(d: CpuPartialConfig) -> bool:
-    if not d.has_one_panel or d.accumulates or d.is_half:
+def _can_stream(config: CpuPartialConfig) -> bool:
+    if not config.has_one_panel or config.accumulates or config.is_half:
         return False
-    if d.format.height * d.chosen["tile"] // d.lanes > d.workload.cpu.registers - 2:
+    if config.format.height * config.chosen["tile"] // config.lanes > config.workload.cpu.registers - 2:
         return False  # registers spilt among streaming stores made some runs nine times slower
-    return all(n * d.itemsize % 64 == 0 for n in (d.iteration.size, d.chosen["tile"]))
+    return all(n * config.itemsize % 64 == 0 for n in (config.iteration.size, config.chosen["tile"]))
 
 
 # Each knob may depend on those before it. docs/tuning.md says what they do.
 KNOBS = (
     Knob("vector_bits", (0, 128, 256, 512), 512, _walks, _vector_bits),
-    Knob("tile", range(1, 1025), 64, lambda d: d.has_tiles, _tile),
+    Knob("tile", range(1, 1025), 64, lambda config: config.has_tiles, _tile),
     replace(UNROLL, applies=_can_unroll, fit=_unroll),
     Knob(
         "tile_tasks",
         FLAG,
         False,
-        lambda d: _reads_panels(d) and d.chosen["tile"] < d.span,
+        lambda config: _reads_panels(config) and config.chosen["tile"] < config.span,
     ),
-    Knob("panel_kib", range(65537), 0, _can_panel, lambda kib, d: kib if d.panel_for(kib) else 0),
-    Knob("pack", FLAG, False, _reads_panels, lambda on, d: on and 0 < d.panel_bytes <= _MAX_PACKED_BYTES),
+    Knob("panel_kib", range(65537), 0, _can_panel, lambda kib, config: kib if config.panel_for(kib) else 0),
+    Knob(
+        "pack",
+        FLAG,
+        False,
+        _reads_panels,
+        lambda on, config: on and 0 < config.panel_bytes <= _MAX_PACKED_BYTES,
+    ),
     Knob("index_bits", (16, 32), 32, _walks, _index_bits, relevance=0.1),
     replace(ORDER, applies=_walks, fit=_order),
-    Knob("threads", range(1, MAX_THREADS + 1), MAX_THREADS, fit=lambda n, d: min(n, d.workload.threads)),
+    Knob(
+        "threads",
+        range(1, MAX_THREADS + 1),
+        MAX_THREADS,
+        fit=lambda n, config: min(n, config.workload.threads),
+    ),
     Knob("chunks", range(1, 65), 4, relevance=0.1),
-    replace(SPLIT, applies=lambda d: _walks(d) and d.chosen["threads"] > 1, fit=_split),
+    replace(SPLIT, applies=lambda config: _walks(config) and config.chosen["threads"] > 1, fit=_split),
     Knob("prefetch", range(129), 0, _can_prefetch),
     Knob("stream", FLAG, False, _can_stream),
 )

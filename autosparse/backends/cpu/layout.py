@@ -1,7 +1,7 @@
 """A pattern packed in a format: the arrays that a kernel reads, and the map back to the entries.
 
 The rows are cut into *chunks*, which threads work on. A chunk has one *section* for each column
-panel that it touches, and a section is a run of the format's units.
+panel that it touches, and a section is a run of the format's row blocks.
 """
 
 from __future__ import annotations
@@ -17,8 +17,8 @@ from autosparse.formats.chunks import Segments
 from autosparse.matrix.integers import ceil_div
 from autosparse.matrix.pattern import Pattern
 
-# A line of `Layout.sections` holds these, and then the three bases for each stream.
-UNITS, FIRST_UNIT, FIRST_COLUMN, STREAMS = range(4)
+# A line of `CpuLayout.sections` holds these, and then the three bases for each stream.
+ROW_BLOCKS, FIRST_ROW, FIRST_COLUMN, STREAMS = range(4)
 POINTER_BASE, INDEX_BASE, VALUE_BASE = BASES = range(3)
 
 _NOTHING = np.empty(0, np.int32)
@@ -39,7 +39,7 @@ class CpuLayoutOptions:
 
     @property
     def maps_rows(self) -> bool:
-        """Whether units name their rows (or columns), rather than take the next ones."""
+        """Whether row blocks name their rows (or columns), rather than take the next ones."""
         moved = self.order != "natural" or self.panel > 0 or self.split == "entries"
         return moved or self.format.levels[0] != "dense"
 
@@ -54,41 +54,41 @@ class CpuLayout:
     chunks: np.ndarray  # chunk c has sections chunks[c] to chunks[c + 1]
     bounds: np.ndarray  # and rows bounds[c] to bounds[c + 1], unless rows pass between chunks
     sections: np.ndarray
-    rows: np.ndarray  # each unit's rows, if mapped; a unit that is not full repeats its first
-    pointers: np.ndarray  # each unit's first step
+    rows: np.ndarray  # each row block's rows, if mapped; a row block that is not full repeats its first
+    pointers: np.ndarray  # each row block's first step
     indices: np.ndarray  # columns, counted from the section's first
     spare_rows: np.ndarray  # the real row of each spare one (see `cut_long_rows`)
     entries: np.ndarray | None  # the caller's entry in each slot, or -1 for padding; None if they agree
 
 
-def pack_pattern(pattern: Pattern, how: CpuLayoutOptions) -> CpuLayout:
-    if how.keeps_places:
-        return _as_it_is(pattern, how)
+def pack_pattern(pattern: Pattern, options: CpuLayoutOptions) -> CpuLayout:
+    if options.keeps_places:
+        return _as_it_is(pattern, options)
     segments, spare_rows = Segments.whole_rows(pattern), _NOTHING
-    count = how.chunks * max(1, ceil_div(pattern.nnz, how.chunks * _CHUNK_ENTRIES))
-    if how.order == "neighbours" and pattern.nnz:
+    count = options.chunks * max(1, ceil_div(pattern.nnz, options.chunks * _CHUNK_ENTRIES))
+    if options.order == "neighbours" and pattern.nnz:
         segments = segments[chunks.neighbour_order(pattern)]
-    if how.split == "entries":
+    if options.split == "entries":
         segments, spare_rows = chunks.cut_long_rows(segments, max(1, pattern.nnz // (16 * count)))
-    multiple = 1 if how.split == "entries" else how.format.height
+    multiple = 1 if options.split == "entries" else options.format.height
     starts = np.concatenate([[0], np.cumsum(segments.length)])
-    bounds = chunks.chunk_bounds(starts, count, balanced=how.split != "rows", multiple=multiple)
-    packer = _Packer(pattern, how)
+    bounds = chunks.chunk_bounds(starts, count, balanced=options.split != "rows", multiple=multiple)
+    packer = _Packer(pattern, options)
     for chunk in chunks.split(segments, bounds):
         packer.add(chunk)
     return packer.finish(np.array(bounds), spare_rows)
 
 
-def _as_it_is(pattern: Pattern, how: CpuLayoutOptions) -> CpuLayout:
-    bounds = chunks.chunk_bounds(pattern.indptr, how.chunks, balanced=how.split != "rows", multiple=1)
+def _as_it_is(pattern: Pattern, options: CpuLayoutOptions) -> CpuLayout:
+    bounds = chunks.chunk_bounds(pattern.indptr, options.chunks, balanced=options.split != "rows", multiple=1)
     sections = [[stop - start, start, 0, start, 0, 0] for start, stop in pairwise(bounds)]
-    tables = np.arange(how.chunks + 1), np.array(bounds), np.array(sections).ravel()
-    indices = pattern.indices.astype(how.index_dtype, copy=False)
+    tables = np.arange(options.chunks + 1), np.array(bounds), np.array(sections).ravel()
+    indices = pattern.indices.astype(options.index_dtype, copy=False)
     return CpuLayout(*tables, _NOTHING, pattern.indptr, indices, _NOTHING, pattern.order)
 
 
 def _append(array: np.ndarray, part: np.ndarray) -> int:
-    """Returns where the part starts. The array grows in place, so it is never in memory twice."""
+    """Append to an array in place, so that it is never in memory twice. Return where the part starts."""
     start = len(array)
     array.resize(start + part.size, refcheck=False)
     array[start:] = part.ravel()
@@ -98,11 +98,11 @@ def _append(array: np.ndarray, part: np.ndarray) -> int:
 class _Packer:
     """Packs one chunk after another."""
 
-    def __init__(self, pattern: Pattern, how: CpuLayoutOptions) -> None:
-        self._pattern, self._how = pattern, how
-        self._width = how.panel or pattern.shape[1]
+    def __init__(self, pattern: Pattern, options: CpuLayoutOptions) -> None:
+        self._pattern, self._options = pattern, options
+        self._width = options.panel or pattern.shape[1]
         self._chunks = [0]
-        self._sections, self._indices = np.empty(0, "int64"), np.empty(0, how.index_dtype)
+        self._sections, self._indices = np.empty(0, "int64"), np.empty(0, options.index_dtype)
         self._rows, self._pointers = np.empty(0, "int32"), np.empty(0, "int32")
         self._entries = np.empty(0, "int32")
 
@@ -110,34 +110,34 @@ class _Packer:
         if not len(chunk):
             self._chunks.append(self._chunks[-1])
             return
-        how, height = self._how, self._how.format.height
+        options, height = self._options, self._options.format.height
         segments, panel = self._in_walking_order(chunk)
         panels, counts = np.unique(panel, return_counts=True)
-        units = ceil_div(counts, height)
-        segments = _in_whole_units(segments, counts, height)
-        first_unit = np.cumsum(units) - units
+        row_blocks = ceil_div(counts, height)
+        segments = _in_whole_row_blocks(segments, counts, height)
+        first_row_block = np.cumsum(row_blocks) - row_blocks
         # The last panel slides left, so that all have the same width.
         first_column = np.minimum(panels * self._width, self._pattern.shape[1] - self._width)
 
         places = segments.places()
         columns = self._pattern.indices[places]
-        if how.panel:
-            columns = columns - np.repeat(np.repeat(first_column, units * height), segments.length)
-        streams = how.format.pack(Rows(segments.length, columns, self._width))
-        names, first_name = segments.row, 0 if how.format.by_columns else chunk.row[0]
-        if not how.format.whole_rows:
-            units, chosen = np.array([len(streams[0].steps)]), streams[0].units
+        if options.panel:
+            columns = columns - np.repeat(np.repeat(first_column, row_blocks * height), segments.length)
+        streams = options.format.pack(Rows(segments.length, columns, self._width))
+        names, first_name = segments.row, 0 if options.format.by_columns else chunk.row[0]
+        if not options.format.whole_rows:
+            row_blocks, chosen = np.array([len(streams[0].steps)]), streams[0].row_blocks
             names = names if chosen is None else chosen + first_name
-        first = first_unit * height + (_append(self._rows, names) if how.maps_rows else first_name)
+        first = first_row_block * height + (_append(self._rows, names) if options.maps_rows else first_name)
 
-        fields = [units, first, first_column]
+        fields = [row_blocks, first, first_column]
         numbers = places if self._pattern.order is None else self._pattern.order[places]
-        for stream, step in zip(streams, how.format.steps, strict=True):
+        for stream, step in zip(streams, options.format.steps, strict=True):
             pointers = np.concatenate([[0], np.cumsum(stream.steps)])
             entries = np.full(pointers[-1] * step.values, -1, np.int32)
             entries[stream.slots] = numbers if stream.entries is None else numbers[stream.entries]
             fields += [
-                _append(self._pointers, pointers) + first_unit,
+                _append(self._pointers, pointers) + first_row_block,
                 _append(self._indices, stream.indices),
                 _append(self._entries, entries),
             ]
@@ -146,9 +146,9 @@ class _Packer:
 
     def _in_walking_order(self, segments: Segments) -> tuple[Segments, np.ndarray]:
         panel = np.zeros(len(segments), np.int64)
-        if self._how.panel:
+        if self._options.panel:
             segments, panel = chunks.cut_at_panels(segments, self._pattern.indices, self._width)
-        if self._how.order == "length":
+        if self._options.order == "length":
             window = np.cumsum(np.diff(panel, prepend=0) != 0) + np.arange(len(segments)) // _SORT_WINDOW
             segments = segments[np.argsort((window << 32) - segments.length, kind="stable")]
         return segments, panel
@@ -158,10 +158,10 @@ class _Packer:
         return CpuLayout(np.array(self._chunks), bounds, *arrays, spare_rows, self._entries)
 
 
-def _in_whole_units(segments: Segments, counts: np.ndarray, height: int) -> Segments:
-    """Add empty segments, so that each section (of `counts` segments) ends with a full unit."""
+def _in_whole_row_blocks(segments: Segments, counts: np.ndarray, height: int) -> Segments:
+    """Add empty segments, so that each section (of `counts` segments) ends with a full row block."""
     ends, missing = np.cumsum(counts), -counts % height
     at = np.repeat(ends, missing)
-    unit_start = np.repeat(ends + missing - height, missing)
-    row = np.insert(segments.row, at, segments.row[unit_start])
+    block_start = np.repeat(ends + missing - height, missing)
+    row = np.insert(segments.row, at, segments.row[block_start])
     return Segments(row, np.insert(segments.start, at, 0), np.insert(segments.length, at, 0))

@@ -56,9 +56,9 @@ class CpuPartialConfig(PartialConfig):
         """The most features that one tile can cover."""
         inner, lanes = max(self.iteration.extents[INNER], 1), self.lanes
         heads = 1 if self.signature.symbolic else max(self.iteration.extents[HEADS], 1)
-        return (
-            inner if heads == 1 and not self.signature.transposed else heads * ceil_div(inner, lanes) * lanes
-        )
+        if heads == 1 and not self.signature.transposed:
+            return inner
+        return heads * ceil_div(inner, lanes) * lanes
 
     @property
     def is_banded(self) -> bool:
@@ -92,5 +92,5 @@ class CpuPartialConfig(PartialConfig):
 
     @property
     def panel_bytes(self) -> int:
-        """What a task reads of the dense operand while it stays in one panel."""
+        """The bytes of the dense operand that a task reads while it stays in one panel."""
         return self.panel_columns * self.band * self.itemsize

@@ -77,10 +77,7 @@ class CpuSpec(KernelSpec):
             "staged": (self.accumulator, self.transposed),
             "weights": (self.accumulator, self.formula.normalizes_rows),
             "listed": ("int32", self.lists_rows),
-            VALUE.name: (
-                self.values_dtype,
-                VALUE.name in self.formula.operands,
-            ),
+            VALUE.name: (self.values_dtype, VALUE.name in self.formula.operands),
             "spare": (self.accumulator, self.spare_rows),
         }
         return {name: dtype for name, (dtype, is_used) in arrays.items() if is_used}
@@ -96,14 +93,10 @@ class CpuPlan:
     @classmethod
     def of(cls, workload: Workload, config: Config) -> CpuPlan:
         partial_config, signature = CpuPartialConfig(workload, config), workload.signature
-        formula, iteration, (rows, cols) = (
-            partial_config.formula,
-            partial_config.iteration,
-            workload.pattern.shape,
-        )
-        chunks = ceil_div(
-            config["threads"] * config["chunks"], 1 if signature.symbolic else partial_config.bands
-        )
+        formula, iteration = partial_config.formula, partial_config.iteration
+        rows, cols = workload.pattern.shape
+        bands = 1 if signature.symbolic else partial_config.bands
+        chunks = ceil_div(config["threads"] * config["chunks"], bands)
         if formula.fills_cells:
             chunks = max(chunks, min(rows, rows * cols * partial_config.itemsize // _SCATTER_BYTES))
         layout_options = CpuLayoutOptions(
@@ -119,9 +112,7 @@ class CpuPlan:
         numbered = formula.per_entry or (partial_config.format.pads and not signature.is_product)
         numbered |= any(o.index == "entry" and o.name in iteration.names for o in formula.operands.values())
         shared = KernelSpec.shared_fields(partial_config)
-        if (
-            signature.packs_values and signature.dtype.kind != "c"
-        ):  # they are widened once, as they are packed
+        if signature.packs_values and signature.dtype.kind != "c":  # they are widened as they are packed
             shared["values_dtype"] = shared["accumulator"]
         if partial_config.is_half and partial_config.accumulates:  # the caller rounds the result
             shared["result_dtype"] = shared["accumulator"]
@@ -146,6 +137,5 @@ class CpuPlan:
             stream=config.get("stream", False),
         )
         in_vectors = iteration.size * partial_config.itemsize % 32 == 0 and not partial_config.is_half
-        return cls(
-            config, layout_options, spec, partial_config.has_one_panel and in_vectors and not spec.pack
-        )
+        may_realign = partial_config.has_one_panel and in_vectors and not spec.pack
+        return cls(config, layout_options, spec, may_realign)

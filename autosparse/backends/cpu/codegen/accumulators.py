@@ -1,4 +1,4 @@
-"""A reduction's running totals, and their way to and from the result."""
+"""A reduction's accumulators, and how they are loaded from and stored to the result."""
 
 from __future__ import annotations
 
@@ -38,6 +38,7 @@ def combine(formula: Reduction, dtype: str, lanes: int, left: Expr, right: Expr)
 
 
 def finished(builder: CpuBuilder, piece: Views, row: Expr, total: Expr) -> Expr:
+    """Apply the formula's last step, such as the division of a mean, to a row's accumulated value."""
     finish, known = cast(Reduction, builder.spec.formula).finish, {TOTAL.name: total}
     if COUNT.name in finish.operands:
         known[COUNT.name] = splat(T.cast(builder.row_length(row), builder.spec.accumulator), piece.lanes)
@@ -45,7 +46,7 @@ def finished(builder: CpuBuilder, piece: Views, row: Expr, total: Expr) -> Expr:
 
 
 class Accumulators:
-    """A register for each of some rows and each piece of a tile, which starts at the identity."""
+    """Registers for some rows by the vectors of a tile, which start at the reduction's identity."""
 
     def __init__(self, builder: CpuBuilder, pieces: list[Views], height: int) -> None:
         self._builder, self._pieces, self._dtype = builder, pieces, builder.spec.accumulator
@@ -54,18 +55,18 @@ class Accumulators:
         self.registers = [[Register(self._dtype, *start) for start in starts] for _ in range(height)]
 
     def add(self, row: int, piece: int, value: Expr) -> None:
-        total = self.registers[row][piece]
-        total.set(combine(self._formula, self._dtype, total.lanes, total.value, value))
+        register = self.registers[row][piece]
+        register.set(combine(self._formula, self._dtype, register.lanes, register.value, value))
 
     def absorb(self, other: Accumulators) -> None:
         for row, registers in enumerate(other.registers):
             for piece, register in enumerate(registers):
                 self.add(row, piece, register.value)
 
-    def resume(self, unit: RowBlock) -> None:
-        if unit.resumes is not None:
-            with when(unit.resumes):
-                self.load(unit.rows)
+    def resume(self, row_block: RowBlock) -> None:
+        if row_block.resumes is not None:
+            with when(row_block.resumes):
+                self.load(row_block.rows)
 
     def load(self, rows: list[Expr]) -> None:
         for row, registers in zip(rows, self.registers, strict=True):
@@ -83,7 +84,7 @@ class Accumulators:
                         piece.store(name, line, value)
 
     def _places(self, row: Expr) -> Iterator[tuple[str, Expr]]:
-        """Where a row goes. With spare rows that takes a branch, so this is used as a loop."""
+        """Yield the view and line that a row is stored to: once, or in each arm of a branch on spare rows."""
         rows = self._builder.rows
         for is_real in branch(row < rows) if self._builder.spec.spare_rows else [True]:
             yield (RESULT, row) if is_real else (SPARE, row - rows)
@@ -95,7 +96,7 @@ class Accumulators:
             T.evaluate(T.call_extern("int32", "stream", target.address(at), bits))
 
 
-class NanWatch:
+class NanCheck:
     """Sums all that a task stores, to tell whether any of it is NaN.
 
     In a product, padding is a zero times some row of the dense operand, which is harmless unless that
@@ -114,6 +115,6 @@ class NanWatch:
                 self._used.add(lanes)
 
     def result(self) -> Expr:
-        totals = {n: let(self._sums[n].value) for n in sorted(self._used)}
-        scalars = [pick(total, n, [lane]) for n, total in totals.items() for lane in range(n)]
+        sums = {n: let(self._sums[n].value) for n in sorted(self._used)}
+        scalars = [pick(total, n, [lane]) for n, total in sums.items() for lane in range(n)]
         return T.cast(T.isnan(let(tree(add, scalars))), "int64") if scalars else T.int64(0)

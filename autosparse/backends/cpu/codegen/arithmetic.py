@@ -12,10 +12,8 @@ from autosparse.backends.codegen.compiler import T
 from autosparse.backends.codegen.ir import Expr, constant, let, pick, vector_type
 
 _TAYLOR_DEGREE = {"float32": 7, "float64": 13}  # below rounding, for arguments up to log(2) / 2
-_LOG_2 = (
-    0.693145751953125,
-    1.42860682030941723212e-6,
-)  # in two parts, the first with few enough bits to be exact
+# In two parts, the first with so few bits that its products are exact.
+_LOG_2 = (0.693145751953125, 1.42860682030941723212e-6)
 
 
 class Arithmetic(arithmetic.Arithmetic):
@@ -24,7 +22,7 @@ class Arithmetic(arithmetic.Arithmetic):
         return f"int{8 * np.dtype(self.dtype).itemsize}"
 
     def exp(self, x: Expr) -> Expr:
-        """2**n * exp(rest), where TVM's would call the C library for each lane. It gives no subnormals."""
+        """Emit exp as 2**n * exp(rest), without subnormals. TVM's would call the C library for each lane."""
         c, limits = self.constant, np.finfo(self.dtype)
         lowest, highest = c((limits.minexp - 1) * math.log(2)), c((limits.maxexp + 0.4) * math.log(2))
         x = let(x)
@@ -41,7 +39,7 @@ class Arithmetic(arithmetic.Arithmetic):
         return series * T.reinterpret(vector_type(self.dtype, self.lanes), bits)
 
     def times_complex(self, real: Expr, imaginary: Expr, vector: Expr) -> Expr:
-        """A complex number, whose parts fill every lane, times real and imaginary parts in turn."""
+        """Multiply a vector of interleaved complex numbers by one whose parts are broadcast to every lane."""
         swapped = pick(vector, self.lanes, [lane ^ 1 for lane in range(self.lanes)])
         signs = T.Shuffle(
             [constant(sign, self.dtype) for sign in (-1, 1)] * (self.lanes // 2), list(range(self.lanes))
@@ -49,7 +47,11 @@ class Arithmetic(arithmetic.Arithmetic):
         return real * vector + imaginary * signs * swapped
 
     def _extreme(self, beats: Callable[[Expr, Expr], Expr], a: Expr, b: Expr) -> Expr:
-        """The processor's own gives its second operand if either is NaN. All bits set is a NaN too."""
+        """Return the operand that beats the other, or NaN if either is NaN.
+
+        The processor's instruction gives its second operand if either is NaN, so a NaN in the first sets all
+        bits of the result, which is a NaN too.
+        """
         a, b = let(a), let(b)
         lost = T.Select(T.isnan(a), *(constant(n, self._integer, self.lanes) for n in (-1, 0)))
         return T.reinterpret(

@@ -24,14 +24,17 @@ _LINE_BYTES = 64
 
 
 class CpuBuilder:
+    """Declares a kernel's arguments, and emits the loops over its task's sections and row blocks."""
+
     def __init__(self, spec: plan.CpuSpec) -> None:
         self.spec = spec
         number, thread = T.arg("task", T.int64()), T.arg("thread", T.int64())
-        last = _PER_THREAD * spec.scratch_last
+        last = _PER_THREAD if spec.scratch_last else ()
 
         def declare(names: Iterable[str]) -> dict[str, Array]:
             return {
-                name: Array.argument(name, spec.arguments[name], 1 + (name in _PER_THREAD)) for name in names
+                name: Array.argument(name, spec.arguments[name], 2 if name in _PER_THREAD else 1)
+                for name in names
             }
 
         own = declare(name for name in spec.arguments if name not in last)
@@ -61,7 +64,7 @@ class CpuBuilder:
         return spec.formula.finishes and at_once
 
     def views(self) -> Iterator[Views]:
-        """The dense arrays. Where shapes are symbolic, the code comes once for each way to broadcast."""
+        """Yield the dense arrays' views: with symbolic shapes, once for each way to broadcast."""
         iteration = self.spec.iteration
         numbers = [*iteration.extents, *(stride for strides in iteration.strides for stride in strides)]
         read = (n if n >= 0 else let(self.shapes[at]) for at, n in enumerate(numbers))
@@ -104,52 +107,54 @@ class CpuBuilder:
             yield let(self.first_row + n)
 
     def sections(self) -> Iterator[tuple[Array, Expr | None]]:
-        """Each section of the chunk, and whether the result already holds part of its rows."""
+        """Loop over the chunk's sections, each with whether the result already holds part of its rows."""
         spec, chunks = self.spec, self.own["chunks"]
         fields = layout.STREAMS + len(layout.BASES) * len(spec.format.steps)
         first = let(chunks[self.chunk])
         for n in loop(chunks[self.chunk + 1] - first):
-            resumes = n > 0 if spec.panels else None if spec.format.whole_rows else True
+            resumes = None if spec.format.whole_rows else True
+            if spec.panels:
+                resumes = n > 0
             yield self.own["sections"] + let((first + n) * fields), resumes
 
     def first_column(self, section: Array) -> Expr:
         return let(section[layout.FIRST_COLUMN]) if self.spec.panels else 0
 
     def from_panel(self, views: Views, section: Array) -> Views:
-        """A section counts its columns from its panel's first."""
+        """Return the views moved to the section's panel, from whose first column its indices count."""
         first = self.first_column(section)
         for name in (operand.name for operand in self.spec.operands if operand.index == "column"):
             views = views.having(name, replace(views[name], array=views[name].line(first)))
         return views
 
-    def units(self, section: Array, resumes: Expr | None = None) -> Iterator[RowBlock]:
-        """A unit's `rows` hold its column instead, if the format goes by columns."""
+    def row_blocks(self, section: Array, resumes: Expr | None = None) -> Iterator[RowBlock]:
+        """Loop over a section's row blocks. If the format goes by columns, their `rows` hold a column."""
         spec, height = self.spec, self.spec.format.height
-        first_row = let(section[layout.FIRST_UNIT])
+        first_row = let(section[layout.FIRST_ROW])
         streams = []
         for n, step in enumerate(spec.format.steps):
             bases = section + (layout.STREAMS + n * len(layout.BASES))
             pointers = self.own["pointers"] + let(bases[layout.POINTER_BASE])
             indices = self.own["indices"] + let(bases[layout.INDEX_BASE])
             streams.append((step, pointers, indices, let(bases[layout.VALUE_BASE])))
-        for unit in loop(section[layout.UNITS]):
+        for row_block in loop(section[layout.ROW_BLOCKS]):
             runs = []
             for step, pointers, indices, first_slot in streams:
-                first = let(pointers[unit])
-                runs.append(Run(step, first, let(pointers[unit + 1] - first), indices, first_slot))
-            row = first_row + unit * height
+                first = let(pointers[row_block])
+                runs.append(Run(step, first, let(pointers[row_block + 1] - first), indices, first_slot))
+            row = first_row + row_block * height
             if spec.maps_rows:
                 rows = [let(self.own["rows"][row + n]) for n in range(height)]
             else:
                 rows = [let(row), *(let(T.min(row + n, self.rows - 1)) for n in range(1, height))]
             yield RowBlock(runs, rows, resumes)
 
-    def entries(self, unit: RowBlock, run: Run, step: Expr) -> list[Entry]:
-        """One for each of the step's values."""
+    def entries(self, row_block: RowBlock, run: Run, step: Expr) -> list[Entry]:
+        """Return an entry for each of the step's values."""
         indices = [let(run.indices_at(step)[n]) for n in range(run.step.indices)]
         entries = []
         for value, (place, column) in enumerate(run.step.decode(indices)):
-            slot, row = run.slot_at(step) + value, unit.rows[place]
+            slot, row = run.slot_at(step) + value, row_block.rows[place]
             if self.spec.format.by_columns:
                 row, column = self.first_row + column, row
             number = let(self.own["entries"][slot]) if self.spec.maps_entries else slot
@@ -160,13 +165,13 @@ class CpuBuilder:
         return entries
 
     def evaluate(self, term: Term, piece: Views, entry: Entry, known: Mapping[str, Expr] = {}) -> Expr:
-        """One vector of a term. Its operands are loaded, unless they are `known`."""
+        """Emit one vector of a term, loading those of its operands that are not `known`."""
         return Arithmetic(self.spec.accumulator, piece.lanes).evaluate(
             term, lambda o: known[o.name] if o.name in known else piece.load(o.name, entry.line_of(o.index))
         )
 
     def prefetch(self, run: Run, step: Expr, pieces: list[Views], term: Term) -> None:
-        """Fetch what a later step will read by column, from each piece on as far as a cache line goes."""
+        """Prefetch what a later step will read by column, once for each cache line of the pieces."""
         indices = run.indices_at(step)
         for n in range(run.step.indices):
             column = let(indices[T.min(i64(n + self.spec.prefetch), indices.shape[0] - 1 - indices.start)])

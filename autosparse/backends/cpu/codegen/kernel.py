@@ -21,7 +21,7 @@ _GENERATORS: dict[str, Callable[[CpuBuilder], Expr | None]] = {
 
 
 def generate(spec: CpuSpec) -> dict[str, Any]:
-    """The kernel's TVM functions, by name."""
+    """Return the kernel's TVM functions by name."""
     emit = _GENERATORS[spec.formula.kind]
 
     def body() -> None:

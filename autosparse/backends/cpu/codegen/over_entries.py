@@ -7,34 +7,39 @@ from collections.abc import Sequence
 from operator import add
 
 from autosparse.backends.codegen.ir import Array, Expr, Register, branch, constant, joined, let, pick, tree
-from autosparse.backends.cpu.codegen.accumulators import Accumulators, NanWatch
+from autosparse.backends.cpu.codegen.accumulators import Accumulators, NanCheck
 from autosparse.backends.cpu.codegen.builder import CpuBuilder
 from autosparse.backends.cpu.codegen.row_block import RowBlock, Run
 from autosparse.backends.cpu.codegen.views import Views, vector_pieces
 from autosparse.formats.walk import Column, Step
 from autosparse.ops.iteration import RESULT
 
-Lanes = tuple[int, ...]  # the row of the unit that each lane of a vector adds to
+Lanes = tuple[int, ...]  # the row of the row block that each lane of a vector adds to
 Partial = tuple[Lanes, Expr]
 
 
-def multiply_unit(builder: CpuBuilder, unit: RowBlock, views: Views, watch: NanWatch) -> None:
+def multiply_row_block(builder: CpuBuilder, row_block: RowBlock, views: Views, nan_check: NanCheck) -> None:
     [dense] = (views[name].array for name, o in builder.spec.formula.operands.items() if o.index == "column")
-    totals = _fold([partial for run in unit.runs for partial in _sum_run(builder, run, dense)])
-    watch.see([(total, len(rows)) for rows, total in totals])
-    if builder.spec.maps_rows or builder.finishes_at_once or not _in_row_order(totals) or len(unit.rows) == 1:
-        _store_each_row(builder, unit, totals, views)
+    sums = _fold([partial for run in row_block.runs for partial in _sum_run(builder, run, dense)])
+    nan_check.see([(total, len(rows)) for rows, total in sums])
+    if (
+        builder.spec.maps_rows
+        or builder.finishes_at_once
+        or not _in_row_order(sums)
+        or len(row_block.rows) == 1
+    ):
+        _store_each_row(builder, row_block, sums, views)
         return
-    for is_full in branch(unit.rows[0] + len(unit.rows) <= builder.rows):
+    for is_full in branch(row_block.rows[0] + len(row_block.rows) <= builder.rows):
         if is_full:
-            for rows, total in totals:
-                views[RESULT].array.store(total, unit.rows[0] + rows[0], len(rows))
+            for rows, total in sums:
+                views[RESULT].array.store(total, row_block.rows[0] + rows[0], len(rows))
         else:
-            _store_each_row(builder, unit, totals, views)
+            _store_each_row(builder, row_block, sums, views)
 
 
 def _sum_run(builder: CpuBuilder, run: Run, dense: Array) -> list[Partial]:
-    """An unrolled batch of steps is one wide step, so a CSR row fills vectors too."""
+    """Return a run's partial sums. An unrolled batch of steps is one wide step, so CSR fills vectors too."""
     spec, partials = builder.spec, []
     for size, steps in run.phases(spec.unroll):
         step = _repeated(run.step, size)
@@ -56,7 +61,7 @@ def _repeated(step: Step, times: int) -> Step:
 
 
 def _read(dense: Array, indices: Array, columns: Sequence[Column]) -> Expr:
-    """The dense vector at these columns, by the cheapest loads that their shape allows."""
+    """Load the dense vector at these columns, by the cheapest loads that their shape allows."""
     first = columns[0]
     if all(column.index == first.index for column in columns):
         low, high = min(c.offset for c in columns), max(c.offset for c in columns)
@@ -86,17 +91,17 @@ def _fold(partials: list[Partial]) -> list[Partial]:
     return sorted(folded, key=lambda partial: partial[0])
 
 
-def _in_row_order(totals: list[Partial]) -> bool:
-    rows = [row for lanes, _ in totals for row in lanes]
+def _in_row_order(sums: list[Partial]) -> bool:
+    rows = [row for lanes, _ in sums for row in lanes]
     return rows == list(range(len(rows)))
 
 
-def _store_each_row(builder: CpuBuilder, unit: RowBlock, totals: list[Partial], views: Views) -> None:
-    results = Accumulators(builder, [views], len(unit.rows))
-    results.resume(unit)
+def _store_each_row(builder: CpuBuilder, row_block: RowBlock, sums: list[Partial], views: Views) -> None:
+    results = Accumulators(builder, [views], len(row_block.rows))
+    results.resume(row_block)
     for n, [result] in enumerate(results.registers):
         lanes = [
-            pick(total, len(rows), [at]) for rows, total in totals for at, row in enumerate(rows) if row == n
+            pick(total, len(rows), [at]) for rows, total in sums for at, row in enumerate(rows) if row == n
         ]
-        result.set(tree(add, lanes if unit.resumes is None else [*lanes, result.value]))
-    results.store(unit.rows, finish=builder.finishes_at_once)
+        result.set(tree(add, lanes if row_block.resumes is None else [*lanes, result.value]))
+    results.store(row_block.rows, finish=builder.finishes_at_once)

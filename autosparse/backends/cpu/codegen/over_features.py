@@ -6,7 +6,7 @@ from typing import cast
 
 from autosparse.backends.codegen.entry import Entry
 from autosparse.backends.codegen.ir import Expr, let, splat, when
-from autosparse.backends.cpu.codegen.accumulators import Accumulators, NanWatch
+from autosparse.backends.cpu.codegen.accumulators import Accumulators, NanCheck
 from autosparse.backends.cpu.codegen.arithmetic import Arithmetic
 from autosparse.backends.cpu.codegen.builder import CpuBuilder
 from autosparse.backends.cpu.codegen.row_block import RowBlock, Run
@@ -17,71 +17,74 @@ from autosparse.ops.terms import VALUE
 _CHAINS = 8  # independent sums that keep the FMA units busy: two units, four cycles each
 
 
-def reduce_unit(builder: CpuBuilder, unit: RowBlock, views: Views, watch: NanWatch) -> None:
+def reduce_row_block(builder: CpuBuilder, row_block: RowBlock, views: Views, nan_check: NanCheck) -> None:
     spec = builder.spec
-    for pieces in views.tiles(spec.tile, spec.lanes, 1 + spec.is_complex):
+    for pieces in views.tiles(spec.tile, spec.lanes, spec.components):
         if spec.format.by_columns:
-            _Tile(builder, unit, pieces).scatter()
+            _Tile(builder, row_block, pieces).scatter()
         else:
-            _Tile(builder, unit, pieces).gather(watch)
+            _Tile(builder, row_block, pieces).gather(nan_check)
 
 
 class _Tile:
-    """A unit by a few vectors of features."""
+    """Emits the work on one row block and a few vectors of features."""
 
-    def __init__(self, builder: CpuBuilder, unit: RowBlock, pieces: list[Views]) -> None:
-        self.builder, self.spec, self.unit, self.pieces = builder, builder.spec, unit, pieces
+    def __init__(self, builder: CpuBuilder, row_block: RowBlock, pieces: list[Views]) -> None:
+        self.builder, self.spec, self.row_block, self.pieces = builder, builder.spec, row_block, pieces
         self.message = cast(Reduction, builder.spec.formula).message
 
-    def gather(self, watch: NanWatch) -> None:
-        """The unit is some rows, which are summed in registers."""
-        totals = self._new_totals()
-        totals.resume(self.unit)
-        for run in self.unit.runs:
-            self._add_run(totals, run)
-        totals.store(self.unit.rows, finish=self.builder.finishes_at_once)
-        watch.see([(register.value, register.lanes) for row in totals.registers for register in row])
+    def gather(self, nan_check: NanCheck) -> None:
+        """Sum the row block's rows in registers, and store them."""
+        accumulators = self._new_accumulators()
+        accumulators.resume(self.row_block)
+        for run in self.row_block.runs:
+            self._add_run(accumulators, run)
+        accumulators.store(self.row_block.rows, finish=self.builder.finishes_at_once)
+        nan_check.see(
+            [(register.value, register.lanes) for row in accumulators.registers for register in row]
+        )
 
     def scatter(self) -> None:
-        """The unit is a column, whose entries each add to another row of the result."""
-        [run] = self.unit.runs
+        """Add each entry of a column to its row of the result, for a format that goes by columns."""
+        [run] = self.row_block.runs
         for step in run.steps():
-            [entry], totals = self.builder.entries(self.unit, run, step), self._new_totals()
-            totals.load([entry.row])
-            self._add_column(totals, [entry])
-            totals.store([entry.row])
+            [entry], accumulators = self.builder.entries(self.row_block, run, step), self._new_accumulators()
+            accumulators.load([entry.row])
+            self._add_column(accumulators, [entry])
+            accumulators.store([entry.row])
 
-    def _new_totals(self) -> Accumulators:
-        return Accumulators(self.builder, self.pieces, len(self.unit.rows))
+    def _new_accumulators(self) -> Accumulators:
+        return Accumulators(self.builder, self.pieces, len(self.row_block.rows))
 
-    def _add_run(self, totals: Accumulators, run: Run) -> None:
+    def _add_run(self, accumulators: Accumulators, run: Run) -> None:
         # A narrow tile would wait for each sum before the next, so unrolled steps take turns among copies.
-        copies = max(1, min(self.spec.unroll, _CHAINS // (len(self.unit.rows) * len(self.pieces))))
-        turns = [totals, *(self._new_totals() for _ in range(copies - 1))]
+        copies = max(1, min(self.spec.unroll, _CHAINS // (len(self.row_block.rows) * len(self.pieces))))
+        turns = [accumulators, *(self._new_accumulators() for _ in range(copies - 1))]
         for size, steps in run.phases(self.spec.unroll):
             for step in steps:
                 for n in range(size):
                     self._add_step(turns[n % copies], run, step + n)
         for copy in turns[1:]:
-            totals.absorb(copy)
+            accumulators.absorb(copy)
 
-    def _add_step(self, totals: Accumulators, run: Run, step: Expr) -> None:
-        entries = self.builder.entries(self.unit, run, step)
+    def _add_step(self, accumulators: Accumulators, run: Run, step: Expr) -> None:
+        entries = self.builder.entries(self.row_block, run, step)
         if self.spec.prefetch:
             self.builder.prefetch(run, step, self.pieces, self.message)
         if self.spec.masks:
             for entry in entries:
                 with when(entry.is_real):
-                    self._add_column(totals, [entry])
+                    self._add_column(accumulators, [entry])
             return
         for column in dict.fromkeys(run.step.columns):
             self._add_column(
-                totals, [e for e, c in zip(entries, run.step.columns, strict=True) if c == column]
+                accumulators, [e for e, c in zip(entries, run.step.columns, strict=True) if c == column]
             )
 
-    def _add_column(self, totals: Accumulators, entries: list[Entry]) -> None:
+    def _add_column(self, accumulators: Accumulators, entries: list[Entry]) -> None:
         """Add entries of one column. One load of that column's features serves them all."""
-        parts = (1 + self.spec.is_complex) * (self.spec.packs_values and VALUE.name in self.message.operands)
+        loads_values = self.spec.packs_values and VALUE.name in self.message.operands
+        parts = self.spec.components if loads_values else 0
         values = [[let(self.builder.values.load(e.slot * parts + n)) for n in range(parts)] for e in entries]
         by_column = [name for name, operand in self.message.operands.items() if operand.index == "column"]
         for n, piece in enumerate(self.pieces):
@@ -96,4 +99,4 @@ class _Tile:
                     message = self.builder.evaluate(
                         self.message, piece, entry, known | ({VALUE.name: vectors[0]} if vectors else {})
                     )
-                totals.add(entry.place, n, message)
+                accumulators.add(entry.place, n, message)

@@ -21,33 +21,35 @@ def emit(builder: CpuBuilder) -> None:
     for views in builder.views():
         for section, _ in builder.sections():
             panel = builder.from_panel(views, section)
-            for unit in builder.units(section):
-                for run in unit.runs:
-                    (_summing if formula.summed else _featurewise)(builder, formula.result, unit, run, panel)
+            for row_block in builder.row_blocks(section):
+                for run in row_block.runs:
+                    (_summing if formula.summed else _featurewise)(
+                        builder, formula.result, row_block, run, panel
+                    )
 
 
-def _featurewise(builder: CpuBuilder, term: Term, unit: RowBlock, run: Run, views: Views) -> None:
+def _featurewise(builder: CpuBuilder, term: Term, row_block: RowBlock, run: Run, views: Views) -> None:
     for step in run.steps():
-        for entry in builder.entries(unit, run, step):
+        for entry in builder.entries(row_block, run, step):
             with when(entry.is_real):
                 for pieces in views.tiles(_VECTORS * builder.spec.lanes, builder.spec.lanes):
                     for piece in pieces:
                         piece.store(RESULT, entry.number, builder.evaluate(term, piece, entry))
 
 
-def _summing(builder: CpuBuilder, term: Term, unit: RowBlock, run: Run, views: Views) -> None:
+def _summing(builder: CpuBuilder, term: Term, row_block: RowBlock, run: Run, views: Views) -> None:
     spec = builder.spec
     for heads in views.head_blocks(views.heads_in(spec.lanes)):
         for size, steps in run.phases(max(1, spec.unroll // len(heads))):
             for step in steps:
                 for n in range(size if spec.prefetch else 0):
                     scores.prefetch(builder, term, run, step + n, heads)
-                entries = [entry for n in range(size) for entry in builder.entries(unit, run, step + n)]
+                entries = [entry for n in range(size) for entry in builder.entries(row_block, run, step + n)]
                 _store_scores(builder, term, [(entry, head) for entry in entries for head in heads])
 
 
 def _store_scores(builder: CpuBuilder, term: Term, lanes: list[scores.Lane]) -> None:
-    """Lane by lane: LLVM joins the stores that are side by side."""
+    """Compute the lanes' results in vectors, and store each alone. LLVM joins stores that are adjacent."""
     for start, count in vector_pieces(len(lanes), builder.spec.lanes):
         vector = scores.scores(builder, term, lanes[start : start + count])
         for n, (entry, head) in enumerate(lanes[start : start + count]):

@@ -1,4 +1,4 @@
-"""The outer loops of a reduction: bands of features, panels of columns, and units."""
+"""The outer loops of a reduction: bands of features, panels of columns, and row blocks."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import cast
 
 from autosparse.backends.codegen.ir import Array, Expr, branch, let, loop
 from autosparse.backends.cpu.codegen import over_entries, over_features, transposed
-from autosparse.backends.cpu.codegen.accumulators import SPARE, Accumulators, NanWatch, combine
+from autosparse.backends.cpu.codegen.accumulators import SPARE, Accumulators, NanCheck, combine
 from autosparse.backends.cpu.codegen.builder import CpuBuilder
 from autosparse.backends.cpu.codegen.views import Views, covering_pieces, rolled_loop
 from autosparse.backends.cpu.plan import PANEL_COLUMNS, CpuSpec
@@ -17,26 +17,26 @@ from autosparse.ops.iteration import INNER, RESULT
 
 
 def emit(builder: CpuBuilder) -> Expr:
-    """Returns 1 if padding may have spoilt the result."""
+    """Emit a reduction's task, and return its result: 1 if padding may have made a NaN."""
     spec = builder.spec
-    watch = NanWatch(spec.accumulator, active=spec.format.pads and spec.is_product)
+    nan_check = NanCheck(spec.accumulator, active=spec.format.pads and spec.is_product)
     by_entries = spec.vector_operand and not spec.format.by_columns
-    reduce_unit = over_entries.multiply_unit if by_entries else over_features.reduce_unit
+    reduce_row_block = over_entries.multiply_row_block if by_entries else over_features.reduce_row_block
     for views in [transposed.staged_views(builder)] if spec.transposed else _bands(builder):
         if not spec.format.whole_rows:
-            for row, totals in _each_row(builder, views):
-                totals.store([row])
+            for row, accumulators in _each_row(builder, views):
+                accumulators.store([row])
         for section, resumes in builder.sections():
             panel = _panel(builder, views, section)
-            for unit in builder.units(section, resumes):
-                reduce_unit(builder, unit, panel, watch)
+            for row_block in builder.row_blocks(section, resumes):
+                reduce_row_block(builder, row_block, panel, nan_check)
         if spec.transposed:
             transposed.write_result(builder, views)
         elif spec.formula.finishes and not builder.finishes_at_once:
-            for row, totals in _each_row(builder, views):
-                totals.load([row])
-                totals.store([row], finish=True)
-    return watch.result()
+            for row, accumulators in _each_row(builder, views):
+                accumulators.load([row])
+                accumulators.store([row], finish=True)
+    return nan_check.result()
 
 
 def merge_spare_rows(spec: CpuSpec) -> None:
@@ -53,7 +53,7 @@ def merge_spare_rows(spec: CpuSpec) -> None:
 
 
 def _bands(builder: CpuBuilder) -> Iterator[Views]:
-    """The task's features. The last band may be shorter than the others, and then gets code of its own."""
+    """Yield the views of the task's features. A last band that is shorter gets code of its own."""
     band, width = builder.spec.band, builder.spec.iteration.size
     for views in builder.views():
         if builder.spec.spare_rows:
@@ -69,12 +69,12 @@ def _bands(builder: CpuBuilder) -> Iterator[Views]:
 def _each_row(builder: CpuBuilder, views: Views) -> Iterator[tuple[Expr, Accumulators]]:
     spec = builder.spec
     for row in builder.chunk_rows():
-        for pieces in views.tiles(spec.tile, spec.lanes, 1 + spec.is_complex):
+        for pieces in views.tiles(spec.tile, spec.lanes, spec.components):
             yield row, Accumulators(builder, pieces, 1)
 
 
 def _panel(builder: CpuBuilder, views: Views, section: Array) -> Views:
-    """The views as a section reads them, with its panel packed if the schedule says so."""
+    """Return the views as a section reads them, after packing its panel if the schedule says so."""
     spec = builder.spec
     if spec.transposed:
         transposed.pack(builder, section)

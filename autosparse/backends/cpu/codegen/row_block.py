@@ -1,4 +1,4 @@
-"""A format's unit as a generator walks it: its rows, its runs of steps, and their entries."""
+"""A row block as a generator walks it: its rows, and its run of steps in each stream."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from autosparse.formats.walk import Step
 
 @dataclass(frozen=True)
 class Run:
-    """A unit's steps in one stream."""
+    """A row block's steps in one stream."""
 
     step: Step
     first: Expr
@@ -21,7 +21,7 @@ class Run:
     first_slot: Expr  # of the stream
 
     def phases(self, size: int) -> Iterator[tuple[int, Iterator[Expr]]]:
-        """A loop over batches of `size` steps, then one over those left. Each gives step numbers."""
+        """Yield a loop over batches of `size` steps and then one over the rest, as (size, step numbers)."""
         yield size, (self.first + batch * size for batch in rolled_loop(self.count // size))
         if size > 1:
             yield 1, (self.first + self.count // size * size + n for n in rolled_loop(self.count % size))
@@ -39,5 +39,5 @@ class Run:
 @dataclass(frozen=True)
 class RowBlock:
     runs: list[Run]
-    rows: list[Expr]  # those that only fill the unit repeat an earlier one, so store them last to first
+    rows: list[Expr]  # padding rows repeat an earlier one, so store them from last to first
     resumes: Expr | None  # whether the result already holds part of these rows; None if it never does

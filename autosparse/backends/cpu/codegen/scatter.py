@@ -18,10 +18,10 @@ def emit(builder: CpuBuilder) -> None:
             source = dense + let((batch * dense_rows + T.min(row, dense_rows - 1)) * dense_columns)
             _copy_row(builder, source, out + row * builder.columns, dense_columns > 1)
         for section, _ in builder.sections():
-            for unit in builder.units(section):
-                for run in unit.runs:
+            for row_block in builder.row_blocks(section):
+                for run in row_block.runs:
                     for step in run.steps():
-                        for entry in builder.entries(unit, run, step):
+                        for entry in builder.entries(row_block, run, step):
                             with when(entry.is_real):
                                 cell = out + (entry.row * builder.columns + entry.column)
                                 cell.store(cell.load() + builder.values.load(entry.number))

@@ -33,7 +33,7 @@ Lane = tuple[Entry, Views]  # an entry, and the views at one head
 
 
 def scores(builder: CpuBuilder, term: Term, lanes: list[Lane]) -> Expr:
-    """The lanes number a power of two."""
+    """Return a vector of the term's value in each of the lanes, whose number is a power of two."""
     dtype = builder.spec.accumulator
 
     def leaf(part: Term) -> Expr:
@@ -79,7 +79,7 @@ def _vectors(extent: Expr, lanes: int, at_once: int) -> Iterator[tuple[Expr, int
 
 
 def _across(vectors: list[Expr], width: int) -> Expr:
-    """Lane `n` of the result is the sum of vector `n`. They are halved in pairs, which shares the work."""
+    """Return a vector whose lane `n` is the sum of vector `n`. Halving them in pairs shares the work."""
     if (count := len(vectors)) > width:
         return joined([_across(vectors[at : at + width], width) for at in range(0, count, width)], width)
     block = width  # the lanes that hold parts of one sum

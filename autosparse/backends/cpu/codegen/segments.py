@@ -16,7 +16,7 @@ from autosparse.backends.codegen.ir import (
     when,
 )
 from autosparse.backends.cpu.codegen import over_features
-from autosparse.backends.cpu.codegen.accumulators import NanWatch
+from autosparse.backends.cpu.codegen.accumulators import NanCheck
 from autosparse.backends.cpu.codegen.builder import CpuBuilder
 from autosparse.backends.cpu.codegen.row_block import RowBlock, Run
 
@@ -24,7 +24,7 @@ _WINDOW = 16  # ids that are compared at once, so that the end of a short row is
 
 
 class SegmentBuilder(CpuBuilder):
-    """The tasks take equal shares of the entries, and with them each row that starts there."""
+    """A builder whose tasks take equal shares of the entries, and with them each row that starts there."""
 
     length: Expr  # of the row at hand
 
@@ -35,7 +35,7 @@ class SegmentBuilder(CpuBuilder):
         self.row_count = let(T.Select(number + 1 < tasks, end, self.rows) - self.first_row)
 
     def _next_row(self, entry: Expr) -> tuple[Expr, Expr]:
-        """The first entry and the number of the first row that has no entry before this one."""
+        """Return the first entry and the number of the first row that has no entry before this one."""
         start, row = Register("int64", 1, entry), Register("int64", 1, i64(0))
         with when(entry > 0):
             before = let(self._ids[entry - 1])
@@ -44,7 +44,7 @@ class SegmentBuilder(CpuBuilder):
         return let(start.value), let(row.value)
 
     def end_of(self, row: Expr, start: Expr) -> Expr:
-        """The first entry from `start` on that is not in this row."""
+        """Return the first entry from `start` on that is not in this row."""
         ids, end = self._ids, Register("int64", 1, start)
         last_window, wanted = ids.shape[0] - _WINDOW, splat(T.cast(row, ids.dtype), _WINDOW)
 
@@ -67,28 +67,27 @@ class SegmentBuilder(CpuBuilder):
 
 
 def emit(builder: SegmentBuilder) -> Expr:
-    """Returns 1 if entries are left over, as they are when an index or id is out of place."""
+    """Emit the task, and return its result: 1 if entries are left over, as after a bad index or id."""
     indices, [step] = builder.own["indices"], builder.spec.format.steps
     done = Register("int64", 1, builder.start)
     with when(_all_inside(indices + builder.start, builder.stop - builder.start, builder.columns)):
-        ahead = Register(
-            "int64", 1, builder.end_of(builder.first_row, builder.start)
-        )  # found a row before it is needed
+        # Each row's end is found one row before it is needed.
+        ahead = Register("int64", 1, builder.end_of(builder.first_row, builder.start))
         for views in builder.views():
             for row in builder.chunk_rows():
                 first = let(done.value)
                 builder.length = let(T.min(ahead.value, builder.stop) - first)
                 done.set(first + builder.length)
                 ahead.set(builder.end_of(row + 1, first + builder.length))
-                unit = RowBlock([Run(step, first, builder.length, indices, 0)], [row], None)
-                over_features.reduce_unit(
-                    builder, unit, views, NanWatch(builder.spec.accumulator, active=False)
+                row_block = RowBlock([Run(step, first, builder.length, indices, 0)], [row], None)
+                over_features.reduce_row_block(
+                    builder, row_block, views, NanCheck(builder.spec.accumulator, active=False)
                 )
     return i64(done.value < builder.stop)
 
 
 def _all_inside(indices: Array, count: Expr, size: Expr) -> Expr:
-    """It keeps to the indices' own type, so that LLVM makes full vectors of it."""
+    """Return whether all indices are below `size`. It keeps to their own type, so that LLVM fills vectors."""
     last, signs = let(T.cast(size - 1, indices.dtype)), Register(indices.dtype, 1, T.IntImm(indices.dtype, 0))
     for n in loop(count):
         signs.set(signs.value | indices.load(n) | last - indices.load(n))

@@ -39,8 +39,10 @@ def emit(builder: CpuBuilder) -> None:
         if formula.message is not None and not spec.format.whole_rows:
             _zero_rows(builder, views)
         for section, _ in builder.sections():
-            for unit in builder.units(section):
-                for row in _listed_rows(builder, unit) if spec.lists_rows else [_own_row(builder, unit)]:
+            for row_block in builder.row_blocks(section):
+                for row in (
+                    _listed_rows(builder, row_block) if spec.lists_rows else [_own_row(builder, row_block)]
+                ):
                     for heads in views.head_blocks(views.heads_in(spec.lanes)):
                         _score(builder, formula.score, row, heads)
                         scale = _exponentiate(builder, let(row.run.count * len(heads)), len(heads))
@@ -50,26 +52,26 @@ def emit(builder: CpuBuilder) -> None:
                             _sum_messages(builder, formula.message, row, heads, scale)
 
 
-def _own_row(builder: CpuBuilder, unit: RowBlock) -> _Row:
-    [run] = unit.runs
-    return _Row(unit.rows[0], run, lambda place: builder.entries(unit, run, place)[0])
+def _own_row(builder: CpuBuilder, row_block: RowBlock) -> _Row:
+    [run] = row_block.runs
+    return _Row(row_block.rows[0], run, lambda place: builder.entries(row_block, run, place)[0])
 
 
-def _listed_rows(builder: CpuBuilder, unit: RowBlock) -> Iterator[_Row]:
-    """Loop over a unit's rows from the last, each with its real entries listed as (column, number)."""
-    listed, height = builder.own["listed"], len(unit.rows)
+def _listed_rows(builder: CpuBuilder, row_block: RowBlock) -> Iterator[_Row]:
+    """Loop over a row block's rows from the last, listing each one's real entries as (column, number)."""
+    listed, height = builder.own["listed"], len(row_block.rows)
     for back in rolled_loop(height):
-        count, number = Register("int64", 1, i64(0)), Register("int64", 1, unit.rows[-1])
-        for n, row in enumerate(unit.rows[:-1]):
+        count, number = Register("int64", 1, i64(0)), Register("int64", 1, row_block.rows[-1])
+        for n, row in enumerate(row_block.rows[:-1]):
             with when(back == height - 1 - n):
                 number.set(row)
-        for run in unit.runs:
+        for run in row_block.runs:
             for step in run.steps():
-                for entry in builder.entries(unit, run, step):
+                for entry in builder.entries(row_block, run, step):
                     with when(T.EQ(i64(back), i64(height - 1 - entry.place))), when(entry.is_real):
                         listed[2 * count.value], listed[2 * count.value + 1] = entry.column, entry.number
                         count.set(count.value + 1)
-        row, run = let(number.value), replace(unit.runs[0], first=0, count=let(count.value))
+        row, run = let(number.value), replace(row_block.runs[0], first=0, count=let(count.value))
         yield _Row(row, run, lambda place, row=row: Entry(row, let(listed[2 * place]), listed[2 * place + 1]))  # type: ignore[misc]
 
 
@@ -87,7 +89,10 @@ def _score(builder: CpuBuilder, term: Term, row: _Row, heads: list[Views]) -> No
 
 
 def _exponentiate(builder: CpuBuilder, count: Expr, heads: int) -> Expr:
-    """Returns what makes each head's weights sum to one. Minus infinity fills the last vector."""
+    """Exponentiate the scores in place, and return the factor that makes each head's sum to one.
+
+    Minus infinity fills the last vector.
+    """
     weights, dtype, lanes = builder.own["weights"], builder.spec.accumulator, builder.spec.lanes
     arithmetic, vectors = Arithmetic(dtype, lanes), let((count + lanes - 1) // lanes)
     weights.store(arithmetic.constant(-math.inf), count, lanes)
@@ -113,7 +118,10 @@ def _exponentiate(builder: CpuBuilder, count: Expr, heads: int) -> Expr:
 
 
 def _store_weights(builder: CpuBuilder, row: _Row, heads: list[Views], scale: Expr) -> None:
-    """The result has a block's heads side by side, and with no others a row's entries too."""
+    """Store a row's scaled weights.
+
+    A block's heads are adjacent in the result. If there are no other heads, so are a row's entries.
+    """
     weights, out = builder.own["weights"], heads[0][RESULT]
     side_by_side = (
         not builder.spec.maps_entries

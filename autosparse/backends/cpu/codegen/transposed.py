@@ -1,7 +1,7 @@
-"""A reduction whose features come first. Each task turns its own band of them, while it is in the cache.
+"""A reduction whose features come first. Each task transposes its band of them while it is in the cache.
 
-The band of the operand is turned into `packed`, the rows are summed into `staged`, and those are turned
-into the result. A last band that is not full is summed whole, and stored as far as it goes.
+The band of the operand is transposed into `packed`, the rows are summed into `staged`, and those are
+transposed into the result. A last band that is not full is summed whole, and stored as far as it goes.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from autosparse.backends.cpu.codegen.views import View, Views, rolled_loop
 from autosparse.backends.cpu.plan import PANEL_COLUMNS
 from autosparse.ops.iteration import INNER, RESULT
 
-_SIDE = 8  # of a square that is turned in registers; more rows than that collide in the L1 cache
+_SIDE = 8  # of a square that is transposed in registers; more rows collide in the L1 cache
 
 
 def staged_views(builder: CpuBuilder) -> Views:
@@ -38,7 +38,9 @@ def pack(builder: CpuBuilder, section: Array) -> None:
     )
     target, band = builder.own["packed"], builder.spec.band
     for feature, column, side in _squares(builder, let(builder.own["sizes"][PANEL_COLUMNS])):
-        lines = _turned([source.load((feature + n) * builder.columns + column, side) for n in range(side)])
+        lines = _transposed(
+            [source.load((feature + n) * builder.columns + column, side) for n in range(side)]
+        )
         for n, line in enumerate(lines):
             target.store(line, (column + n) * band + feature, side)
 
@@ -47,13 +49,13 @@ def write_result(builder: CpuBuilder, views: Views) -> None:
     target = builder.dense[RESULT] + let(builder.first_feature * builder.rows + builder.first_row)
     for feature, row, side in _squares(builder, builder.row_count):
         piece, rows = views.vector(INNER, feature, side), [builder.first_row + row + n for n in range(side)]
-        lines = _turned([finished(builder, piece, each, piece.load(RESULT, each)) for each in rows])
+        lines = _transposed([finished(builder, piece, each, piece.load(RESULT, each)) for each in rows])
         for n, line in enumerate(lines):
             target.store(line, (feature + n) * builder.rows + row, side)
 
 
 def _squares(builder: CpuBuilder, length: Expr) -> Iterator[tuple[Expr, Expr, int]]:
-    """Cover the band's features by `length` rows or columns. The edges are squares of one."""
+    """Loop over squares that cover the band by `length` rows or columns. Those at the edges have side 1."""
     side = min(_SIDE, builder.spec.lanes)
     features = let(T.min(builder.shapes[0] - builder.first_feature, i64(builder.spec.band)))
     for block in rolled_loop(features // side):
@@ -66,7 +68,7 @@ def _squares(builder: CpuBuilder, length: Expr) -> Iterator[tuple[Expr, Expr, in
             yield features // side * side + rest, place, 1
 
 
-def _turned(lines: list[Expr]) -> list[Expr]:
+def _transposed(lines: list[Expr]) -> list[Expr]:
     side = block = len(lines)
     lines = list(map(let, lines))
     while block > 1:

@@ -12,7 +12,7 @@ from autosparse.ops.iteration import HEADS, INNER
 
 
 def rolled_loop(count: Expr) -> Iterator[Expr]:
-    """A loop that LLVM leaves as it is. Its own unrolling slows short rows, and every build."""
+    """Emit a loop that LLVM does not unroll. Its own unrolling slows short rows, and every build."""
     for counter in loop(count):
         if not is_static(counter):
             T.evaluate(T.call_extern("int32", "keep_rolled"))
@@ -21,9 +21,11 @@ def rolled_loop(count: Expr) -> Iterator[Expr]:
 
 @dataclass(frozen=True)
 class View:
+    """A dense array with its strides."""
+
     array: Array
     line_stride: Expr  # along its first axis
-    strides: tuple[Expr, ...]  # along the frame's
+    strides: tuple[Expr, ...]  # along the axes of the iteration space
 
     def line(self, number: Expr) -> Array:
         return self.array + number * self.line_stride
@@ -31,7 +33,10 @@ class View:
 
 @dataclass(frozen=True)
 class Views:
-    """All arrays at one place in the frame, where a vector has `lanes` elements along `axis`."""
+    """The views of all dense arrays at one point of the iteration space.
+
+    A vector that is loaded or stored through them has `lanes` elements along `axis`.
+    """
 
     extents: tuple[Expr, ...]
     by_name: Mapping[str, View]
@@ -75,7 +80,7 @@ class Views:
             yield [self.along(HEADS, block * heads + head) for head in range(heads)]
 
     def heads_in(self, lanes: int) -> int:
-        """How many heads can share a vector."""
+        """Return how many heads can share a vector."""
         heads = self.extents[HEADS]
         return min(lanes, heads & -heads) if is_static(heads) else 1
 
@@ -120,7 +125,7 @@ def vector_pieces(length: int, lanes: int) -> list[tuple[int, int]]:
 
 
 def covering_pieces(length: int, lanes: int) -> list[tuple[int, int]]:
-    """As `vector_pieces`, but a ragged end is one vector that overlaps the one before it.
+    """Cut a length as `vector_pieces` does, but cover a ragged end with one overlapping vector.
 
     >>> covering_pieces(23, 8)
     [(0, 8), (8, 8), (15, 8)]

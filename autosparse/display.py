@@ -15,7 +15,7 @@ def print_json(data: object) -> None:
 
 
 def table(rows: Iterable[Sequence[str]], header: Sequence[str] = (), title: str = "") -> str:
-    from rich.console import Console  # only now, since importing it draws from the user's `random`
+    from rich.console import Console  # imported late, since that draws from the user's `random`
     from rich.table import Table
 
     grid = Table(*header, box=None, show_header=bool(header), pad_edge=False)
@@ -34,7 +34,7 @@ def table(rows: Iterable[Sequence[str]], header: Sequence[str] = (), title: str 
 
 
 def csv_text(rows: Iterable[Mapping[str, Any]], header: Sequence[str]) -> str:
-    """Text that a spreadsheet would take for a formula gets an apostrophe in front.
+    """Return rows as CSV. Text that a spreadsheet would take for a formula gets a leading apostrophe.
 
     >>> csv_text([{"name": "=1+1", "config": {"tile": 8}}], ["name", "config"]).splitlines()
     ['name,config', '\\'=1+1,"{""tile"": 8}"']
@@ -42,16 +42,18 @@ def csv_text(rows: Iterable[Mapping[str, Any]], header: Sequence[str]) -> str:
 
     def cell(value: Any) -> Any:
         if isinstance(value, str):
-            return "'" * value.lstrip().startswith(tuple("=+-@")) + printable(value)
+            looks_like_formula = value.lstrip().startswith(("=", "+", "-", "@"))
+            return f"'{printable(value)}" if looks_like_formula else printable(value)
         return json.dumps(value) if isinstance(value, dict | list) else value
 
-    writer = csv.writer(text := io.StringIO(), lineterminator="\n")
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
     writer.writerows([header, *([cell(row[name]) for name in header] for row in rows)])
     return text.getvalue()
 
 
 def shades(counts: Sequence[Sequence[int]], levels: int = len(_SHADES) - 1) -> list[list[int]]:
-    """0 for an empty cell, and `levels` for the fullest, unless all are much alike.
+    """Map counts to shades: 0 for an empty cell and `levels` for the fullest, unless all are much alike.
 
     >>> shades([[5, 5]]), shades([[9, 1, 0, 0, 0, 0]])
     ([[2, 2]], [[4, 2, 0, 0, 0, 0]])
@@ -62,7 +64,8 @@ def shades(counts: Sequence[Sequence[int]], levels: int = len(_SHADES) - 1) -> l
 
 
 def picture(counts: Sequence[Sequence[int]]) -> str:
-    """
+    """Draw a grid of counts with block characters.
+
     >>> print(picture([[9, 0], [1, 4]]))
     ┌────┐
     │▓▓  │
@@ -75,19 +78,27 @@ def picture(counts: Sequence[Sequence[int]]) -> str:
 
 
 def printable(text: str) -> str:
+    """Replace control characters, which could act on a terminal, with question marks."""
     return "".join(character if character.isprintable() else "?" for character in text)
 
 
 def duration(seconds: float | None) -> str:
-    """
+    """Format a time with about three significant digits.
+
     >>> duration(0.0000421), duration(0.25), duration(1234)
     ('42.1 us', '250 ms', '1234 s')
     """
     if seconds is None:
         return "-"
-    scale, unit = (1e6, "us") if seconds < 1e-3 else (1e3, "ms") if seconds < 1 else (1, "s")
-    value = seconds * scale
-    return f"{value:.{2 if value < 10 else 1 if value < 100 else 0}f} {unit}"
+    if seconds < 1e-3:
+        value, unit = seconds * 1e6, "us"
+    elif seconds < 1:
+        value, unit = seconds * 1e3, "ms"
+    else:
+        value, unit = seconds, "s"
+    if value < 10:
+        return f"{value:.2f} {unit}"
+    return f"{value:.1f} {unit}" if value < 100 else f"{value:.0f} {unit}"
 
 
 def times(ratio: float | None) -> str:

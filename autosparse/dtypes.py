@@ -15,12 +15,12 @@ COMPLEX = ("complex64", "complex128")
 
 
 def numpy_dtype(dtype: DTypeLike) -> np.dtype:
-    """A dtype as NumPy or torch names it."""
+    """Return the NumPy dtype for one that NumPy or torch names."""
     if isinstance(dtype, np.dtype):
         return dtype
     name = str(dtype).removeprefix("torch.")
     if name == "bfloat16":
-        import ml_dtypes  # noqa: F401 (teaches NumPy the name)
+        import ml_dtypes  # noqa: F401 (registers the name with NumPy)
     try:
         return np.dtype(name if "torch" in str(dtype) else dtype)
     except (TypeError, ValueError, SyntaxError):
@@ -29,7 +29,7 @@ def numpy_dtype(dtype: DTypeLike) -> np.dtype:
 
 @functools.cache
 def name_of(dtype: np.dtype) -> str:
-    """NumPy takes microseconds to work it out."""
+    """Return a dtype's name from a cache, since NumPy takes microseconds to compute it."""
     return dtype.name
 
 
@@ -42,7 +42,7 @@ def is_number(dtype: np.dtype) -> bool:
 
 
 def promote(dtypes: Iterable[np.dtype]) -> np.dtype:
-    """As NumPy and SciPy do, with bfloat16 ranked beside float16.
+    """Return the common dtype as NumPy and SciPy do, with bfloat16 ranked beside float16.
 
     >>> promote(map(numpy_dtype, ["bfloat16", "bool"])), promote(map(numpy_dtype, HALVES))
     (dtype(bfloat16), dtype('float32'))

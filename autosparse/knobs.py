@@ -55,7 +55,7 @@ class Config(Mapping[str, Any]):
         return self._values == (other._values if isinstance(other, Config) else other)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A string's hash differs between processes."""
+        """Pickle only the values, since the hash of a string differs between processes."""
         return Config, (self._values,)
 
     def __repr__(self) -> str:
@@ -79,6 +79,7 @@ class Knob:
     relevance: float = 1.0  # less for a knob that seldom matters, on which a search then spends few trials
 
     def checked(self, value: object) -> Value:
+        """Return the value as a plain Python one, or raise `InputError` if the knob does not allow it."""
         if isinstance(value, np.generic):
             value = value.item()
         if not isinstance(value, Value) or type(value) is not type(self.default) or value not in self.values:
@@ -88,5 +89,5 @@ class Knob:
         return value
 
     def encode(self, value: Value) -> float:
-        """The value as the cost model sees it."""
+        """Return the value as the cost model sees it."""
         return float(self.values.index(value) if isinstance(value, str) else value)

@@ -163,12 +163,14 @@ def main():
     parser.add_argument("--out", type=Path, required=True)
     args = parser.parse_args()
     args.out.mkdir(exist_ok=True)
-    folds, log = data_sets(args.folder), histories.everything(args.db, GENERATOR_VERSION)
+    folds, log = data_sets(args.folder), histories.all_histories(args.db, GENERATOR_VERSION)
     fold_of = {record.id: folds.get(Path(record.matrix).stem) for record in asp.query(db=args.db)}
 
     @cache
     def model_without(fold):
-        return CostModel().taught([history for id, history in log.items() if fold_of.get(id, fold) != fold])
+        return CostModel().trained_on(
+            [history for id, history in log.items() if fold_of.get(id, fold) != fold]
+        )
 
     rows, paths = [], sorted(args.folder.rglob("*.npz"))
     with LocalRunner() as worker, tempfile.TemporaryDirectory() as scratch:

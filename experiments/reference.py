@@ -139,7 +139,9 @@ def main():
     parser.add_argument("--minutes", type=float, default=110, help="after which it stops")
     args = parser.parse_args()
     deadline, workloads = time.monotonic() + 60 * args.minutes, plan(args.folder)
-    done = {id for id, history in histories.everything(args.db, GENERATOR_VERSION).items() if history.runoffs}
+    done = {
+        id for id, history in histories.all_histories(args.db, GENERATOR_VERSION).items() if history.runoffs
+    }
     train_at = 0
     with LocalRunner() as worker:
         for number, (source, op, call) in enumerate(workloads):
@@ -154,7 +156,9 @@ def main():
             if workload_id(job.workload) in done or size > MOST_BYTES:
                 continue
             if number >= train_at:
-                model = CostModel().taught(list(histories.everything(args.db, GENERATOR_VERSION).values()))
+                model = CostModel().trained_on(
+                    list(histories.all_histories(args.db, GENERATOR_VERSION).values())
+                )
                 train_at = number + min(60, max(10, number // 3))
             guide = model if number % UNGUIDED else CostModel()
             tuner = Tuner(job.workload, job.pin, name=job.tensor.name, db=args.db, seed=number, model=guide)

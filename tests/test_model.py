@@ -43,16 +43,16 @@ def predictor(replay, model=None, workload=None):
 
 def small_model(replay):
     """Train a model on the recorded timings alone, often enough that their device is familiar."""
-    return CostModel().taught([History(Case.of(replay.workload), replay.ratios)] * 3)
+    return CostModel().trained_on([History(Case.of(replay.workload), replay.ratios)] * 3)
 
 
 def install_a_model_that_likes(format, *workloads):
     """Make the user's own model one that has seen only this format run fast."""
-    taught = []
+    examples = []
     for workload in workloads:
         ratios = {config: 0.3 if config.format == format else 1.0 for config in candidates(workload, format)}
-        taught.append(History(Case.of(workload), ratios))
-    model = CostModel().taught(taught * 3)
+        examples.append(History(Case.of(workload), ratios))
+    model = CostModel().trained_on(examples * 3)
     Path(os.environ["AUTOSPARSE_MODEL"]).write_bytes(model.to_bytes())
 
 
@@ -94,11 +94,11 @@ def test_it_picks_well_for_a_matrix_that_it_has_not_seen(op):
 def test_it_learns_the_order_whatever_a_workloads_level():
     replay = Replay("spmv")
     case, configs = Case.of(replay.workload), list(replay.ratios)
-    taught = [
+    examples = [
         History(case, {c: level * replay.ratios[c] for c in configs[n::3]})
         for n, level in enumerate((0.01, 9))
     ]
-    scores = CostModel().taught(taught * 20).scores(case, unseen := configs[2::3])
+    scores = CostModel().trained_on(examples * 20).scores(case, unseen := configs[2::3])
     assert np.corrcoef(scores, np.log([replay.ratios[config] for config in unseen]))[0, 1] > 0.8
 
 
@@ -136,7 +136,7 @@ def test_a_gain_within_the_margin_is_measured_but_not_predicted():
     assert doubtful.best() == Prediction(default_config(replay.workload), 1)
     assert doubtful.drivers(doubtful.best().config) == {}
     study = Study.resumed(replay.workload, Pin(), None, space=replay.space, model=doubtful.model)
-    assert study.ask() == doubtful.favourite() != doubtful.best().config
+    assert study.ask() == doubtful.top_ranked() != doubtful.best().config
 
 
 @dataclass(frozen=True)
@@ -202,7 +202,7 @@ def test_a_log_without_cache_misses_still_teaches(db):
     assert json.loads(run_cli("train", "--json").stdout)["workloads"] == 4
     workload = workload_of(asp.load("gen:stencil:side=100"))
     journal_in(db, workload, 1).add_workload("")
-    assert [h.case.features for h in histories.everything(db, 1).values() if h.case.features.misses] == [
+    assert [h.case.features for h in histories.all_histories(db, 1).values() if h.case.features.misses] == [
         workload.features
     ]
 

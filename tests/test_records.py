@@ -173,7 +173,7 @@ def test_a_log_of_the_first_schema_opens_whole(log, tmp_path, monkeypatch):
                 connection.execute(table.insert(), zoned or rows)
     for revision in ("0001", schema.REVISION):
         assert (asp.query(), asp.trials()) == (asp.query(db=new), asp.trials(db=new))
-        assert [len(history.ratios) for history in histories.everything(log, 1).values()] == [4]
+        assert [len(history.ratios) for history in histories.all_histories(log, 1).values()] == [4]
         assert asp.compile("spmv", A).config == SELL
         assert execute(log, "select * from autosparse_version") == [{"version_num": revision}]
         require_writable(log)

@@ -18,8 +18,8 @@ from autosparse.measure.timing import time_in_turns
 from autosparse.model.cost import CostModel
 from autosparse.records.cases import Case, History
 from autosparse.schedule.pin import Pin
-from autosparse.search import gaussian_process as belief
-from autosparse.search.sampler import _LEAP
+from autosparse.search import gaussian_process
+from autosparse.search.sampler import _EXPLORATION_MARGIN
 from autosparse.search.study import Study
 
 WORKLOAD = workload_of(asp.load("gen:fem:side=8"), 128, threads=4)
@@ -80,14 +80,16 @@ def test_the_belief_is_that_of_a_gaussian_process():
         rng.normal(0, 0.2, 30),
         rng.normal(0, 0.2, 10),
     )
-    distance = abs(places[:, None] - places) @ belief._WEIGHTS
-    errors = 0.1 * (1 + belief._DOUBT * np.minimum(prior - prior.min(), belief._FAR))
-    K = np.outer(errors, errors) * np.exp(-distance) + belief._LEVEL**2
-    K += belief._SCALE**2 * np.outer(prior, prior)
-    gain = np.linalg.solve(K[:10, :10] + belief._NOISE**2 * np.eye(10), K[:10])
+    distance = abs(places[:, None] - places) @ gaussian_process._WEIGHTS
+    errors = 0.1 * (
+        1 + gaussian_process._ERROR_GROWTH * np.minimum(prior - prior.min(), gaussian_process._MAX_LAG)
+    )
+    K = np.outer(errors, errors) * np.exp(-distance) + gaussian_process._LEVEL**2
+    K += gaussian_process._SCALE**2 * np.outer(prior, prior)
+    gain = np.linalg.solve(K[:10, :10] + gaussian_process._NOISE**2 * np.eye(10), K[:10])
     mean, K = prior + (seen - prior[:10]) @ gain, K - K[:10].T @ gain
     over_leader = np.eye(30) - np.eye(30)[mean[:10].argmin()]
-    found = belief.GaussianProcess.of(places, prior, seen, 0.1)
+    found = gaussian_process.GaussianProcess.of(places, prior, seen, 0.1)
     np.testing.assert_allclose(found.mean, over_leader @ mean, atol=1e-12)
     np.testing.assert_allclose(found.deviation**2, np.diag(over_leader @ K @ over_leader.T), atol=1e-8)
 
@@ -95,21 +97,28 @@ def test_the_belief_is_that_of_a_gaussian_process():
 def test_a_real_change_promises_more_than_a_near_twin_of_the_leader():
     leader = with_defaults({"format": "sell", "slice_height": 8, "chunks": 4}, WORKLOAD)
     configs = [leader, leader.replace(chunks=8), leader.replace(order="natural", slice_height=4)]
-    places = np.array([belief.place_of(config) for config in configs])
-    own, twin, change = belief.GaussianProcess.of(places, np.array([0, 0, 0.1]), [0.0], 0.08).expected_gain()
+    places = np.array([gaussian_process.coordinates_of(config) for config in configs])
+    own, twin, change = gaussian_process.GaussianProcess.of(
+        places, np.array([0, 0, 0.1]), [0.0], 0.08
+    ).expected_gain()
     assert change > twin > 100 * own
 
 
 def test_a_long_shot_is_the_better_bet_for_a_large_gain():
-    safe_and_long_shot = belief.GaussianProcess(mean=np.array([-0.02, 0.2]), deviation=np.array([0.02, 0.15]))
-    assert [safe_and_long_shot.expected_gain(beyond).argmax() for beyond in (0, _LEAP)] == [0, 1]
+    safe_and_long_shot = gaussian_process.GaussianProcess(
+        mean=np.array([-0.02, 0.2]), deviation=np.array([0.02, 0.15])
+    )
+    assert [safe_and_long_shot.expected_gain(beyond).argmax() for beyond in (0, _EXPLORATION_MARGIN)] == [
+        0,
+        1,
+    ]
 
 
 @pytest.mark.parametrize(("nodes", "is_tried"), [(100_000, True), (200, False)])
 def test_it_tries_reordering_at_once_if_the_operand_leaves_the_cache(nodes, is_tried):
     workload = workload_of(asp.load(f"gen:social:nodes={nodes},degree=4"), 128)
     replay = Replay("spmm")  # in which no config reorders, so the model cannot ask for it
-    model = CostModel().taught([History(Case.of(replay.workload), replay.ratios)])
+    model = CostModel().trained_on([History(Case.of(replay.workload), replay.ratios)])
     opening = Study.resumed(workload, Pin(), None, model=model).ask_for(7)
     assert (with_defaults({"order": "neighbours"}, workload) in opening) == is_tried
 

@@ -18,7 +18,7 @@ from autosparse.matrix import io
 from autosparse.ops.terms import VALUE
 from autosparse.records import histories, queries
 from autosparse.records.location import Database
-from autosparse.records.record import Listing, Record, Timed, Trial
+from autosparse.records.record import Listing, Measurement, Record, Trial
 from autosparse.records.selection import Selection, condition
 from autosparse.schedule.pin import Pin
 from autosparse.schedule.signature import Signature, requested
@@ -35,7 +35,7 @@ def trials(A: Any = None, *, failed: bool = False, db: Database = None, **filter
     return Listing(Trial, (trial for trial in found if not failed or trial.status != "ok"))
 
 
-def source(record: Timed, *, db: Database = None) -> str:
+def source(record: Measurement, *, db: Database = None) -> str:
     """The code that a record's or trial's config generates: TVMScript for a CPU, and CUDA for a GPU."""
     signature = sources.logged_signature(record.op, record.width, record.params, numpy_dtype(record.dtype))
     device = histories.device_named(db, record.device)

@@ -21,7 +21,7 @@ from autosparse.matrix import io
 from autosparse.measure.limits import Limits
 from autosparse.measure.result import ProgressListener
 from autosparse.records import queries
-from autosparse.records.connection import patiently, require_writable
+from autosparse.records.connection import require_writable, with_retries
 from autosparse.records.location import Database
 from autosparse.records.record import Record
 from autosparse.runtime.values import Values
@@ -68,14 +68,14 @@ class TaskExecutor:
             require_writable(db)
             self._task_queue.log_has_worked = True
         name = job.tensor.name
-        if not task.again and (record := patiently(lambda: self._finished(assignment, job))):
+        if not task.again and (record := with_retries(lambda: self._finished(assignment, job))):
             return TaskResult(task, name, Outcome(record, 0, 0, 0.0))
         if not task.again:
-            tried, _ = patiently(lambda: queries.progress(db, job.workload, job.pin, GENERATOR_VERSION))
+            tried, _ = with_retries(lambda: queries.progress(db, job.workload, job.pin, GENERATOR_VERSION))
             limits.trials = max(0, limits.trials - tried)
         from autosparse.search.tuner import Tuner  # after the input is checked: it takes a second
 
-        tuner = patiently(lambda: Tuner(job.workload, job.pin, name=name, db=db, **task.search))
+        tuner = with_retries(lambda: Tuner(job.workload, job.pin, name=name, db=db, **task.search))
         with self._watch(name, limits) as listener:
             return TaskResult(task, name, tuner.run(self._station, limits, listener))
 

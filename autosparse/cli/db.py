@@ -21,9 +21,9 @@ def merge(
     json: options.Json = False,
 ) -> None:
     """Add other logs to this one. Merging twice adds nothing."""
-    from autosparse.records import upkeep
+    from autosparse.records import maintenance
 
-    _tell("Added", sum((upkeep.merge(source, db) for source in sources), Counter()), json)
+    _tell("Added", sum((maintenance.merge(source, db) for source in sources), Counter()), json)
 
 
 @app.command()
@@ -38,12 +38,12 @@ def export(
 ) -> None:
     """Write the log, or a part of it, as a file that `db import` reads."""
     from autosparse.api.queries import selection
-    from autosparse.records import upkeep
+    from autosparse.records import maintenance
     from autosparse.records.outputs import output_file
 
     chosen = selection(op=op, name=name, device=device, where=where or ())
     with output_file(out, db) as file:
-        written = upkeep.export(db, chosen, file)
+        written = maintenance.export(db, chosen, file)
     _tell("Exported", written, json)
 
 
@@ -79,14 +79,18 @@ def prune(
 ) -> None:
     """Delete slow trials, which changes no winner, or whole workloads."""
     from autosparse.api.queries import selection
-    from autosparse.records import upkeep
+    from autosparse.records import maintenance
 
     if drop == (keep is not None):
         raise InputError("give either --keep N, to delete slow trials, or --drop, to delete whole workloads")
     chosen = selection(op=op, name=name, device=device, where=where or ())
     if drop and not (op or name or chosen.device or where or older_than is not None):
         raise InputError("--drop needs a filter, such as --device or --older-than; --name '*' chooses all")
-    _tell("Would delete" if dry_run else "Deleted", upkeep.prune(db, chosen, keep, older_than, dry_run), json)
+    _tell(
+        "Would delete" if dry_run else "Deleted",
+        maintenance.prune(db, chosen, keep, older_than, dry_run),
+        json,
+    )
 
 
 def _tell(verb: str, events: Counter[str], json: bool) -> None:

@@ -32,12 +32,12 @@ def train(
     from autosparse.model import files
     from autosparse.model.cost import CostModel
     from autosparse.records.connection import display_name
-    from autosparse.records.histories import everything
+    from autosparse.records.histories import all_histories
     from autosparse.records.outputs import output_file
 
-    histories = list(everything(db, GENERATOR_VERSION).values())
+    histories = list(all_histories(db, GENERATOR_VERSION).values())
     start = CostModel() if fresh else files.shipped()
-    if (model := start.taught(histories)) is start:
+    if (model := start.trained_on(histories)) is start:
         raise InputError(f"{display_name(db)} has no trials to learn from: run `autosparse tune` first")
     if (path := out or files.own_file()) != out:
         with suppress(OSError):  # writing the file will say why

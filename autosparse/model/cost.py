@@ -1,4 +1,4 @@
-"""The trees, with a note of what they were trained on."""
+"""The cost model: boosted trees, with a summary of the workloads that they were trained on."""
 
 from __future__ import annotations
 
@@ -20,15 +20,16 @@ from autosparse.model.openmp import on_a_new_thread
 from autosparse.model.ranking import Examples, boost
 from autosparse.records.cases import Case, History
 
-_FORMAT, _ATTRIBUTE = 2, "autosparse"  # of the note, which a saved model has as an attribute
+_FORMAT, _ATTRIBUTE = 2, "autosparse"  # the metadata's version, and the XGBoost attribute that holds it
 _FRESH = {"max_depth": 7, "eta": 0.08, "subsample": 0.8, "colsample_bynode": 0.4, "min_child_weight": 4}
-_FURTHER = {"max_depth": 4, "eta": 0.15, "reg_lambda": 10, "subsample": 1, "max_bin": 32}
+_FINE_TUNING = {"max_depth": 4, "eta": 0.15, "reg_lambda": 10, "subsample": 1, "max_bin": 32}
 _FRESH_ROUNDS, _EXAMPLES_PER_ROUND = 600, 20
-_SEEN_FROM, _FAMILIAR_FROM = 8, 3  # trials of a workload, and workloads
+_MIN_TRIALS = 8  # for a workload to count as seen
+_MIN_WORKLOADS = 3  # of one kind and setting, for the model to be familiar with them
 
 
-class Seen(NamedTuple):
-    """A workload that was trained on."""
+class SeenWorkload(NamedTuple):
+    """A summary of one workload in the training set."""
 
     kind: str
     setting: str
@@ -38,58 +39,70 @@ class Seen(NamedTuple):
 
 @dataclass(frozen=True)
 class CostModel:
-    """Scores are logarithms of time: only their differences within one workload mean anything."""
+    """A model that scores configs. Scores are logarithms of time, comparable only within one workload."""
 
     trees: xgboost.Booster | None = None
-    seen: list[Seen] = field(default_factory=list)
+    seen: list[SeenWorkload] = field(default_factory=list)
 
-    def taught(self, histories: Sequence[History], most_rounds: int = _FRESH_ROUNDS) -> CostModel:
-        """With more trees, which learn what these ones get wrong."""
+    def trained_on(self, histories: Sequence[History], max_rounds: int = _FRESH_ROUNDS) -> CostModel:
+        """Return a model with more trees, which correct this one's errors on the histories."""
         examples = Examples.of(histories, self._names)
         if not len(examples.cost):
             return self
-        rounds = min(most_rounds, ceil_div(len(examples.cost), _EXAMPLES_PER_ROUND))
-        trees = boost(examples, rounds, self.trees, **(_FRESH if self.trees is None else _FURTHER))
+        rounds = min(max_rounds, ceil_div(len(examples.cost), _EXAMPLES_PER_ROUND))
+        trees = boost(examples, rounds, self.trees, **(_FRESH if self.trees is None else _FINE_TUNING))
         seen = [
-            Seen(h.case.kind, _setting(h.case), [round(x, 2) for x in h.case.position], dict(h.winner))
+            SeenWorkload(
+                h.case.kind, _setting(h.case), [round(x, 2) for x in h.case.position], dict(h.winner)
+            )
             for h in histories
-            if h.winner and len(h.ratios) >= _SEEN_FROM
+            if h.winner and len(h.ratios) >= _MIN_TRIALS
         ]
         return CostModel(trees, self.seen + seen)
 
     def scores(self, case: Case, configs: Sequence[Config]) -> np.ndarray:
+        """Return each config's score, where lower is faster.
+
+        All are zero if the model does not know the case.
+        """
         if self.trees is None or not configs or not self.knows(case):
             return np.zeros(len(configs))
         return self.trees.inplace_predict(table(case, configs, self._names)).astype(np.float64)
 
     def knows(self, case: Case) -> bool:
-        """Whether it is familiar with this, or has seen the operator on some CPU and the dtype is usual."""
+        """Return whether the model can score the case.
+
+        It can if it is familiar with the case. For float32 and float64 on a CPU, it is enough to have seen
+        the operator on any CPU.
+        """
         carries_over = case.cpu is not None and case.dtype in ("float32", "float64")
         return (carries_over and any(seen.kind == case.kind for seen in self.seen)) or self.is_familiar(case)
 
     def is_familiar(self, case: Case) -> bool:
-        """Whether it has seen enough like this, on this device with so many threads."""
-        wanted = case.kind, _setting(case)
-        return sum(seen[:2] == wanted for seen in self.seen) >= _FAMILIAR_FROM
+        """Return whether the model has seen enough workloads of this kind, device, threads and dtype."""
+        setting = _setting(case)
+        return sum(seen.kind == case.kind and seen.setting == setting for seen in self.seen) >= _MIN_WORKLOADS
 
     def winners_near(self, case: Case, count: int) -> list[Config]:
+        """Return the winners of the most similar training workloads."""
         alike = (seen for seen in self.seen if seen.kind == case.kind)
         nearest = heapq.nsmallest(count, alike, key=lambda seen: math.dist(seen.position, case.position))
         return [Config(seen.winner) for seen in nearest]
 
     def drivers(self, case: Case, config: Config, other: Config, count: int) -> dict[str, float]:
-        """The features that do most to rank `config` ahead of `other`, with their values."""
+        """Return the features that do most to rank `config` ahead of `other`, with their values."""
         assert self.trees is not None
-        lines = xgboost.DMatrix(
+        matrix = xgboost.DMatrix(
             table(case, [config, other], self._names), feature_names=self._names, nthread=1
         )
-        ours, theirs = self.trees.predict(lines, pred_contribs=True)
-        pulls, values = dict(zip(self._names, ours - theirs, strict=False)), features_in(case, config)
-        helping = [name for name, pull in pulls.items() if name in values and pull < 0]
-        return {name: values[name] for name in sorted(helping, key=pulls.__getitem__)[:count]}
+        ours, theirs = self.trees.predict(matrix, pred_contribs=True)
+        contributions = dict(zip(self._names, ours - theirs, strict=False))
+        values = features_in(case, config)
+        helping = [name for name, amount in contributions.items() if name in values and amount < 0]
+        return {name: values[name] for name in sorted(helping, key=contributions.__getitem__)[:count]}
 
     def to_bytes(self) -> bytes:
-        """XGBoost's own binary JSON."""
+        """Return the model in XGBoost's binary JSON format."""
         assert self.trees is not None
         self.trees.set_attr(**{_ATTRIBUTE: json.dumps({"format": _FORMAT, "seen": self.seen})})
         return bytes(self.trees.save_raw("ubj"))
@@ -98,8 +111,8 @@ class CostModel:
     def from_bytes(cls, content: bytes) -> CostModel:
         try:
             trees = on_a_new_thread(lambda: xgboost.Booster(model_file=bytearray(content or b" ")))
-            note = json.loads(trees.attr(_ATTRIBUTE) or "")
-            version, seen = note["format"], [Seen(*line) for line in note["seen"]]
+            metadata = json.loads(trees.attr(_ATTRIBUTE) or "")
+            version, seen = metadata["format"], [SeenWorkload(*line) for line in metadata["seen"]]
         except (ValueError, TypeError, KeyError):
             raise InputError("it is damaged, or was not written by `autosparse train`") from None
         if version not in range(1, _FORMAT + 1):  # each adds inputs, which an older release would lack
@@ -113,4 +126,5 @@ class CostModel:
 
 
 def _setting(case: Case) -> str:
-    return f"{case.device}, {case.threads} threads, {case.dtype}{', any width' * (case.width is None)}"
+    setting = f"{case.device}, {case.threads} threads, {case.dtype}"
+    return f"{setting}, any width" if case.width is None else setting

@@ -16,11 +16,12 @@ SHIPPED = Path(__file__).with_name("reference.ubj")
 
 
 def own_file() -> Path:
+    """Return the path at which `autosparse train` keeps the user's model."""
     return Path(os.environ.get("AUTOSPARSE_MODEL") or user_data_path("autosparse") / "model.ubj")
 
 
 def current() -> CostModel:
-    """The user's own model, or else the shipped one."""
+    """Return the user's own model if there is one, and otherwise the shipped one."""
     try:
         status = (path := own_file()).stat()
     except OSError:
@@ -35,6 +36,7 @@ def shipped() -> CostModel:
 
 @functools.lru_cache(maxsize=1)
 def _own(path: Path, *version: int) -> CostModel:
+    """Load the user's model. `version` is only a part of the cache's key."""
     try:
         return CostModel.from_bytes(path.read_bytes())
     except (OSError, InputError) as error:

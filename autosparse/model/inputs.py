@@ -1,8 +1,8 @@
-"""What the trees see: the matrix, the call, the knobs, and what follows from those and the device.
+"""The cost model's inputs: the matrix, the call, the knobs, and what follows from those and the device.
 
-Sizes are given over the device's caches and registers, so that what is learnt carries to another.
-A saved model asks for its inputs by name: keep each name's meaning, and with a new one raise the
-format in `cost.py`.
+Sizes are relative to the device's caches and registers, so that what is learnt carries over to another
+device. A saved model asks for its inputs by name. So never change a name's meaning, and when you add one,
+raise the format's version in `cost.py`.
 """
 
 from __future__ import annotations
@@ -21,8 +21,8 @@ from autosparse.records.cases import Case
 
 Inputs = dict[str, float]
 
-_OF_THE_CALL = ("operand row bytes", "last axis", "element bytes", "threads allowed", "device vector bits")
-_IN_THIS_FORMAT = (
+_CALL_INPUTS = ("operand row bytes", "last axis", "element bytes", "threads allowed", "device vector bits")
+_FORMAT_INPUTS = (
     "fill",
     "indices per entry",
     "operand reads per entry",
@@ -37,10 +37,10 @@ _IN_THIS_FORMAT = (
 
 
 def table(case: Case, configs: Sequence[Config], names: Sequence[str]) -> np.ndarray:
-    """A line for each config. An input that does not apply is NaN."""
+    """Return a row of the named inputs for each config. An input that does not apply is NaN."""
     shared = _of_case(case)
-    lines = (shared | _of_knobs(config) | _of_both(case, config) for config in configs)
-    return np.array([[line.get(name, math.nan) for name in names] for line in lines], np.float32)
+    rows = (shared | _of_knobs(config) | _of_both(case, config) for config in configs)
+    return np.array([[row.get(name, math.nan) for name in names] for row in rows], np.float32)
 
 
 def inputs_of(case: Case, config: Config) -> Inputs:
@@ -48,13 +48,13 @@ def inputs_of(case: Case, config: Config) -> Inputs:
 
 
 def features_in(case: Case, config: Config) -> Inputs:
-    """The inputs that tell of the matrix, and not only of the call or the schedule."""
+    """Return the inputs that describe the matrix, without those that depend only on the call or schedule."""
     own = {
         name: value
         for name, value in _of_case(case).items()
-        if name not in (f"operator {case.kind}", *_OF_THE_CALL)
+        if name not in (f"operator {case.kind}", *_CALL_INPUTS)
     }
-    return own | {name: value for name, value in _of_both(case, config).items() if name in _IN_THIS_FORMAT}
+    return own | {name: value for name, value in _of_both(case, config).items() if name in _FORMAT_INPUTS}
 
 
 def _of_knobs(config: Config) -> Inputs:
@@ -100,16 +100,21 @@ def _of_case(case: Case) -> Inputs:
 
 
 def _of_both(case: Case, config: Config) -> Inputs:
-    f, get, format = case.features, config.get, FORMATS[config.format].of(config)
-    order, step, threads = get("order", "natural"), format.steps[-1], get("threads", 1)
+    """Return estimates of the work and memory traffic of this config on this case."""
+    f, get = case.features, config.get
+    format = FORMATS[config.format].of(config)
+    order, threads = get("order", "natural"), get("threads", 1)
+    step = format.steps[-1]
     fill, indices = format.fill(f, order), format.indices(f, order)
     reads = indices * len(set(step.columns)) / step.indices  # of the operand's rows, for each entry
     matrix_bytes = fill * case.itemsize + indices * get("index_bits", 32) / 8
-    lanes, tile = max(1, get("vector_bits", 0) // 8 // case.itemsize), get("tile", case.size)
+    lanes = max(1, get("vector_bits", 0) // 8 // case.itemsize)
+    tile = get("tile", case.size)
     tiles, vectors = ceil_div(case.size, tile), ceil_div(tile, lanes)
     band_bytes = (tile if get("tile_tasks") or case.kind == "linear" else case.size) * case.itemsize
-    columns = max(1, min(get("panel_kib", 0) * 1024 / band_bytes or f.cols, f.cols))
-    row_entries, tasks = f.row_mean * columns / max(f.cols, 1), threads * get("chunks", 1)
+    columns = max(1, min(get("panel_kib", 0) * 1024 / band_bytes or f.cols, f.cols))  # in a panel
+    row_entries = f.row_mean * columns / max(f.cols, 1)
+    tasks = threads * get("chunks", 1)
     inputs: Inputs = {
         "fill": fill,
         "indices per entry": indices,

@@ -1,7 +1,8 @@
-"""XGBoost reads trees with a team of OpenMP threads, whatever its `nthread`.
+"""Keeping XGBoost's OpenMP threads away from the caller's thread.
 
-A team belongs to the thread that starts it. The caller's own would wait for ever in a forked child, for
-members that the fork left behind, and elsewhere would spin on into a timing. A new thread's ends with it.
+XGBoost reads trees with a team of OpenMP threads, whatever its `nthread`, and a team belongs to the thread
+that starts it. On the caller's thread, the team would hang in a forked child, waiting for members that the
+fork left behind, and would otherwise keep spinning during a timing. A new thread's team ends with it.
 """
 
 from collections.abc import Callable

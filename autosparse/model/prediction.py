@@ -17,14 +17,16 @@ from autosparse.model.cost import CostModel
 from autosparse.records.cases import Case, History
 from autosparse.schedule.workload import Workload
 
-_WINNERS = 16  # of the nearest workloads, which are tried on this one
-_CLIMBS, _CLIMBERS = 4, 2
+_WINNERS = 16  # the number of similar workloads whose winners are scored on this one
+_CLIMB_ROUNDS, _BEAM_WIDTH = 4, 2
 _ROUNDS_ON_OWN_LOG = 20
-_REMEMBERED = 2000  # scores
-# Most predictions that prove slower than the default had promised little, so a config must promise the
-# margin. The model also errs a little on each knob, so each that leaves the default pays the toll.
-_MARGIN, _FAMILIAR_TOLL, _UNFAMILIAR_TOLL = 1.09, 1.002, 1.02
-_STREAM_TOLL = 1.04  # what streaming stores are worth hangs on who else uses the L3 cache
+_CACHED_SCORES = 2000
+# Most predictions that prove slower than the default had promised little, so a config must promise this much.
+_MARGIN = 1.09
+# The model errs a little on each knob, so a config's cost is multiplied by this for each knob that differs
+# from the default.
+_FAMILIAR_CHANGE_PENALTY, _UNFAMILIAR_CHANGE_PENALTY = 1.002, 1.02
+_STREAM_PENALTY = 1.04  # the gain from streaming stores depends on who else uses the L3 cache
 
 
 @dataclass(frozen=True)
@@ -34,19 +36,19 @@ class Prediction:
 
 
 class Predictor:
-    """Scores one workload's configs. `related` is what the user's log has of similar workloads."""
+    """A predictor scores one workload's configs, with a model fine-tuned on `related` logged workloads."""
 
     def __init__(
         self, model: CostModel, workload: Workload, space: Space, related: Sequence[History] = ()
     ) -> None:
         self.case, self._workload, self._space = Case.of(workload), workload, space
-        self.model = model.taught(related, _ROUNDS_ON_OWN_LOG)
+        self.model = model.trained_on(related, _ROUNDS_ON_OWN_LOG)
         self.is_familiar = self.model.is_familiar(self.case)
         self._usual = usual_config(workload, space.pin)
-        self._scores = FIFOCache[Config, float](_REMEMBERED)
+        self._scores = FIFOCache[Config, float](_CACHED_SCORES)
 
     def scores(self, configs: Sequence[Config]) -> list[float]:
-        """The logarithm of each one's time over the default's."""
+        """Return the logarithm of each config's predicted time over the default's."""
         found = {config: self._scores[config] for config in configs if config in self._scores}
         if new := [config for config in dict.fromkeys(configs) if config not in found]:
             usual, *scores = self.model.scores(self.case, [self._usual, *new])
@@ -56,7 +58,7 @@ class Predictor:
 
     @cached_property
     def starts(self) -> list[Config]:
-        """Each format with its usual variations, and the winners on similar matrices."""
+        """Where climbs start: each format with its variations, and the winners on similar matrices."""
         workload, space = self._workload, self._space
         sensible = sensible_configs(workload, space.pin)
         varied = [variation for config in sensible for variation in variations(config, workload)]
@@ -68,53 +70,59 @@ class Predictor:
         return self._promising(map(space.nearest, [*sensible, *varied, *borrowed]))
 
     def best(self, calls: float = math.inf) -> Prediction:
-        """The config that makes so many calls quickest, the time to pack and build it included.
+        """Return the config that is quickest over this many calls, counting the time to pack and build it.
 
-        It is the default unless another is clearly quicker.
+        That is the default, unless another config is clearly quicker.
         """
         costs = self._climb(calls)
         costs[self._usual] /= _MARGIN
         config = min(costs, key=costs.__getitem__)
         return Prediction(config, math.exp(-self.scores([config])[0]))
 
-    def favourite(self) -> Config:
-        """The one to measure first, however little it promises."""
+    def top_ranked(self) -> Config:
+        """Return the config with the lowest predicted cost, however small its lead.
+
+        A search measures it first.
+        """
         costs = self._climb(math.inf)
         return min(costs, key=costs.__getitem__)
 
     def drivers(self, config: Config, count: int = 3) -> dict[str, float]:
-        """What ranks it ahead of the best start in another format, if anything does."""
-        rivals = [other for other in self.starts if other.format != config.format] or [self._usual]
-        rival = (
-            self._usual
-            if config.format != self._usual.format
-            else min(rivals, key=lambda c: self.scores([c]))
-        )
+        """Return the features that rank the config ahead of its best rival in another format, if any do."""
+        if config.format != self._usual.format:
+            rival = self._usual
+        else:
+            rivals = [other for other in self.starts if other.format != config.format]
+            rival = min(rivals or [self._usual], key=lambda other: self.scores([other]))
         ours, theirs = self.scores([config, rival])
         return self.model.drivers(self.case, config, rival, count) if ours < theirs else {}
 
     def _climb(self, calls: float) -> dict[Config, float]:
-        """The costs of the starts, and of all that is met on the way down from the best of them."""
+        """Hill-climb from the best starting points, and return the cost of every config that was met."""
         fixed = () if self.is_familiar else ("threads",)
         costs = self._costs([self._usual, *self.starts], calls)
-        for _ in range(_CLIMBS):
-            for parent in sorted(costs, key=costs.__getitem__)[:_CLIMBERS]:
+        for _ in range(_CLIMB_ROUNDS):
+            for parent in sorted(costs, key=costs.__getitem__)[:_BEAM_WIDTH]:
                 near = (config for config in self._space.neighbours(parent, fixed) if config not in costs)
                 costs |= self._costs(self._promising(near), calls)
         return costs
 
     def _costs(self, configs: list[Config], calls: float) -> dict[Config, float]:
-        """Of one call, in calls of the default."""
-        costs = {c: math.exp(s) * self._toll(c) for c, s in zip(configs, self.scores(configs), strict=True)}
+        """Return each config's cost for one call, in units of the default's time."""
+        costs = {
+            c: math.exp(s) * self._change_penalty(c)
+            for c, s in zip(configs, self.scores(configs), strict=True)
+        }
         if calls == math.inf:
             return costs
         setup_in_calls = backend_for(self._workload.device).setup_in_calls
         return {c: cost + setup_in_calls(c, self._workload) / calls for c, cost in costs.items()}
 
-    def _toll(self, config: Config) -> float:
+    def _change_penalty(self, config: Config) -> float:
         changes = sum(value != self._usual.get(name) for name, value in config.items())
-        toll = (_FAMILIAR_TOLL if self.is_familiar else _UNFAMILIAR_TOLL) ** changes
-        return toll * _STREAM_TOLL if config.get("stream") else toll
+        per_change = _FAMILIAR_CHANGE_PENALTY if self.is_familiar else _UNFAMILIAR_CHANGE_PENALTY
+        penalty = per_change**changes
+        return penalty * _STREAM_PENALTY if config.get("stream") else penalty
 
     def _promising(self, configs: Iterable[Config]) -> list[Config]:
         return [config for config in dict.fromkeys(configs) if self._space.is_promising(config)]

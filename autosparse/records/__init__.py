@@ -1,1 +1,1 @@
-"""The log of trials, in SQL. It holds facts, never code or pickles."""
+"""The tuning log, in SQL. It holds facts, never code or pickles."""

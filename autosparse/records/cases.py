@@ -1,4 +1,4 @@
-"""A workload as the cost model knows it, and what has been measured of it. The log can give both."""
+"""A workload as the cost model sees it, and its measurements. Both can be read from the log."""
 
 from __future__ import annotations
 
@@ -17,12 +17,12 @@ from autosparse.schedule.workload import Workload
 
 Ratios = dict[Config, float | None]  # each config's time over the default's, or None if it failed
 
-_ALIKE = {"segment_mean": "segment_sum", "segment_sqrt_n": "segment_sum"}
+_SAME_LOOPS_AS = {"segment_mean": "segment_sum", "segment_sqrt_n": "segment_sum"}
 
 
 @dataclass(frozen=True)
 class Case:
-    """It has the matrix's features, and nothing that tells which matrix it is."""
+    """A workload with its matrix reduced to features, so that nothing tells which matrix it is."""
 
     op: str
     params: Mapping[str, Any]
@@ -34,21 +34,29 @@ class Case:
     features: Features
 
     @classmethod
-    def of(cls, w: Workload) -> Case:
-        call = w.op.name, w.signature.params, w.signature.width, w.dtype.name
-        return cls(*call, w.device.name, w.threads, w.device.profile, w.features)
+    def of(cls, workload: Workload) -> Case:
+        return cls(
+            op=workload.op.name,
+            params=workload.signature.params,
+            width=workload.signature.width,
+            dtype=workload.dtype.name,
+            device=workload.device.name,
+            threads=workload.threads,
+            cpu=workload.device.profile,
+            features=workload.features,
+        )
 
     @cached_property
     def kind(self) -> str:
-        """Operators of one kind have the same loops."""
-        op = _ALIKE.get(self.op, self.op)
+        """The name of the operator's loop nest, which several operators may share."""
+        op = _SAME_LOOPS_AS.get(self.op, self.op)
         if self.size > 1:
             return op
         return "spmv" if op in ("spmv", "spmm", "linear") else f"{op} of single numbers"
 
     @cached_property
     def size(self) -> int:
-        """The numbers in a row of the widest operand."""
+        """The number of elements in a row of the widest operand."""
         shapes = [[self.width], *(shape for shape in self.params.values() if shape and type(shape) is list)]
         return max(math.prod(n or NOMINAL_HEADS for n in s[:-1]) * (s[-1] or NOMINAL_WIDTH) for s in shapes)
 
@@ -58,7 +66,7 @@ class Case:
 
     @cached_property
     def position(self) -> tuple[float, ...]:
-        """Cases of one kind that are near each other here tend to have the same winners."""
+        """A point in feature space. Cases of one kind that are close in it tend to have the same winners."""
         f = self.features
         return (
             math.log2(self.size * self.itemsize),
@@ -78,11 +86,14 @@ class Case:
 
 @dataclass(frozen=True)
 class History:
+    """The trials and run-offs that the log holds for one workload."""
+
     case: Case
     ratios: Ratios
-    runoffs: list[dict[Config, float]] = field(default_factory=list)  # their seconds, from the oldest
+    runoffs: list[dict[Config, float]] = field(default_factory=list)  # the finalists' seconds, oldest first
 
     @property
     def winner(self) -> Config | None:
+        """The winner of the latest run-off, or else the fastest trial."""
         passed = self.runoffs[-1] if self.runoffs else {c: ratio for c, ratio in self.ratios.items() if ratio}
         return min(passed, key=passed.__getitem__, default=None)

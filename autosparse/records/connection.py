@@ -32,22 +32,22 @@ from autosparse.records.schema import REVISION, VERSION_TABLE
 
 Value = TypeVar("Value")
 
-_READ_WAIT, _WRITE_WAIT, _OUTAGE = 2, 20, 90  # seconds
-# In PostgreSQL. A writer that freezes is cut off, and the lock's number is "autospar" in ASCII.
+_READ_WAIT, _WRITE_WAIT, _LONGEST_OUTAGE = 2, 20, 90  # seconds
+# PostgreSQL disconnects a writer that freezes. The advisory lock's number is "autospar" in ASCII.
 _LOCK_FOR_WRITING = (
     "SET LOCAL idle_in_transaction_session_timeout = '60s'; SELECT pg_advisory_xact_lock(7022647215981093234)"
 )
 
-_migrating = threading.Lock()  # Alembic keeps its context in a global
+_migration_lock = threading.Lock()  # Alembic keeps its context in a global
 
 
-class LogAway(LogError):
-    """A server that cannot be reached, or a lock that someone else holds."""
+class LogUnavailable(LogError):
+    """The server cannot be reached, or another process holds the lock. Trying again may succeed."""
 
 
 @contextmanager
 def reading(db: Database) -> Iterator[Connection | None]:
-    """A read-only transaction, or None where there is no log yet."""
+    """Open a read-only transaction, or yield None if there is no log yet."""
     if not exists(place := locate(db)):
         yield None
         return
@@ -57,7 +57,7 @@ def reading(db: Database) -> Iterator[Connection | None]:
 
 @contextmanager
 def writing(db: Database) -> Iterator[Connection]:
-    """A transaction that commits as it ends. The first one creates the log."""
+    """Open a transaction that commits when the block ends. The first one creates the log."""
     with _transaction(locate(db), write=True) as connection:
         if _revision(connection, db) != REVISION:
             _migrate(connection)
@@ -65,22 +65,26 @@ def writing(db: Database) -> Iterator[Connection]:
 
 
 def require_writable(db: Database) -> None:
+    """Raise `LogError` unless the log can be written."""
     with writing(db) as connection:
         connection.exec_driver_sql(f"UPDATE {VERSION_TABLE} SET version_num = version_num")
 
 
-def patiently(action: Callable[[], Value]) -> Value:
-    """For a log that has been seen to work. `action` is done again through an outage, such as a restart."""
-    deadline = time.monotonic() + _OUTAGE
+def with_retries(action: Callable[[], Value]) -> Value:
+    """Run `action`, and retry it during an outage such as a server's restart.
+
+    Use this only on a log that has been seen to work, so that a wrong address fails at once.
+    """
+    deadline = time.monotonic() + _LONGEST_OUTAGE
     while time.monotonic() < deadline:
-        with suppress(LogAway):
+        with suppress(LogUnavailable):
             return action()
         time.sleep(0.25)
     return action()
 
 
 def compact(db: Database) -> None:
-    """Give an SQLite file's free space back. PostgreSQL does so by itself."""
+    """Release the free space in an SQLite file. PostgreSQL does so by itself."""
     if isinstance(place := locate(db), Path):
         with _transaction(place, write=True) as connection:
             connection.exec_driver_sql("COMMIT")
@@ -88,7 +92,7 @@ def compact(db: Database) -> None:
 
 
 def display_name(db: Database) -> str:
-    """The log's place, without a password."""
+    """Return the log's path or URL for messages, without a password."""
     place = locate(db)
     return str(place) if isinstance(place, Path) else _url(place).set(query={}).render_as_string()
 
@@ -104,6 +108,7 @@ def _url(place: str) -> URL:
 
 @contextmanager
 def _transaction(place: Path | str, *, write: bool) -> Iterator[Connection]:
+    """Open a transaction, and turn any failure into a `LogError` that shows no password."""
     name = display_name(place)
     try:
         if write and isinstance(place, Path):
@@ -112,13 +117,15 @@ def _transaction(place: Path | str, *, write: bool) -> Iterator[Connection]:
             yield connection
     except AutosparseError:
         raise
-    except (SQLAlchemyError, OSError, ImportError, ValueError, TypeError) as error:  # the last two from a row
+    except (SQLAlchemyError, OSError, ImportError, ValueError, TypeError) as error:
+        # A damaged row can raise the last two.
         cause = str(getattr(error, "orig", None) or error).partition("\n")[0]
-        cause += ": install autosparse[postgres]" * ("No module named 'psycopg'" in cause)
+        if "No module named 'psycopg'" in cause:
+            cause += ": install autosparse[postgres]"
         for secret in _secrets(place):
             cause = cause.replace(secret, "***")
-        kind = LogAway if _will_pass(error) else LogError
-        raise kind(f"cannot {'write' if write else 'read'} the log {name}: {cause}") from None
+        error_type = LogUnavailable if _is_transient(error) else LogError
+        raise error_type(f"cannot {'write' if write else 'read'} the log {name}: {cause}") from None
 
 
 def _secrets(place: Path | str) -> list[str]:
@@ -129,7 +136,7 @@ def _secrets(place: Path | str) -> list[str]:
     return list(filter(None, [url.password, *given]))
 
 
-def _will_pass(error: Exception) -> bool:
+def _is_transient(error: Exception) -> bool:
     if not isinstance(error, DBAPIError):
         return False
     if isinstance(error.orig, sqlite3.Error):
@@ -140,8 +147,12 @@ def _will_pass(error: Exception) -> bool:
 
 @functools.lru_cache(maxsize=16)
 def _engine(place: Path | str, write: bool) -> Engine:
-    """A writer takes a lock before it reads, so that two cannot both decide to create the same thing."""
-    wait, begin = _WRITE_WAIT if write else _READ_WAIT, ""
+    """Return an engine for reading or for writing.
+
+    A writer takes the lock before it reads, so that two cannot both decide to create the same thing.
+    """
+    wait = _WRITE_WAIT if write else _READ_WAIT
+    begin = ""  # the SQL that starts each transaction
     options: dict[str, Any] = {"poolclass": NullPool, "json_deserializer": _from_json}
     options["json_serializer"] = json.JSONEncoder(separators=(",", ":")).encode
     if isinstance(place, Path):
@@ -161,7 +172,7 @@ def _engine(place: Path | str, write: bool) -> Engine:
 
 
 def _open_sqlite(path: Path, write: bool, wait: float) -> sqlite3.Connection:
-    # A reader opens the file as "rw" where it may: only so can it undo a killed writer's half commit.
+    # A reader also opens the file as "rw" if it may, so that it can roll back a killed writer's commit.
     uri = f"{path.as_uri()}?mode={'rwc' if write else 'rw'}"
     connection = sqlite3.connect(uri, uri=True, timeout=wait, isolation_level=None)
     connection.execute(f"PRAGMA query_only = {not write}")
@@ -169,7 +180,7 @@ def _open_sqlite(path: Path, write: bool, wait: float) -> sqlite3.Connection:
 
 
 def _from_json(text: str | bytes) -> Any:
-    """One row's nonsense must not hide the others."""
+    """Parse a JSON column, or return None if it is damaged, so that one bad row does not hide the others."""
     try:
         return json.loads(text)
     except (ValueError, RecursionError):
@@ -177,7 +188,8 @@ def _from_json(text: str | bytes) -> Any:
 
 
 def _revision(connection: Connection, db: Database) -> str | None:
-    if connection.dialect.name == "postgresql":  # where a new session takes a millisecond to read the catalog
+    """Return the log's schema revision, or None if the database is not a log yet."""
+    if connection.dialect.name == "postgresql":  # inspecting its catalog costs a new session a millisecond
         is_log = connection.scalar(select(func.to_regclass(VERSION_TABLE)))
     else:
         is_log = inspect(connection).has_table(VERSION_TABLE)
@@ -194,5 +206,5 @@ def _migrate(connection: Connection) -> None:
 
     settings = config.Config(attributes={"connection": connection})
     settings.set_main_option("script_location", "autosparse.records:migrations")
-    with _migrating:
+    with _migration_lock:
         command.upgrade(settings, "head")

@@ -1,4 +1,4 @@
-"""The log as the cost model and the search learn from it."""
+"""Reading the log as training data for the cost model and the search."""
 
 from __future__ import annotations
 
@@ -20,21 +20,22 @@ from autosparse.measure.journal import workload_id
 from autosparse.records.cases import Case, History, Ratios
 from autosparse.records.connection import reading
 from autosparse.records.location import Database
-from autosparse.records.rows import DAMAGE, config_of, is_time, is_workload
+from autosparse.records.rows import DAMAGED_ROW_ERRORS, config_of, is_time, is_workload
 from autosparse.records.schema import devices, finalists, trials, workloads
 from autosparse.schedule.workload import Workload
 
-_RELATED, _THEIR_TRIALS = 6, 100
+_MAX_RELATED, _MAX_RELATED_TRIALS = 6, 100  # workloads, and the trials read of each
 _CASES = select(*(column for column in workloads.c if column.name not in ("thumbnail", "row_histogram")))
 
 
 def own_trials(db: Database, workload: Workload, generator: int) -> Ratios:
+    """Return the trials that the log already holds for this workload."""
     with reading(db) as connection:
         return _ratios(connection, workload_id(workload), generator) if connection else {}
 
 
 def related(db: Database, workload: Workload, generator: int) -> list[History]:
-    """The most similar other workloads of this operator on this device, with their first trials."""
+    """Return the most similar other workloads of this operator on this device, with their first trials."""
     case = Case.of(workload)
     others = _CASES.where(workloads.c.op == case.op, workloads.c.device == case.device)
     with reading(db) as connection:
@@ -43,39 +44,43 @@ def related(db: Database, workload: Workload, generator: int) -> list[History]:
         cases = _cases(connection, others.where(workloads.c.id != workload_id(workload)))
         alike = (pair for pair in cases if pair[1].kind == case.kind)
         nearest = heapq.nsmallest(
-            _RELATED, alike, key=lambda pair: math.dist(pair[1].position, case.position)
+            _MAX_RELATED, alike, key=lambda pair: math.dist(pair[1].position, case.position)
         )
-        return [_history(connection, *pair, generator, _THEIR_TRIALS) for pair in nearest]
+        return [_history(connection, *pair, generator, _MAX_RELATED_TRIALS) for pair in nearest]
 
 
-def everything(db: Database, generator: int) -> dict[str, History]:
-    """By workload id."""
+def all_histories(db: Database, generator: int) -> dict[str, History]:
+    """Return the history of every workload in the log, by workload id."""
     with reading(db) as connection:
-        cases = list(_cases(connection, _CASES.order_by(workloads.c.id))) if connection else []
-        return {id: _history(connection, id, case, generator) for id, case in cases if connection}
+        if connection is None:
+            return {}
+        cases = list(_cases(connection, _CASES.order_by(workloads.c.id)))
+        return {id: _history(connection, id, case, generator) for id, case in cases}
 
 
 def device_named(db: Database, name: str) -> Cpu | Gpu:
+    """Rebuild a device from its name in the log."""
     if arch := re.search(r"\((sm_\d+)\)$", name):
         return Gpu(name, arch[1])
     with reading(db) as connection:
-        cpus = {**(known_cpus(connection) if connection else {}), host_cpu().name: host_cpu()}
+        cpus = known_cpus(connection) if connection else {}
+        cpus[host_cpu().name] = host_cpu()
     if name not in cpus:
         raise InputError(f"the log does not have the caches of {name}: tune once more on it")
     return cpus[name]
 
 
 def known_cpus(connection: Connection) -> dict[str, Cpu]:
-    """A log of the first schema has none."""
+    """Return the CPUs that the log describes, by name. A log of the first schema has none."""
     rows = connection.execute(select(devices)) if inspect(connection).has_table(devices.name) else ()
     return {row.name: cpu for row in rows if (cpu := Cpu(*row)).is_plausible}
 
 
 def _cases(connection: Connection, query: Select[Any]) -> Iterator[tuple[str, Case]]:
-    """Without those that would teach nothing."""
+    """Yield each workload's id and case, and skip those that are empty or damaged."""
     cpus = known_cpus(connection)
     for row in filter(is_workload, connection.execute(query).all()):
-        with suppress(*DAMAGE):
+        with suppress(*DAMAGED_ROW_ERRORS):
             key = row.op, row.params, row.width, row.dtype, row.device, row.threads
             case = Case(*key, cpus.get(row.device), Features(**row.features))
             if case.features.nnz and row.width != 0 and case.features.is_plausible and case.position:

@@ -17,7 +17,7 @@ from autosparse.measure.result import Status
 from autosparse.records.location import Database
 from autosparse.records.writer import store
 
-_STAMP = {"id": str, "workload_id": str, "created": str, "generator": int}
+_COMMON_FIELDS = {"id": str, "workload_id": str, "created": str, "generator": int}
 _FIELDS: dict[str, dict[str, Any]] = {
     "device": {"name": str, "isa": str, "l1": int, "l2": int, "l3": int},
     "workload": {
@@ -31,19 +31,22 @@ _FIELDS: dict[str, dict[str, Any]] = {
     },
     "baselines": {"workload_id": str, "baselines": dict},
     "trial": {
-        **_STAMP,
+        **_COMMON_FIELDS,
         "config": dict,
         "status": str,
         "detail": str,
         "seconds": float | None,
         "ratio": float | None,
     },
-    "runoff": {**_STAMP, "finalists": list, "baselines": dict},
+    "runoff": {**_COMMON_FIELDS, "finalists": list, "baselines": dict},
 }
 
 
 def import_results(db: Database, path: Path) -> tuple[Counter[str], bool]:
-    """All of the file or nothing. Returns the new events of each kind, and whether it was cut off."""
+    """Add all of a results file to the log, or none of it.
+
+    Return the number of new events of each kind, and whether the file's last line was cut off.
+    """
     events, cut_off = _read(path)
     return store(db, events), cut_off
 
@@ -55,33 +58,33 @@ def _read(path: Path) -> tuple[list[Event], bool]:
         raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
     events: list[Event] = []
     workloads: set[str] = set()
-    versioned = False
+    has_header = False
     for number, line in ((n, line) for n, line in enumerate(lines, start=1) if line.strip()):
         try:
-            if (
-                event := json.loads(line)
-            ) == RESULTS_HEADER:  # it comes again where a runner added to the file
-                versioned = True
-            elif not versioned:
+            event = json.loads(line)
+            if event == RESULTS_HEADER:  # it is repeated where a runner appended to the file
+                has_header = True
+            elif not has_header:
                 raise ValueError(f"a results file of this version starts with {json.dumps(RESULTS_HEADER)}")
             else:
                 events.append(_checked(event, workloads))
         except (ValueError, TypeError, KeyError) as error:
-            if versioned and number == len(lines) and isinstance(error, json.JSONDecodeError):
+            if has_header and number == len(lines) and isinstance(error, json.JSONDecodeError):
                 return events, True  # the runner was stopped as it wrote
             raise InputError(f"{path}, line {number}: {error}") from None
-    if not versioned:
+    if not has_header:
         raise InputError(f"{path}: the file is empty")
     return events, False
 
 
 def _checked(event: Any, workloads: set[str]) -> Event:
+    """Return the event if it is valid. `workloads` collects the ids of the workloads seen so far."""
     if not isinstance(event, dict) or (fields := _FIELDS.get(event.get("event", ""))) is None:
         raise ValueError(f"an event must be one of {', '.join(_FIELDS)}")
     if event.keys() != {"event", *fields} or not all(
         isinstance(event[name], kind) for name, kind in fields.items()
     ):
-        raise ValueError(f"a {event['event']} must have just {', '.join(fields)}, each of its type")
+        raise ValueError(f"a {event['event']} must have exactly {', '.join(fields)}, each of its type")
     if event["event"] == "workload":
         Features(**event["features"])
         if event["id"] != key_digest(event):
@@ -93,13 +96,18 @@ def _checked(event: Any, workloads: set[str]) -> Event:
         datetime.fromisoformat(event["created"])
     if event.get("status", "ok") not in get_args(Status):
         raise ValueError(f"status must be one of {', '.join(get_args(Status))}")
-    times = list(event.get("baselines", {}).values())
-    for timed in event.get("finalists", [event] * ("config" in event)):
-        timed["config"] = dict(checked(dict(timed["config"])))
-        times += [timed["seconds"], timed.get("ratio", 1.0)] * (timed.get("status", "ok") == "ok")
-    if (
-        not all(isinstance(time, float) and 0 < time < math.inf for time in times)
-        or event.get("finalists") == []
-    ):
-        raise ValueError("a time must be a positive number")
+    _check_measurements(event)
     return event
+
+
+def _check_measurements(event: Event) -> None:
+    """Check the configs and times in an event, and put each config in its canonical form."""
+    times = list(event.get("baselines", {}).values())
+    measurements = [event] if "config" in event else event.get("finalists", [])
+    for measurement in measurements:
+        measurement["config"] = dict(checked(dict(measurement["config"])))
+        if measurement.get("status", "ok") == "ok":
+            times += [measurement["seconds"], measurement.get("ratio", 1.0)]
+    all_positive = all(isinstance(time, float) and 0 < time < math.inf for time in times)
+    if not all_positive or event.get("finalists") == []:
+        raise ValueError("a time must be a positive number")

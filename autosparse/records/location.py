@@ -1,4 +1,4 @@
-"""Where the log is."""
+"""Finding the log from a `db` argument and the environment."""
 
 import contextlib
 import functools
@@ -13,19 +13,15 @@ from autosparse.errors import InputError, InputTypeError
 
 Database = str | os.PathLike[str] | None
 
-_SETTLED_NS = 50_000_000  # several ticks of the clock that files are stamped by
-_SERVER_SECONDS = 10
+_SETTLED_NS = 50_000_000  # several ticks of the clock that sets modification times
+_SERVER_SECONDS = 10  # for which a log on a server is taken to be unchanged
 
 
 def locate(db: Database) -> Path | str:
-    """The path of an SQLite file, or an SQLAlchemy URL."""
+    """Return the path of an SQLite file, or an SQLAlchemy URL."""
     if isinstance(db, str) and not db.strip():
         raise InputError("db is empty: give a path or a URL, or leave it out for the default log")
-    db = (
-        db
-        or os.environ.get("AUTOSPARSE_DB")
-        or _default_file(*map(os.environ.get, ("XDG_DATA_HOME", "HOME")))
-    )
+    db = db or os.environ.get("AUTOSPARSE_DB") or _default_file()
     if not isinstance(db, str | os.PathLike):
         raise InputTypeError(f"db must be a path or a URL, got {type(db).__name__}")
     place = _parsed(os.fspath(db))
@@ -34,14 +30,19 @@ def locate(db: Database) -> Path | str:
 
 def log_files(db: Database) -> list[Path]:
     """Return the files of the log in use and of the logs that it overrides, whether or not they exist."""
-    places = [locate(db), _default_file(*map(os.environ.get, ("XDG_DATA_HOME", "HOME")))]
+    places = [locate(db), _default_file()]
     with contextlib.suppress(InputError):  # a bad $AUTOSPARSE_DB does not matter where `db` is given
         places.append(locate(None))
     return [place for place in places if isinstance(place, Path)]
 
 
+def _default_file() -> Path:
+    return _cached_default_file(os.environ.get("XDG_DATA_HOME"), os.environ.get("HOME"))
+
+
 @functools.cache
-def _default_file(*environment: str | None) -> Path:
+def _cached_default_file(*environment: str | None) -> Path:
+    """Return the default log's path. The arguments are only the key of the cache."""
     return user_data_path("autosparse") / "results.db"
 
 
@@ -57,12 +58,15 @@ def _parsed(place: str) -> Path | str:
 
 
 def exists(place: Path | str) -> bool:
-    """False only for a file that is not there. A server is not asked."""
+    """Return False only for a file that is missing. A server is assumed to exist, and is not contacted."""
     return isinstance(place, str) or os.path.exists(place)  # noqa: PTH110 (Path.exists raises without access)
 
 
 def version(place: Path | str) -> tuple[object, ...] | None:
-    """What changes with the log's file, or now and then for a server. None if the clock could hide that."""
+    """Return a cache key that changes when the log's file does, or every few seconds for a server.
+
+    Return None if the file is missing, or so new that another write could leave its timestamp the same.
+    """
     if isinstance(place, str):
         return place, time.monotonic() // _SERVER_SECONDS
     with contextlib.suppress(OSError):

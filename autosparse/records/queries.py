@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any, get_args
 
-from sqlalchemy import Connection, Row, func, select
+from sqlalchemy import Connection, Row, Table, func, select
 
 from autosparse.knobs import Config
 from autosparse.measure.journal import KEY, workload_id
@@ -21,22 +21,24 @@ from autosparse.schedule.pin import Pin
 from autosparse.schedule.workload import Workload
 
 _SIZE = ("rows", "cols", "nnz")
-_FAILED = trials.c.status.in_(
-    [status for status in get_args(Status) if status != "ok"]
-)  # the index can find these
+# Listing the statuses lets the database use its index, as `!= "ok"` would not.
+_FAILED = trials.c.status.in_([status for status in get_args(Status) if status != "ok"])
 
 
 def best_record(db: Database, workload: Workload, pin: Pin) -> Record | None:
+    """Return the workload's best record among those that the pin admits, if there is one."""
     return next(iter(best_records(db, Selection({"id": workload_id(workload)}, pin))), None)
 
 
 def best_records(db: Database, selection: Selection) -> list[Record]:
+    """Return the best record of each selected workload."""
     with reading(db) as connection:
         rows = selection.rows(connection) if connection else []
         return [record for row in rows if connection and (record := best_of(connection, row, selection.pin))]
 
 
 def all_trials(db: Database, selection: Selection) -> list[Trial]:
+    """Return every trial of the selected workloads."""
     with reading(db) as connection:
         rows = selection.rows(connection) if connection else []
         found = (trial for row in rows if connection for trial in trials_of(connection, row))
@@ -44,28 +46,26 @@ def all_trials(db: Database, selection: Selection) -> list[Trial]:
 
 
 def progress(db: Database, workload: Workload, pin: Pin, generator: int) -> tuple[int, bool]:
-    """The trials that the pin admits, and whether a run-off has judged any."""
+    """Return the number of logged trials that the pin admits, and whether any has been in a run-off."""
     with reading(db) as connection:
         if connection is None:
             return 0, False
         key = {"workload_id": workload_id(workload), "generator": generator}
-        tried, judged = (
-            sum(
-                bool((c := config_of(row)) and pin.admits(c))
-                for row in connection.execute(select(t).filter_by(**key))
-            )
-            for t in (trials, finalists)
-        )
-        return tried, judged > 0
+
+        def count(table: Table) -> int:
+            configs = map(config_of, connection.execute(select(table).filter_by(**key)))
+            return sum(1 for config in configs if config and pin.admits(config))
+
+        return count(trials), count(finalists) > 0
 
 
 def matrix_sizes(db: Database) -> frozenset[tuple[int, ...]]:
-    """The rows, columns and entries of each matrix in the log."""
+    """Return the numbers of rows, columns and entries of each matrix in the log."""
     query = select(*(workloads.c.features[name] for name in _SIZE))
     with reading(db) as connection:
         if connection is None:
             return frozenset()
-        if connection.dialect.name == "sqlite":  # which lets any text into a JSON column
+        if connection.dialect.name == "sqlite":  # SQLite allows any text in a JSON column
             query = query.where(func.json_valid(workloads.c.features) == 1)
         return frozenset(
             tuple(size) for size in connection.execute(query) if all(type(n) is int for n in size)
@@ -73,7 +73,7 @@ def matrix_sizes(db: Database) -> frozenset[tuple[int, ...]]:
 
 
 def latest_device(db: Database, ending: str) -> str | None:
-    """Of the devices whose names end so, the one with the newest trial."""
+    """Return the name of the most recently measured device whose name has this ending."""
     query = (
         select(workloads.c.device).join(trials).where(workloads.c.device.endswith(ending, autoescape=True))
     )
@@ -82,10 +82,10 @@ def latest_device(db: Database, ending: str) -> str | None:
 
 
 def best_of(connection: Connection, workload: Row[Any], pin: Pin) -> Record | None:
-    """The first config by merit that has not failed since."""
+    """Return the best-ranked config that the pin admits and that has not failed since it was measured."""
     failures = select(trials).filter_by(workload_id=workload.id).where(_FAILED).order_by(trials.c.created)
     failed_at = {config_of(row): row.created for row in connection.execute(failures)}
-    for row in _in_order_of_merit(connection, workload.id):
+    for row in _ranked_rows(connection, workload.id):
         config = config_of(row)
         if (
             config
@@ -98,6 +98,7 @@ def best_of(connection: Connection, workload: Row[Any], pin: Pin) -> Record | No
 
 
 def trials_of(connection: Connection, workload: Row[Any]) -> Iterator[Trial]:
+    """Yield a workload's trials, oldest first."""
     for row in connection.execute(
         select(trials).filter_by(workload_id=workload.id).order_by(trials.c.created)
     ):
@@ -112,7 +113,7 @@ def trials_of(connection: Connection, workload: Row[Any]) -> Iterator[Trial]:
 
 
 def in_utc(moment: datetime) -> str:
-    """SQLite keeps no zone, and PostgreSQL answers in the session's."""
+    """Return a timestamp as ISO text in UTC. SQLite keeps no time zone, and PostgreSQL uses the session's."""
     return moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC).isoformat()
 
 
@@ -122,12 +123,12 @@ def _fields(workload: Row[Any], config: Config) -> dict[str, Any]:
     return {"matrix": workload.name, **key, **size, "format": config.format, "config": config}
 
 
-def _in_order_of_merit(connection: Connection, workload: str) -> Iterator[Row[Any]]:
-    """The latest run-off from its winner down, then earlier ones, then single trials from the fastest."""
+def _ranked_rows(connection: Connection, workload: str) -> Iterator[Row[Any]]:
+    """Yield the latest run-off from its winner down, then earlier ones, then trials from the fastest."""
     latest_first = (finalists.c.created.desc(), finalists.c.runoff_id, finalists.c.place)
     yield from connection.execute(
         select(finalists).filter_by(workload_id=workload).order_by(*latest_first)
     ).all()
     passed = select(trials).filter_by(workload_id=workload, status="ok").order_by(trials.c.seconds)
-    yield from connection.execute(passed.limit(1)).all()  # which nearly always serves
+    yield from connection.execute(passed.limit(1)).all()  # the caller seldom needs more
     yield from connection.execute(passed).all()

@@ -1,4 +1,4 @@
-"""What queries of the log answer."""
+"""The results of queries on the log."""
 
 from __future__ import annotations
 
@@ -13,20 +13,20 @@ from autosparse.schedule.words import call_name, describe
 
 
 @dataclass(frozen=True, repr=False)
-class Timed:
+class Measurement:
     """A config of one workload, and the seconds that a call of it took."""
 
     HEADER: ClassVar[tuple[str, ...]]
 
     id: str  # the workload's
-    matrix: str  # its name when it was first tuned, for people to read; the fingerprint identifies it
+    matrix: str  # its name when it was first tuned, for display only: the fingerprint identifies it
     fingerprint: str
     rows: int
     cols: int
     nnz: int
     op: str
     params: dict[str, Any]  # the operator's, and the operands' shapes that do not follow from the width
-    width: int | None  # None for any
+    width: int | None  # None for a kernel that takes any width
     dtype: str
     device: str
     threads: int
@@ -43,6 +43,7 @@ class Timed:
         return call_name(self.op, self.params, self.width, self.dtype)
 
     def cells(self) -> tuple[str, ...]:
+        """Return the text of each column in `HEADER`."""
         return self.title, self.call, display.duration(self.seconds)
 
     def to_json(self) -> dict[str, Any]:
@@ -50,7 +51,7 @@ class Timed:
 
 
 @dataclass(frozen=True, repr=False)
-class Record(Timed):
+class Record(Measurement):
     """The best config of one workload."""
 
     HEADER = ("matrix", "call", "time", "default", "library", "winner")
@@ -59,6 +60,7 @@ class Record(Timed):
     baselines: dict[str, float] = field(default_factory=dict)  # seconds of "default", "scipy" or "cusparse"
 
     def speedup(self, baseline: str) -> float | None:
+        """Return the speedup over a baseline, or None if that baseline was not measured."""
         return self.baselines[baseline] / self.seconds if baseline in self.baselines else None
 
     def cells(self) -> tuple[str, ...]:
@@ -71,7 +73,7 @@ class Record(Timed):
 
 
 @dataclass(frozen=True, repr=False)
-class Trial(Timed):
+class Trial(Measurement):
     """One measurement. If it failed it has no seconds, and `detail` has the cause."""
 
     HEADER = ("matrix", "call", "time", "default", "status", "config")
@@ -84,40 +86,45 @@ class Trial(Timed):
 
     def cells(self) -> tuple[str, ...]:
         status = f"{self.status}: {self.detail}" if self.detail else self.status
-        return *super().cells(), display.times(self.ratio and 1 / self.ratio), status, describe(self.config)
+        speedup = self.ratio and 1 / self.ratio
+        return *super().cells(), display.times(speedup), status, describe(self.config)
 
     def __repr__(self) -> str:
         title, call, time, _, status, config = self.cells()
         return display.printable(f"<Trial {title}, {call}: {time}, {status}, {config}>")
 
 
-Item = TypeVar("Item", bound=Timed)
+Item = TypeVar("Item", bound=Measurement)
 
 
 class Listing(list[Item]):
-    """A list of records or trials, which shows as a table for each device."""
+    """A list of records or trials, which prints as one table for each device."""
 
-    def __init__(self, kind: type[Item], items: Iterable[Item]) -> None:
+    def __init__(self, item_type: type[Item], items: Iterable[Item]) -> None:
         super().__init__(items)
-        self._kind = kind
+        self._item_type = item_type
 
     def to_json(self) -> list[dict[str, Any]]:
         return [item.to_json() for item in self]
 
     def to_csv(self) -> str:
-        return display.csv_text(self.to_json(), [each.name for each in fields(self._kind)])
+        return display.csv_text(self.to_json(), [each.name for each in fields(self._item_type)])
 
     def __repr__(self) -> str:
         tables = []
-        for (device, threads), group in groupby(sorted(self, key=_place), key=_place):
+        for (device, threads), group in groupby(
+            sorted(self, key=_device_and_threads), key=_device_and_threads
+        ):
             items = list(group)
             library = "cuSPARSE" if any("cusparse" in getattr(i, "baselines", ()) for i in items) else "SciPy"
-            header = [library if name == "library" else name for name in self._kind.HEADER]
+            header = [library if name == "library" else name for name in self._item_type.HEADER]
             tables.append(
-                display.table(map(self._kind.cells, items), header, f"{device}, threads allowed: {threads}")
+                display.table(
+                    map(self._item_type.cells, items), header, f"{device}, threads allowed: {threads}"
+                )
             )
         return "\n".join(tables) or "[]"
 
 
-def _place(item: Timed) -> tuple[str, int]:
+def _device_and_threads(item: Measurement) -> tuple[str, int]:
     return item.device, item.threads

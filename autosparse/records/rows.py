@@ -1,4 +1,4 @@
-"""Anyone may have written a row, so what it holds is checked as it is read."""
+"""Checks on rows as they are read, since any program may have written to the log."""
 
 from dataclasses import fields
 from typing import Any
@@ -11,12 +11,12 @@ from autosparse.formats import FORMATS
 from autosparse.knobs import Config
 from autosparse.matrix.features import Features
 
-DAMAGE = (TypeError, ValueError, KeyError, AttributeError, ArithmeticError)  # what a wrong row may raise
-NUMBERS = [each.name for each in fields(Features) if each.type in ("int", "float")]
+DAMAGED_ROW_ERRORS = (TypeError, ValueError, KeyError, AttributeError, ArithmeticError)
+NUMERIC_FEATURES = [each.name for each in fields(Features) if each.type in ("int", "float")]
 
 
 def config_of(row: Any) -> Config | None:
-    """None for a config that this version cannot run."""
+    """Return a row's config, or None if this version cannot run it."""
     try:
         config = checked(row.config) if isinstance(row.config, dict) else None
     except InputError:
@@ -25,12 +25,14 @@ def config_of(row: Any) -> Config | None:
 
 
 def is_workload(row: Row[Any]) -> bool:
+    """Return whether every field of a workload's row has the right type."""
     texts = row.id, row.name, row.op, row.dtype, row.device, row.fingerprint
     return (
         all(isinstance(text, str) for text in texts)
         and all(isinstance(table, dict) for table in (row.params, row.features, row.baselines))
         and all(
-            _is_number(number) for number in (row.threads, row.width or 0, *map(row.features.get, NUMBERS))
+            _is_number(number)
+            for number in (row.threads, row.width or 0, *map(row.features.get, NUMERIC_FEATURES))
         )
         and all(map(is_time, row.baselines.values()))
     )

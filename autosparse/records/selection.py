@@ -1,4 +1,4 @@
-"""Which of the log's workloads a query is about."""
+"""Filters that choose the workloads of a query."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from typing import Any
 from sqlalchemy import Connection, Row, select
 
 from autosparse.errors import InputError
-from autosparse.records.rows import NUMBERS, is_workload
+from autosparse.records.rows import NUMERIC_FEATURES, is_workload
 from autosparse.records.schema import workloads
 from autosparse.schedule.pin import Pin
 
@@ -23,7 +23,9 @@ Condition = Callable[[Mapping[str, Any]], bool]
 
 @dataclass(frozen=True)
 class Selection:
-    key: Mapping[str, object] = field(default_factory=dict)  # the values of columns, where None is any
+    """The filters of a query. A workload must pass all of them."""
+
+    key: Mapping[str, object] = field(default_factory=dict)  # required column values; None matches any
     pin: Pin = field(default_factory=Pin)
     params: Mapping[str, Any] = field(default_factory=dict)
     name: str = "*"  # a glob
@@ -45,20 +47,21 @@ class Selection:
 
 
 def condition(text: str) -> Condition:
-    """
+    """Parse a `where` filter into a test of a matrix's features.
+
     >>> condition("100 <= nnz < 1e3")({"nnz": 100}), condition("density>0.5")({"density": 0.1})
     (True, False)
     """
     parts = [part.strip() for part in re.split("(<=|>=|<|>|=)=?", str(text))]
     terms, signs = parts[::2], parts[1::2]
     try:
-        numbers = {term: float(term) for term in terms if term not in NUMBERS}
+        numbers = {term: float(term) for term in terms if term not in NUMERIC_FEATURES}
     except ValueError:
         numbers = {}
     if not numbers or numbers.keys() >= set(terms):
         raise InputError(
             f"where must compare a feature with a number, as in density<0.01, got {text!r}: "
-            f"the features are {', '.join(NUMBERS)}"
+            f"the features are {', '.join(NUMERIC_FEATURES)}"
         )
 
     def holds(features: Mapping[str, Any]) -> bool:
@@ -69,7 +72,10 @@ def condition(text: str) -> Condition:
 
 
 def _matches(logged: Any, wanted: Any) -> bool:
-    """A shape is logged as a list, and None in it is any size."""
+    """Return whether a logged parameter matches.
+
+    Shapes are logged as lists, and a wanted None is any size.
+    """
     if not isinstance(logged, list):
         return logged == wanted
     sizes = wanted if isinstance(wanted, list | tuple) else [wanted]

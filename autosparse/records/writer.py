@@ -1,4 +1,4 @@
-"""Writing to the log. An event that it already holds changes nothing."""
+"""Writing events to the log. Writing one that it already holds changes nothing."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -10,7 +10,7 @@ from typing import Any
 from sqlalchemy import Column, Connection, insert, select, update
 
 from autosparse.measure.journal import Event, Journal
-from autosparse.records.connection import patiently, writing
+from autosparse.records.connection import with_retries, writing
 from autosparse.records.location import Database
 from autosparse.records.schema import devices, finalists, trials, workloads
 from autosparse.schedule.workload import Workload
@@ -19,16 +19,16 @@ _BATCH = 500
 
 
 def journal_in(db: Database, workload: Workload, generator: int) -> Journal:
-    """Each event is one transaction, so a kill loses nothing that has finished."""
+    """Return a journal that commits each event at once, so a killed run loses nothing that had finished."""
     return Journal(partial(_commit, db), workload, generator)
 
 
 def _commit(db: Database, event: Event) -> None:
-    patiently(lambda: store(db, [event]))
+    with_retries(lambda: store(db, [event]))
 
 
 def store(db: Database, events: Iterable[Event]) -> Counter[str]:
-    """All of them or none. Returns how many of each kind were new."""
+    """Store all of the events in one transaction, and return how many of each kind were new."""
     added = Counter[str]()
     with writing(db) as connection:
         for kind, alike in groupby(events, key=lambda event: event["event"]):
@@ -46,6 +46,7 @@ def _row(event: Event) -> Event:
 
 
 def _new(connection: Connection, ids: Column[Any], rows: list[Event], name: str = "id") -> list[Event]:
+    """Return the rows whose ids are not in the table yet."""
     unique = {row[name]: row for row in rows}
     known = set(connection.scalars(select(ids).where(ids.in_(unique))))
     return [row for id, row in unique.items() if id not in known]
@@ -58,7 +59,7 @@ def _add(ids: Column[Any], connection: Connection, rows: list[Event]) -> int:
 
 
 def _add_workloads(connection: Connection, rows: list[Event]) -> int:
-    """One that an earlier release logged gains the features that it lacks."""
+    """Add new workloads, and fill in the features that an earlier release did not log for known ones."""
     features = {row["id"]: row["features"] for row in rows}
     known = select(workloads.c.id, workloads.c.features).where(workloads.c.id.in_(features))
     for id, logged in connection.execute(known).all():
@@ -73,7 +74,7 @@ def _add_trials(connection: Connection, rows: list[Event]) -> int:
 
 
 def _add_baselines(connection: Connection, rows: list[Event]) -> int:
-    """Those that a workload has already go with its latest run-off."""
+    """Set the baselines of workloads that have none. Existing ones belong to the latest run-off, and stay."""
     for row in rows:
         if not connection.scalar(select(workloads.c.baselines).filter_by(id=row["workload_id"])):
             _set_baselines(connection, row)

@@ -1,4 +1,4 @@
-"""An operator as a call in a Relax function."""
+"""Emitting an operator as a call in a Relax function."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ from autosparse.schedule.signature import Signature, precision_for
 from autosparse.schedule.workload import Workload
 
 _PROBES = (1009, 2003)  # two sizes for a symbolic axis: every stride and extent is linear in it
-_USUAL_ROW = 16  # entries, in a matrix that is not known yet
+_USUAL_ROW = 16  # the row length that is assumed for a matrix that comes at run time
 
 
 def emit(
@@ -54,7 +54,7 @@ def emit(
 ) -> Any:
     """Call an operator on a `Sparse` matrix and then its Relax operands, or a segment function on its own.
 
-    It returns what the operator's function does, in Relax terms. The module then needs `link` or `Sparsify`.
+    It returns the operator's result in Relax terms. The module then needs `link` or `Sparsify`.
     """
     definition = operator_named(op)
     given = [builder.normalize(a) if isinstance(a, tvm.ir.Expr) else a for a in arguments]
@@ -64,13 +64,14 @@ def emit(
         raise InputTypeError("the first argument must be an autosparse.relax.Sparse")
     if op in structural.EMITTERS:
         return structural.EMITTERS[op](builder, matrix, *given[1:], **params)
-    return RelaxCall.of(definition.bind(len(given) - 1, **params), matrix, given[1:], target, threads).emit(
-        builder, db
-    )
+    bound = definition.bind(len(given) - 1, **params)
+    return RelaxCall.of(bound, matrix, given[1:], target, threads).emit(builder, db)
 
 
 @dataclass(frozen=True)
 class RelaxCall:
+    """One call of an operator on Relax operands, checked and ready to emit."""
+
     matrix: Sparse
     operands: dict[str, Any]
     workload: Workload
@@ -83,7 +84,7 @@ class RelaxCall:
     ) -> RelaxCall:
         assert not op.formula.moves_entries
         operands = {operand.name: value for operand, value in zip(op.operands, given, strict=True)}
-        pattern = matrix.known.pattern if matrix.known else _stand_in(matrix.shape)
+        pattern = matrix.known.pattern if matrix.known else _placeholder_pattern(matrix.shape)
         values = shape_of(matrix.values)[1:] if matrix.dtype else ()
         dtypes = [numpy_dtype(dtype_of(value)) for value in given]
         dtype = op.formula.result_dtype(numpy_dtype(matrix.dtype) if matrix.dtype else None, dtypes)
@@ -104,7 +105,11 @@ class RelaxCall:
 
     @property
     def pin(self) -> Pin:
-        """A module cannot run again after a NaN, so it has to test for padding. Few formats repay that."""
+        """The formats that the call may use. By default these are the ones without padding.
+
+        A module cannot run again after a NaN, so its kernels must test for padding, and few formats repay
+        that.
+        """
         pin = self.matrix.known.structure.pin if self.matrix.known else Pin("csr")
         return pin if pin.name else Pin("unpadded")
 
@@ -121,12 +126,12 @@ class RelaxCall:
             arrays = {"pointers": matrix.indptr, "indptr": matrix.indptr, "indices": matrix.indices}
             arguments |= {name: array for name, array in arrays.items() if name in arguments}
         inputs = [a for a in arguments.values() if not isinstance(a, Scratch)]
-        inputs += [_as(builder, operand, spec.operand_dtype) for operand in self.operands.values()]
+        inputs += [_cast(builder, operand, spec.operand_dtype) for operand in self.operands.values()]
         outputs = [relax.TensorType(shape, spec.result_dtype)]
         outputs += [relax.TensorType(a.shape, a.dtype) for a in arguments.values() if isinstance(a, Scratch)]
         tasks = task_count(plan, layout, numbers)
         result = launch(builder, kernel_named(spec), tasks, plan.config["threads"], inputs, outputs)[0]
-        result = _as(builder, result, self.dtype.name)
+        result = _cast(builder, result, self.dtype.name)
         return matrix.with_values(result) if workload.op.formula.sparse else result
 
     def _plan(self, db: Database) -> CpuPlan:
@@ -150,13 +155,13 @@ class RelaxCall:
             return None
         if matrix.known and matrix.computed is None:
             return pack_values(kernel, matrix.known.stored)
-        values = _as(builder, matrix.values, spec.values_dtype)
+        values = _cast(builder, matrix.values, spec.values_dtype)
         if not spec.packs_values or kernel.layout.entries is None:
             return values
         return builder.emit(relax.op.take(values, constant_of(np.maximum(kernel.layout.entries, 0)), axis=0))
 
     def _sizes(self, plan: CpuPlan) -> tuple[list[Any], tuple[Any, ...]]:
-        """What the kernel is told of the shapes, and the result's."""
+        """Return the sizes that the kernel takes as arguments, and the result's shape."""
         op, pattern, signature = self.workload.op, self.workload.pattern, self.workload.signature
         shapes = _shapes(op, self.operands, pattern, self.matrix.nnz)
 
@@ -171,28 +176,31 @@ class RelaxCall:
                 (a, (b - a) // (_PROBES[1] - _PROBES[0])) for a, b in zip(*map(at, _PROBES), strict=True)
             ]
             sizes = [self.symbol * slope + (a - slope * _PROBES[0]) if slope else a for a, slope in slopes]
-            features, numbers = tuple(sizes[: (count := len(signature.result_features))]), sizes[count:]
+            count = len(signature.result_features)
+            features, numbers = tuple(sizes[:count]), sizes[count:]
         shape = op.formula.result_shape(features, shapes, pattern.size)
-        return numbers, (self.matrix.nnz, *shape[1:]) if op.formula.per_entry else shape
+        if op.formula.per_entry:
+            shape = (self.matrix.nnz, *shape[1:])
+        return numbers, shape
 
 
-def _stand_in(shape: tuple[int, ...]) -> Pattern:
-    """For a matrix that comes at run time: only its shape reaches the kernel."""
-    count = int(all(shape))
+def _placeholder_pattern(shape: tuple[int, ...]) -> Pattern:
+    """Return a pattern for a matrix that comes at run time. Only its shape reaches the kernel."""
+    count = 1 if all(shape) else 0
     return Pattern.from_coo([0] * count, [0] * count, shape)
 
 
 def _shapes(
     op: Operator, operands: Mapping[str, Any], pattern: Pattern, nnz: Any
 ) -> dict[str, tuple[Any, ...]]:
-    """With the entries counted as the pattern has them. An axis that meets the matrix cannot be symbolic."""
+    """Return the operands' shapes, with the pattern's number of entries. Matrix axes cannot be symbolic."""
     shapes = {name: shape_of(value) for name, value in operands.items()}
     for operand in op.operands:
         shape = shapes[operand.name]
         if operand.index == "entry" and shape and _same(shape[0], nnz):
             shapes[operand.name] = shape = (pattern.nnz, *shape[1:])
-        meeting = shape[op.formula.matrix_axes(operand)]
-        if not all(isinstance(n, int) for n in meeting):
+        matrix_axes = shape[op.formula.matrix_axes(operand)]
+        if not all(isinstance(n, int) for n in matrix_axes):
             raise InputError(f"{operand.name} must have a known size along the matrix, got shape {shape}")
     return shapes
 
@@ -211,5 +219,5 @@ def _features(
     return op.features(pattern.size, _probed(shapes, probe))
 
 
-def _as(builder: Any, tensor: Any, dtype: str) -> Any:
+def _cast(builder: Any, tensor: Any, dtype: str) -> Any:
     return tensor if dtype_of(tensor) == dtype else builder.emit(relax.op.astype(tensor, dtype))

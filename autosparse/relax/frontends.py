@@ -1,4 +1,4 @@
-"""TVM's importers, taught to keep sparse matrices sparse. Their own make them dense, or fail."""
+"""TVM's importers, extended to keep sparse matrices sparse. The originals make them dense, or fail."""
 
 from __future__ import annotations
 
@@ -19,7 +19,10 @@ _TORCH_PRODUCTS = ("_sparse_mm.default", "mm.default", "matmul.default")
 
 
 def from_torch(program: Any, **where: Any) -> Any:
-    """A module from what `torch.export.export` returns. `where` is `emit`'s `target`, `threads` and `db`."""
+    """Convert the result of `torch.export.export` to a module.
+
+    It takes `emit`'s `target`, `threads` and `db`.
+    """
     import torch
     from tvm.relax.frontend.torch.exported_program_translator import ExportedProgramImporter
 
@@ -44,9 +47,8 @@ def from_torch(program: Any, **where: Any) -> Any:
     class Importer(ExportedProgramImporter):
         def create_input_vars(self, exported_program: Any) -> Any:
             variables, *others = super().create_input_vars(exported_program)
-            return variables | {
-                name: relax.Var(name, relax.TensorType((), "float32")) for name in sparse
-            }, *others
+            placeholders = {name: relax.Var(name, relax.TensorType((), "float32")) for name in sparse}
+            return variables | placeholders, *others
 
         @staticmethod
         def _convert_pytorch_tensor_to_tvm(tensor_value: Any) -> Any:
@@ -98,7 +100,7 @@ def _convert_op(constants: dict[str, Any], where: dict[str, Any], node: Any, imp
 
 
 def from_onnx(model: Any, **where: Any) -> Any:
-    """A module from an ONNX model, whose sparse initializers may go to MatMul and Gemm."""
+    """Convert an ONNX model to a module. Its sparse initializers may be inputs of MatMul and Gemm."""
     import onnx
     from tvm.relax.frontend.onnx.onnx_frontend import ONNXGraphImporter
 
@@ -124,12 +126,13 @@ def from_onnx(model: Any, **where: Any) -> Any:
 
 
 def _gemm(builder: Any, attrs: Any, where: dict[str, Any], left: Any, right: Any, addend: Any = None) -> Any:
-    left, right = (
-        (x.T if isinstance(x, SparseTensor) else builder.emit(relax.op.permute_dims(x)))
-        if attrs.get(flag)
-        else x
-        for x, flag in ((left, "transA"), (right, "transB"))
-    )
+    def transposed(x: Any) -> Any:
+        return x.T if isinstance(x, SparseTensor) else builder.emit(relax.op.permute_dims(x))
+
+    if attrs.get("transA"):
+        left = transposed(left)
+    if attrs.get("transB"):
+        right = transposed(right)
     if isinstance(left, SparseTensor):
         result = _product(builder, Sparse.constant(left), right, where)
     else:

@@ -1,7 +1,7 @@
 """Calls of kernels from Relax.
 
-A kernel joins a module as machine code, with autosparse's thread pool. So `tvm.compile` never lowers its
-loops, which its default pipeline can get wrong, and whatever target that is given, the kernel keeps its own.
+A kernel joins a module as machine code, with autosparse's thread pool. So `tvm.compile` never lowers the
+kernel's loops, which its default pipeline can get wrong, and the kernel keeps its own target.
 """
 
 from __future__ import annotations
@@ -23,8 +23,8 @@ relax = __import__("tvm.relax").relax
 
 _PREFIX = "autosparse_"
 
-_modules: dict[str, Any] = {}  # by their function's name. They stay, as the pool's workers may be in them
-_devices: dict[str, Cpu] = {}  # by the name of a kernel that is built for it
+_modules: dict[str, Any] = {}  # by function name; never unloaded, as the pool's workers may be running them
+_devices: dict[str, Cpu] = {}  # the CPU that each kernel was built for, by the kernel's name
 
 
 def link(module: Any) -> Any:
@@ -46,10 +46,12 @@ def link(module: Any) -> Any:
 
 
 def kernel_named(spec: CpuSpec) -> str:
+    """Build the kernel for a spec, and return the name by which Relax calls it."""
     return _named(repr(spec), spec.device, lambda name: cpu.named_module(spec, name))
 
 
 def pass_named(device: Cpu, function: Callable[..., Any], kinds: Kinds) -> str:
+    """Build a pass, and return the name by which Relax calls it."""
     key = f"{function.__module__} {function.__qualname__} {kinds} {device}"
     return _named(key, device, lambda name: cpu.named_pass(device, function, kinds, name))
 
@@ -63,7 +65,10 @@ def launch(
     outputs: Sequence[Any],
     fault: str = "",
 ) -> list[Any]:
-    """The outputs come as types. If a task reports a fault, the call fails with that message."""
+    """Emit a call of a kernel, and return its results. `outputs` are their types.
+
+    If a task reports a fault, the call fails with the message `fault`.
+    """
     launcher, message = _launcher_for(_devices[kernel]), []
     if fault:
         launcher += "_or_fail"
@@ -74,12 +79,12 @@ def launch(
 
 
 def constant_of(array: np.ndarray) -> Any:
-    """`relax.const` would narrow 64-bit numbers, unless it is told the dtype."""
+    """Return an array as a Relax constant. Without the dtype, `relax.const` would narrow 64-bit numbers."""
     return relax.const(array, array.dtype.name)
 
 
 def shape_of(tensor: Any) -> tuple[Any, ...]:
-    """Python integers where it can, and otherwise symbols."""
+    """Return a tensor's shape, as Python integers where the sizes are known and otherwise as symbols."""
     return tuple(int(n) if isinstance(n, tvm.tirx.IntImm) else n for n in tensor.ty.shape.values)
 
 
@@ -88,6 +93,7 @@ def dtype_of(tensor: Any) -> str:
 
 
 def sizes_tensor(builder: Any, sizes: Sequence[Any]) -> Any:
+    """Return an int64 tensor of these sizes, which is computed at run time if any is symbolic."""
     if all(isinstance(size, int) for size in sizes):
         return constant_of(np.array(sizes, np.int64))
     kinds = (*["size"] * len(sizes), "int64")

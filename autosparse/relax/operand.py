@@ -16,7 +16,7 @@ from autosparse.relax.linking import constant_of, dtype_of, launch, pass_named, 
 
 @dataclass(frozen=True)
 class Sparse:
-    """Its pattern is `known` as the module is built, in any format, or comes at run time as CSR."""
+    """A sparse matrix whose pattern is `known` at build time, in any format, or comes at run time as CSR."""
 
     shape: tuple[int, ...]
     known: SparseTensor | None = None
@@ -25,13 +25,15 @@ class Sparse:
 
     @classmethod
     def constant(cls, A: Any) -> Sparse:
+        """Wrap a matrix that is known when the module is built."""
         tensor = as_tensor(A)
         return cls(tensor.shape, tensor)
 
     @classmethod
     def from_csr(cls, builder: Any, indptr: Any, indices: Any, values: Any, shape: tuple[int, int]) -> Sparse:
-        """From Relax tensors, which the module checks at each call. The number of entries may be symbolic."""
-        (rows, cols), kinds = checked_shape(shape), tuple(map(dtype_of, (indptr, indices)))
+        """Wrap CSR tensors, which the module checks at each call. The number of entries may be symbolic."""
+        rows, cols = checked_shape(shape)
+        kinds = dtype_of(indptr), dtype_of(indices)
         if not {*kinds} <= {"int32", "int64"}:
             raise InputTypeError(f"indptr and indices must be int32 or int64, got {' and '.join(kinds)}")
         [count] = shape_of(indices)
@@ -72,7 +74,7 @@ class Sparse:
 
     @property
     def dtype(self) -> str | None:
-        """None for a matrix of ones, which takes its operands'."""
+        """The values' dtype, or None for a matrix of ones, which takes the dtype of its operands."""
         if self.computed is not None:
             return dtype_of(self.computed)
         return None if self.known is None or self.known.stored.is_absent else name_of(self.known.dtype)
@@ -91,7 +93,7 @@ class Sparse:
 
 
 def _check(k: PassBuilder, rows: Any, cols: Any, count: Any, indptr: Any, indices: Any, *copies: Any) -> Any:
-    """Returns 1 for a fault. Each test sets the sign bit."""
+    """Copy CSR arrays to int32, and return 1 if they are invalid. Each failed test sets the sign bit."""
     signs = k.variable(
         -indptr[0] | indptr[0] | indptr[rows] - count | count - indptr[rows] | MAX_SIZE - count
     )

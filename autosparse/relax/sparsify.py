@@ -20,7 +20,7 @@ from autosparse.relax.linking import constant_of, dtype_of, link, relax, shape_o
 from autosparse.relax.operand import Sparse
 from autosparse.search.portfolio import tune_together
 
-# What stands between a weight and its product: transposes, masks and casts.
+# The operations that may lie between a constant weight and its product: transposes, masks and casts.
 _FOLDS: dict[str, Callable[..., np.ndarray]] = {
     "relax.permute_dims": lambda call, a: a.transpose(call.attrs.axes and [int(n) for n in call.attrs.axes]),
     "relax.multiply": lambda call, a, b: a * b,
@@ -32,7 +32,7 @@ _FOLDS: dict[str, Callable[..., np.ndarray]] = {
 class Sparsify:
     """Replace each product with a constant of at most `max_density` by a kernel, with its bias and ReLU.
 
-    The kernels are the log's best. With a `budget` of seconds, they are tuned first.
+    The kernels are the best in the log. With a `budget` of seconds, they are tuned first.
     """
 
     def __init__(
@@ -60,7 +60,7 @@ class Sparsify:
         return link(builder.get())
 
     def _products(self, bindings: _Bindings) -> dict[Any, RelaxCall]:
-        """By the variable that each call's result goes to."""
+        """Return the sparse products, by the variable that each one's result is bound to."""
         found = {}
         for variable, value in bindings.values.items():
             if _op_of(value) != "relax.matmul" or value.ty.shape is None:
@@ -68,25 +68,28 @@ class Sparsify:
             left, right = value.args
             if {dtype_of(left), dtype_of(right)} != {dtype_of(value)} or dtype_of(value) not in FLOATS:
                 continue
-            if (weight := self._sparse(bindings.constant(right))) is not None and _meets(left, -1):
+            if (weight := self._sparse(bindings.constant(right))) is not None and _has_known_size(left, -1):
                 end, operands, relu = bindings.epilogue(variable, left, weight.shape[1])
                 op, matrix = linear.linear.bind(len(operands), relu=relu), Sparse.constant(weight.T)
                 found[end] = RelaxCall.of(op, matrix, operands, *self._where)
             elif (
                 (weight := self._sparse(bindings.constant(left))) is not None
                 and right.ty.ndim <= 2
-                and _meets(right, 0)
+                and _has_known_size(right, 0)
             ):
                 op = (spmm.spmm if right.ty.ndim == 2 else spmv.spmv).bind(1)
                 found[variable] = RelaxCall.of(op, Sparse.constant(weight), [right], *self._where)
         return found
 
     def _sparse(self, weight: np.ndarray | None) -> np.ndarray | None:
-        is_matrix = weight is not None and weight.ndim == 2 and weight.size
-        return weight if is_matrix and np.count_nonzero(weight) <= self._max_density * weight.size else None  # type: ignore[arg-type, union-attr]
+        if weight is None or weight.ndim != 2 or not weight.size:
+            return None
+        return weight if np.count_nonzero(weight) <= self._max_density * weight.size else None
 
 
 class _Bindings:
+    """The value that is bound to each variable of a function, and the uses of each variable."""
+
     def __init__(self, function: Any) -> None:
         self.values = dict(relax.analysis.get_var2val(function).items())
         self._reader: dict[Any, Any] = {}
@@ -100,6 +103,7 @@ class _Bindings:
             self._reads[expr] += 1
 
     def constant(self, expr: Any) -> np.ndarray | None:
+        """Return the expression's value if it folds to a constant array."""
         if isinstance(expr, tvm.ir.GenericConst):
             return expr.value.numpy() if hasattr(expr.value, "numpy") else None
         if isinstance(expr, relax.Var):
@@ -110,19 +114,27 @@ class _Bindings:
         return None if any(array is None for array in arrays) else fold(expr, *arrays)
 
     def epilogue(self, end: Any, X: Any, rows: int) -> tuple[Any, list[Any], bool]:
-        """The bias and ReLU that alone follow a product: their last variable, the operands, and `relu`."""
-        operands, (variable, value) = [X], self._only_reader(end)
+        """Absorb the bias and ReLU that follow the product in `end`, if nothing else reads between them.
+
+        Return the last variable absorbed, the operands of `linear`, and whether it has a ReLU.
+        """
+        operands = [X]
+        variable, value = self._only_reader(end)
         if _op_of(value) == "relax.add":
-            bias = self.constant(value.args[value.args[0].same_as(end)])
+            left, right = value.args
+            bias = self.constant(right if left.same_as(end) else left)
             if bias is not None and bias.shape == (rows,):
-                end, (variable, value) = variable, self._only_reader(variable)
+                end = variable
+                variable, value = self._only_reader(end)
                 operands.append(constant_of(bias))
-        return (variable, operands, True) if _op_of(value) == "relax.nn.relu" else (end, operands, False)
+        if _op_of(value) == "relax.nn.relu":
+            return variable, operands, True
+        return end, operands, False
 
     def _only_reader(self, variable: Any) -> tuple[Any, Any]:
         reader = self._reader.get(variable) if self._reads[variable] == 1 else None
-        is_near = reader is not None and isinstance(variable, relax.DataflowVar)
-        return (reader, self.values[reader]) if is_near else (None, None)
+        is_local = reader is not None and isinstance(variable, relax.DataflowVar)
+        return (reader, self.values[reader]) if is_local else (None, None)
 
 
 @relax.expr_functor.mutator
@@ -144,8 +156,8 @@ def _op_of(expr: Any) -> str:
     return expr.op.name if isinstance(expr, relax.Call) and isinstance(expr.op, tvm.ir.Op) else ""
 
 
-def _meets(operand: Any, axis: int) -> bool:
-    """Whether the axis that is summed has a known size."""
+def _has_known_size(operand: Any, axis: int) -> bool:
+    """Return whether this axis of the operand has a known size."""
     return isinstance(operand.ty.shape, relax.ShapeExpr) and isinstance(shape_of(operand)[axis], int)
 
 

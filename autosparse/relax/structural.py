@@ -92,6 +92,7 @@ def segments(
     ids: Any,
     num_segments: Any = None,
 ) -> Any:
+    """Emit a segment function."""
     (cols, *features), kinds = shape_of(data), tuple(map(dtype_of, (indices, ids)))
     if not {*kinds} <= {"int32", "int64"}:
         raise InputTypeError(f"indices and segment_ids must be int32 or int64, got {' and '.join(kinds)}")
@@ -114,14 +115,14 @@ def segments(
 
 
 def _run(builder: Any, function: Callable[..., Any], inputs: tuple[Any, ...], sizes: list[Any]) -> list[Any]:
-    """A pass of one task, whose outputs are int32 vectors of these sizes."""
+    """Emit a pass of one task, whose outputs are int32 vectors of these sizes."""
     kinds = [dtype_of(a) if isinstance(getattr(a, "ty", None), relax.TensorType) else "size" for a in inputs]
     name = pass_named(PORTABLE, function, (*kinds, *["int32"] * len(sizes)))
     return launch(builder, name, 1, 1, inputs, [relax.TensorType((size,), "int32") for size in sizes])
 
 
 def _size_in(builder: Any, count: Any) -> Any:
-    """A symbol for the number in a tensor."""
+    """Return a symbolic size that is bound to the number in a tensor."""
     size = tvm.tirx.Var("size", "int64")
     shape = relax.call_pure_packed("vm.builtin.tensor_to_shape", count, ty_args=relax.ShapeType(ndim=1))
     builder.match_cast(builder.emit(shape), relax.ShapeType([size]))
@@ -129,7 +130,8 @@ def _size_in(builder: Any, count: Any) -> Any:
 
 
 def _transposed(k: PassBuilder, rows: Any, cols: Any, indptr: Any, indices: Any, *result: Any) -> None:
-    (new_indptr, new_indices, order, counters), k.task = result, 0
+    new_indptr, new_indices, order, counters = result
+    k.task = 0
     transpose.count_columns(k, cols, [0, rows], indptr, indices, counters)
     transpose.allot_places(k, 1, cols, counters, new_indptr)
     transpose.place_entries(k, cols, [0, rows], indptr, indices, counters, None, new_indices, order)
@@ -145,7 +147,8 @@ def _reshaped(
     indices: Any,
     *result: Any,
 ) -> None:
-    (new_indptr, new_indices), k.task = result, 0
+    new_indptr, new_indices = result
+    k.task = 0
     reshape.renumber(k, [0, rows], cols, indptr, indices, new_rows, new_cols, new_indptr, new_indices)
     new_indptr[new_rows] = indptr[rows]
 
@@ -157,7 +160,7 @@ def _counted(k: PassBuilder, rows: Any, indptr: Any, empty: Any, new_indptr: Any
 def _filled(
     k: PassBuilder, rows: Any, indptr: Any, indices: Any, new_indptr: Any, new_indices: Any, sources: Any
 ) -> None:
-    """The default's number follows the last entry's."""
+    """Fill in each new entry's column and source. The default value is numbered after the last entry."""
     for row in k.range(0, rows):
         start, new_start = k.let(indptr[row]), k.let(new_indptr[row])
         new_indices[new_start], sources[new_start] = 0, indptr[rows]

@@ -1,1 +1,1 @@
-"""From knob values to a plan: each target's schedules, their defaults and the user's pins."""
+"""What a kernel is chosen for: signatures, workloads and the user's pins."""

@@ -5,11 +5,12 @@ from autosparse.formats import FORMATS, Format
 from autosparse.knobs import Config
 from autosparse.schedule.workload import Workload
 
-# A format may take the larger of these: so many bytes, or so many values for each entry.
+# A format may take this many bytes, or this many values for each entry, whichever is more.
 _ALLOWED_BYTES, _ALLOWED_FILL = 128 << 20, 2.0
 
 
 def fill_of(config: Config, workload: Workload) -> float:
+    """Return the number of values that the config's format stores for each entry."""
     return _format(config, workload).fill(workload.features, config.get("order", "natural"))
 
 

@@ -1,4 +1,4 @@
-"""A config in the making, on any target."""
+"""A config whose knobs are still being chosen, on any target."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ from autosparse.schedule.workload import Workload
 
 
 class PartialConfig:
+    """The workload and the knobs chosen so far, as a knob's `applies` and `fit` see them."""
+
     def __init__(self, workload: Workload, chosen: Mapping[str, Any]) -> None:
         self.workload, self.chosen, self.signature = workload, chosen, workload.signature
         self.formula, self.iteration = workload.op.formula, workload.signature.iteration

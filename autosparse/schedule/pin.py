@@ -13,11 +13,14 @@ from autosparse.knobs import Value
 
 @dataclass(frozen=True)
 class Pin:
+    """A format or family of formats, with fixed values for some of its knobs. The default pins nothing."""
+
     name: str | None = None
     knobs: Mapping[str, Value] = field(default_factory=dict)
 
     @classmethod
     def of(cls, name: str | None, *, block: tuple[int, int] | None = None, **options: Value) -> Pin:
+        """Check a user's format and options, and return their pin."""
         if name is not None and (not isinstance(name, str) or name not in {*FORMATS, *FAMILIES}):
             raise InputError(f"unknown format {name!r}: choose from {', '.join([*FORMATS, *FAMILIES])}")
         if block is not None:

@@ -1,4 +1,4 @@
-"""An operator with its operands' feature shapes and dtype: all of a job that is not the matrix or machine."""
+"""An operator with its operands' feature shapes and dtypes: a workload without its matrix and machine."""
 
 from __future__ import annotations
 
@@ -22,11 +22,13 @@ from autosparse.ops.terms import VALUE, Operand
 
 Sizes = tuple[int | None, ...]  # None is any size
 
-NOMINAL_WIDTH, NOMINAL_HEADS = 64, 4  # at which a kernel for any width is tuned
+NOMINAL_WIDTH, NOMINAL_HEADS = 64, 4  # a kernel for any width is tuned at these sizes
 
 
 @dataclass(frozen=True)
 class Signature:
+    """An operator, the feature shapes of its arrays, and the dtypes that it computes in."""
+
     op: Operator
     shapes: tuple[tuple[str, Sizes], ...]  # the features of each operand, and of values that are not packed
     precision: Precision
@@ -54,16 +56,19 @@ class Signature:
 
     @cached_property
     def symbolic(self) -> bool:
+        """Whether any size is left open until the call."""
         return any(None in shape for _, shape in self.shapes)
 
     @cached_property
     def nominal(self) -> dict[str, Shape]:
-        """With a size for each None: that of the values' axis in its place, or a usual one."""
+        """The feature shapes, with the size of the values' matching axis or a typical size for each None."""
         values = dict(self.shapes).get(VALUE.name, ()) if VALUE.name in self.op.formula.spread else ()
 
         def size(back: int) -> int:
             known = values[-back] if back <= len(values) else 1
-            return known if known and known != 1 else NOMINAL_WIDTH if back == 1 else NOMINAL_HEADS
+            if known and known != 1:
+                return known
+            return NOMINAL_WIDTH if back == 1 else NOMINAL_HEADS
 
         return {
             name: tuple(size(len(shape) - at) if n is None else n for at, n in enumerate(shape))
@@ -75,7 +80,7 @@ class Signature:
         return self.iteration_at(self.nominal)
 
     def iteration_at(self, features: Mapping[str, Shape]) -> IterationSpace:
-        parts = (2,) * (self.dtype.kind == "c")
+        parts = (2,) if self.dtype.kind == "c" else ()  # the real and imaginary parts are an axis
         return IterationSpace.of(self.op.formula, {name: shape + parts for name, shape in features.items()})
 
     @cached_property
@@ -84,8 +89,9 @@ class Signature:
 
     @cached_property
     def width(self) -> int | None:
-        """The first operand's last axis."""
-        return (1, *self.shapes[0][1])[-1] if self.shapes else 1
+        """The size of the first operand's last feature axis, or 1 if it has none."""
+        features = self.shapes[0][1] if self.shapes else ()
+        return features[-1] if features else 1
 
     @cached_property
     def params(self) -> dict[str, Any]:
@@ -108,7 +114,7 @@ class Signature:
 
     @cached_property
     def vector_operand(self) -> bool:
-        """Whether vectors run over entries, there being no features to run over."""
+        """Whether SIMD vectors run over entries, because there are no features to run over."""
         return self.is_product and self.iteration.size <= 1 and not self.symbolic
 
     @cached_property
@@ -134,7 +140,7 @@ class Signature:
                 )
 
     def serving(self, op: Operator, features: Mapping[str, Shape], values: Shape) -> Signature:
-        """This signature, or its like for a call with other optional operands or more axes."""
+        """Return the signature that serves a call, which may have other optional operands or more axes."""
         if self.symbolic:
             axes = len(Signature.of(op, features, values, self.precision).iteration.padded().extents)
             if axes == len(self.iteration.padded().extents):
@@ -145,7 +151,7 @@ class Signature:
 
 @functools.lru_cache(maxsize=256)
 def _checked(op: Operator, shapes: tuple[tuple[str, Sizes], ...], precision: Precision) -> Signature:
-    """Equal signatures are one object, so its properties are worked out once."""
+    """Check and return a signature. Equal signatures are one object, so properties are computed once."""
     signature, allowed = Signature(op, shapes, precision), list(dtypes.FLOATS)
     if op.formula.keeps_integers:
         allowed.append("int64")
@@ -160,19 +166,20 @@ def _checked(op: Operator, shapes: tuple[tuple[str, Sizes], ...], precision: Pre
 
 
 def requested(name: str, width: Any, params: Mapping[str, Any]) -> tuple[Operator, dict[str, Sizes]]:
-    """The operator and the feature shapes that `tune`, `compile` or `best` is asked for.
+    """Return the operator and the feature shapes that `tune`, `compile` or `best` is asked for.
 
-    `width` and `heads` serve all operands. A parameter named for an operand gives its own shape, or
-    with True says only that an optional one will be passed.
+    `width` and `heads` apply to all operands. A parameter with an operand's name gives that operand's own
+    shape, or is True to say only that an optional operand will be passed.
     """
     definition, params = operator_named(name), dict(params)
     heads = None if "heads" in definition.defaults else params.pop("heads", None)
-    heads, common = () if heads is None else _sizes("heads", heads), _sizes("width", width)
-    own = {
-        o.name: s
-        for o in definition.operands
-        if (s := params.pop(o.name, None)) is not None and s is not False
-    }
+    heads = () if heads is None else _sizes("heads", heads)
+    common = _sizes("width", width)
+    own = {}
+    for operand in definition.operands:
+        shape = params.pop(operand.name, None)
+        if shape is not None and shape is not False:
+            own[operand.name] = shape
     count = max([definition.required, *(n + 1 for n, o in enumerate(definition.operands) if o.name in own)])
     op = definition.bind(count, **params)
     if op.operands and all(operand.scalar for operand in op.operands) and width not in (None, 1):
@@ -185,7 +192,9 @@ def requested(name: str, width: Any, params: Mapping[str, Any]) -> tuple[Operato
         )
         if op.formula.features_first and len(features[operand.name]) > 1:
             raise InputError(f"width must be one number for {name}: the product of the leading axes")
-    return op, features | ({VALUE.name: heads} if heads and op.reads_values and not op.operands else {})
+    if heads and op.reads_values and not op.operands:
+        features[VALUE.name] = heads
+    return op, features
 
 
 def precision_for(result: np.dtype) -> Precision:

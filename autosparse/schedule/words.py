@@ -1,4 +1,4 @@
-"""A call and a config in words."""
+"""Descriptions of calls and configs, for people to read."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -8,17 +8,22 @@ from autosparse.knobs import Config
 
 
 def call_name(op: str, params: Mapping[str, Any], width: int | None, dtype: str) -> str:
-    """
+    """Return a call's operator, parameters, width and dtype as one phrase.
+
     >>> call_name("gspmm", {"reduce": "max"}, None, "float32")
     'gspmm(reduce=max) any width float32'
     """
     settings = ", ".join(value if name == "formula" else f"{name}={value}" for name, value in params.items())
-    size = "any width " if width is None else f"width {width} " * (width != 1)
-    return f"{op}{f'({settings})' * bool(settings)} {size}{dtype}"
+    words = [f"{op}({settings})" if settings else op]
+    if width is None:
+        words.append("any width")
+    elif width != 1:
+        words.append(f"width {width}")
+    return " ".join([*words, dtype])
 
 
 def describe(config: Config) -> str:
-    """The format, and what stands out in the schedule.
+    """Describe a config's format and the notable parts of its schedule.
 
     >>> describe(Config(format="bsr", block_rows=4, block_cols=2, tile=32, unroll=1, threads=2))
     'BSR with 4x2 blocks, tiles of 32 features, 2 threads'

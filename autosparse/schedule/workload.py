@@ -1,4 +1,4 @@
-"""A job to find a kernel for: everything that a record in the log is keyed by."""
+"""A problem to find a kernel for: everything that a record in the log is keyed by."""
 
 from __future__ import annotations
 
@@ -19,6 +19,8 @@ from autosparse.schedule.signature import Signature, precision_for
 
 @dataclass(frozen=True)
 class Workload:
+    """A signature on one pattern, with the device and the number of threads allowed."""
+
     signature: Signature
     pattern: Pattern
     device: Device
@@ -74,7 +76,7 @@ class Workload:
 
     @cached_property
     def operand_shapes(self) -> dict[str, Shape]:
-        """At the nominal width, if the kernel is for any."""
+        """The operands' full shapes. A kernel for any width gets the nominal one."""
         formula, features = self.op.formula, self.signature.nominal
         return {
             o.name: formula.operand_shape(o, features[o.name], self.pattern.size) for o in self.op.operands

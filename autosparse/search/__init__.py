@@ -1,1 +1,1 @@
-"""The search: a space of configs, an Optuna study over it, and the model that guides the study."""
+"""The search: an Optuna study over a space of configs, guided by the cost model."""

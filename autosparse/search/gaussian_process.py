@@ -1,7 +1,7 @@
-"""What a run's trials say about the configs that it has not tried.
+"""Estimating the times of untried configs from a run's trials.
 
-The model's error is taken as a Gaussian process over the knobs: configs that differ in few of them
-have nearly the same error. That learns from a handful of trials, as trees cannot, and says how sure it is.
+The cost model's error is treated as a Gaussian process over the knobs: configs that differ in few knobs have
+nearly the same error. Unlike trees, this learns from a handful of trials and gives its own uncertainty.
 """
 
 from __future__ import annotations
@@ -21,34 +21,39 @@ from autosparse.knobs import Config
 _NOISE = 0.03  # of a trial
 _LEVEL = 0.3  # an error that all configs share
 _SCALE = 0.4  # of the model's differences, which may all be too large or too small
-_DOUBT, _FAR = 4, 0.7  # the error grows so fast with the distance behind the favourite, up to here
-_WEIGHTS = 0.4 * np.array(
-    [1, *(knob.relevance for knob in KNOBS.values())]
-)  # of the format, and of each knob
+# The error grows at this rate with a config's predicted lag behind the top-ranked one, up to this lag.
+_ERROR_GROWTH, _MAX_LAG = 4, 0.7
+# The weights of the format and of each knob in the distance between two configs.
+_WEIGHTS = 0.4 * np.array([1, *(knob.relevance for knob in KNOBS.values())])
 
 
 @dataclass(frozen=True)
 class GaussianProcess:
-    """Of each config's time over the leader's, so that the leader's near twins promise nothing."""
+    """The posterior of each config's log time relative to the leader's.
+
+    Being relative, it promises no gain from a config that is nearly the same as the leader.
+    """
 
     mean: np.ndarray
     deviation: np.ndarray
 
     @classmethod
     def of(
-        cls, places: np.ndarray, prior: np.ndarray, observed: Sequence[float], error: float
+        cls, points: np.ndarray, prior: np.ndarray, observed: Sequence[float], error: float
     ) -> GaussianProcess:
-        """The first places have been observed. NaN is a trial that is still under way.
+        """Condition the prior on the `observed` values of the first points. NaN marks a running trial.
 
-        One observation is taken in at a time, without BLAS, whose threads would spin on into a timing.
+        Observations are added one at a time, without BLAS, whose threads would keep spinning during a timing.
         """
-        errors = error * (1 + _DOUBT * np.minimum(prior - prior.min(), _FAR))
+        errors = error * (1 + _ERROR_GROWTH * np.minimum(prior - prior.min(), _MAX_LAG))
         mean, factors = prior.copy(), np.zeros((len(observed), len(prior)))
 
         def covariance_with(n: int) -> np.ndarray:
-            distance = np.einsum("mk,k->m", np.minimum(abs(places - places[n]), 1), _WEIGHTS)
-            at_first = errors * errors[n] * np.exp(-distance) + _LEVEL**2 + _SCALE**2 * prior * prior[n]
-            return at_first - np.einsum("k,km->m", factors[:, n], factors)
+            distance = np.einsum("mk,k->m", np.minimum(abs(points - points[n]), 1), _WEIGHTS)
+            prior_covariance = (
+                errors * errors[n] * np.exp(-distance) + _LEVEL**2 + _SCALE**2 * prior * prior[n]
+            )
+            return prior_covariance - np.einsum("k,km->m", factors[:, n], factors)
 
         for n, value in enumerate(observed):
             covariance = covariance_with(n)
@@ -62,12 +67,13 @@ class GaussianProcess:
         return cls(mean - mean[leader], np.sqrt(np.maximum(variance, 1e-9)))
 
     def expected_gain(self, beyond: float = 0.0) -> np.ndarray:
+        """Return each config's expected improvement on the leader, counting only the part above `beyond`."""
         z = -(self.mean + beyond) / self.deviation
         return self.deviation * (z * ndtr(z) + np.exp(-(z**2) / 2) / math.sqrt(2 * math.pi))
 
 
-def place_of(config: Config) -> list[float]:
-    """Values of a knob are a whole step apart, unless they are numbers within a factor of four."""
+def coordinates_of(config: Config) -> list[float]:
+    """Return a config's coordinates. A knob's values are at least 1 apart, except numbers within 4x."""
 
     def along(name: str) -> float:
         value = config.get(name, KNOBS[name].default)

@@ -1,4 +1,4 @@
-"""What a tuning run tells its caller, as it goes and at its end."""
+"""The result of a tuning run."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Outcome:
+    """The best record after a tuning run, and what the run cost."""
+
     record: Record
     trials: int  # in this run
     failures: int
@@ -18,7 +20,7 @@ class Outcome:
 
     @property
     def calls_to_repay(self) -> int | None:
-        """After how many calls the time saved over the default exceeds the time spent tuning."""
+        """The number of calls after which the time saved over the default exceeds the time spent tuning."""
         saved = self.record.baselines.get("default", 0) - self.record.seconds
         return int(self.seconds / saved) + 1 if saved > 0 else None
 

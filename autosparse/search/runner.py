@@ -1,4 +1,7 @@
-"""The measuring process with the cores that it runs on. It can start before the search's own slow imports."""
+"""The measuring process, and the cores that it runs on.
+
+This module imports little, so the process can start while the search's own slow imports load.
+"""
 
 from __future__ import annotations
 
@@ -27,19 +30,24 @@ class Runner(BenchHost, Protocol):
 
 
 def make_bench(workload: Workload, seed: int, formats: Sequence[Any]) -> Bench:
-    """This runs in the measuring process. `formats` are the declarations that the user's has made."""
+    """Create a bench in the measuring process, after repeating the user's declarations of formats there."""
     for declaration in formats:
         declare_format(*declaration)
     return backend_for(workload.device).bench(workload, seed)
 
 
 class LocalRunner(Worker):
+    """A measuring process on this machine, pinned to the cores that it has reserved."""
+
     def __init__(self) -> None:
         self._lock = DeviceLock()
         super().__init__(preload="autosparse.backends.cpu.codegen.kernel")
 
     def reserve(self, workload: Workload) -> bool:
-        """Refuses what this machine cannot measure. False while another run has the cores or the GPU."""
+        """Lock the workload's cores or GPU, and return False if another run has them.
+
+        Raise an error if this machine cannot measure the workload at all.
+        """
         require_room(workload)
         require_cache()
         if taken := backend_for(workload.device).reserve(self._lock, workload):
@@ -58,7 +66,9 @@ class LocalRunner(Worker):
         self._pin()
 
     def _pin(self) -> None:
-        """Each thread that the worker has. Those that it starts later inherit that."""
-        for thread in Path(f"/proc/{self._process.pid}/task").glob("*") if self._lock.cpus else ():
+        """Pin each of the worker's threads to the reserved cores. Threads that start later inherit that."""
+        if not self._lock.cpus:
+            return
+        for thread in Path(f"/proc/{self._process.pid}/task").glob("*"):
             with contextlib.suppress(ProcessLookupError):
                 os.sched_setaffinity(int(thread.name), self._lock.cpus)

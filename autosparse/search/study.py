@@ -27,16 +27,17 @@ from autosparse.schedule.pin import Pin
 from autosparse.schedule.workload import Workload
 from autosparse.search.sampler import ModelSampler, SpaceExhausted, measured
 
-_PLAIN: dict[str, Callable[..., BaseSampler]] = {"tpe": TPESampler, "random": RandomSampler}
-_DRAWS = 200  # that a plain sampler gets to find a config that is new
-# After so many trials without a gain of this size, the next must promise as much, and the later the more.
+_PLAIN_SAMPLERS: dict[str, Callable[..., BaseSampler]] = {"tpe": TPESampler, "random": RandomSampler}
+_DRAWS = 200  # the attempts that a plain sampler gets to find a new config
+# After _PATIENCE trials without a gain of _GAIN, the search goes on only while it expects at least that gain.
+# The threshold rises with every further trial.
 _PATIENCE, _GAIN = 24, 0.02
 
-_quieting = threading.Lock()
+_verbosity_lock = threading.Lock()
 
 
 def standing_winners(db: Database, workload: Workload, pin: Pin) -> list[Config]:
-    """They join the run-off, so that a narrower search cannot unseat a better config."""
+    """Return the log's current winners. They join the run-off, so a narrower search cannot displace them."""
     records = (queries.best_record(db, workload, each) for each in (Pin(), pin))
     return list(dict.fromkeys(with_defaults(record.config, workload) for record in records if record))
 
@@ -44,21 +45,26 @@ def standing_winners(db: Database, workload: Workload, pin: Pin) -> list[Config]
 def model_sampler(
     workload: Workload, space: Space, model: CostModel, related: Sequence[History], seed: int
 ) -> ModelSampler:
-    """It opens with the model's favourite. The less the model knows of this, the more else it opens with."""
-    predictor, sensible = Predictor(model, workload, space, related), sensible_configs(workload, space.pin)
+    """Return the model's sampler. The less the model knows of the workload, the more configs start it off."""
+    predictor = Predictor(model, workload, space, related)
+    sensible = sensible_configs(workload, space.pin)
     if not predictor.model.knows(predictor.case):
-        openings = [*sensible, *variations(sensible[0], workload)]
+        initial = [*sensible, *variations(sensible[0], workload)]
+    elif predictor.is_familiar:
+        initial = [predictor.top_ranked()]
     else:
-        openings = [predictor.favourite(), *([] if predictor.is_familiar else sensible)]
+        initial = [predictor.top_ranked(), *sensible]
     for change in backend_for(workload.device).blind_spots(workload):
         if all(value in space.values.get(name, ()) for name, value in change.items()):
-            openings.append(usual_config(workload, space.pin).replace(**change))
-    return ModelSampler(space, predictor, [c for c in openings if c.format in space.values["format"]], seed)
+            initial.append(usual_config(workload, space.pin).replace(**change))
+    return ModelSampler(space, predictor, [c for c in initial if c.format in space.values["format"]], seed)
 
 
 class Study:
+    """An Optuna study that is asked for configs and told their times."""
+
     def __init__(self, space: Space, sampler: BaseSampler) -> None:
-        with _quieting:
+        with _verbosity_lock:
             verbosity = optuna.logging.get_verbosity()
             optuna.logging.set_verbosity(optuna.logging.WARNING)  # it would announce the study
             try:
@@ -66,7 +72,7 @@ class Study:
             finally:
                 optuna.logging.set_verbosity(verbosity)
         self._space = space
-        self._open: dict[Config, optuna.Trial] = {}
+        self._pending: dict[Config, optuna.Trial] = {}
         self._best, self._since_gain = SLOWEST, 0
 
     @classmethod
@@ -81,6 +87,7 @@ class Study:
         sampler: str = "model",
         model: CostModel | None = None,
     ) -> "Study":
+        """Return a study that already knows the workload's logged trials."""
         check_search(sampler, seed)
         choices = Space(workload, pin, space)
         if sampler == "model":
@@ -89,7 +96,7 @@ class Study:
                 choices, model_sampler(workload, choices, model or files.current(), related, int(seed))
             )
         else:
-            study = cls(choices, _PLAIN[sampler](seed=int(seed)))
+            study = cls(choices, _PLAIN_SAMPLERS[sampler](seed=int(seed)))
         for config, ratio in histories.own_trials(db, workload, GENERATOR_VERSION).items():
             study.tell(with_defaults(config, workload), ratio)
         return study
@@ -100,7 +107,10 @@ class Study:
 
     @property
     def expects_gain(self) -> bool:
-        """Only the model's sampler can tell when there is none."""
+        """Whether more trials are likely to gain anything.
+
+        Only the model's sampler can tell that they are not.
+        """
         sampler = self._study.sampler
         if not isinstance(sampler, ModelSampler) or self._since_gain < _PATIENCE:
             return True
@@ -110,7 +120,7 @@ class Study:
         return self._space.pin.admits(config)
 
     def ask(self) -> Config | None:
-        """The next config to measure, or None if there is none left."""
+        """Return the next config to measure, or None if there is none left."""
         ratios = self.ratios
         for _ in range(_DRAWS):
             try:
@@ -118,25 +128,28 @@ class Study:
             except SpaceExhausted:
                 break
             config = self._space.configure(trial.suggest_categorical)
-            if config not in ratios and config not in self._open and self._space.is_promising(config):
+            if config not in ratios and config not in self._pending and self._space.is_promising(config):
                 trial.set_user_attr("config", config)
-                self._open[config] = trial
+                self._pending[config] = trial
                 return config
             self._study.tell(trial, ratios.get(config) or SLOWEST)
         return None
 
     def ask_for(self, count: int) -> list[Config]:
-        """Up to so many configs, none of which waits for another's result."""
+        """Return up to `count` configs that can be measured without waiting for each other's results."""
         return list(islice(iter(self.ask, None), count))
 
     def tell(self, config: Config, ratio: float | None) -> None:
-        """Take a config's time over the default's, or None for a failure, whether it was asked for or not."""
+        """Record a config's time over the default's, or None for a failure.
+
+        It need not have been asked for.
+        """
         state = TrialState.FAIL if ratio is None else TrialState.COMPLETE
         if ratio and ratio < self._best * (1 - _GAIN):
             self._best, self._since_gain = ratio, 0
-        if config in self._open:
+        if config in self._pending:
             self._since_gain += 1
-            self._study.tell(self._open.pop(config), ratio, state)
+            self._study.tell(self._pending.pop(config), ratio, state)
             return
         point = {name: value for name, value in self._space.point_near(config).items() if name in config}
         choices: dict[str, BaseDistribution] = {

@@ -15,7 +15,7 @@ from autosparse.measure.limits import Limits
 from autosparse.measure.result import ProgressListener
 from autosparse.measure.trials import Trials
 from autosparse.records import queries
-from autosparse.records.connection import patiently, require_writable
+from autosparse.records.connection import require_writable, with_retries
 from autosparse.records.location import Database
 from autosparse.records.writer import journal_in
 from autosparse.schedule.pin import Pin
@@ -24,10 +24,12 @@ from autosparse.search.outcome import Outcome
 from autosparse.search.runner import Runner, make_bench
 from autosparse.search.study import Study, standing_winners
 
-_POLL = 0.1  # seconds between looks at cores that are taken
+_POLL = 0.1  # seconds between attempts to reserve a busy device
 
 
 class Tuner:
+    """A tuner searches for one workload's best config."""
+
     def __init__(
         self,
         workload: Workload,
@@ -39,7 +41,7 @@ class Tuner:
         bench: Callable[[Workload, int, Sequence[Any]], Any] = make_bench,
         **search: Any,
     ) -> None:
-        """`search` is for `Study.resumed`."""
+        """Prepare the search. The keywords in `search` go to `Study.resumed`."""
         self._workload, self._pin, self._db, self._name = workload, pin, db, name
         self._study = Study.resumed(workload, pin, db, seed=seed, **search)
         self._make_bench = partial(bench, workload, int(seed), declarations())
@@ -54,7 +56,7 @@ class Tuner:
         *,
         builds_after: int = 0,
     ) -> Outcome:
-        """`builds_after` is how many kernels the caller will go on to build within the budget."""
+        """Search within the limits, and leave time in them for the caller to build `builds_after` kernels."""
         workload, listener = self._workload, listener or ProgressListener()
         backend, journal = backend_for(workload.device), journal_in(self._db, workload, GENERATOR_VERSION)
         trials = Trials(runner, journal, self._study, backend.default(workload), self._standing, listener)
@@ -70,7 +72,7 @@ class Tuner:
             )
         finally:
             runner.release()
-        if (record := patiently(lambda: queries.best_record(self._db, workload, self._pin))) is None:
+        if (record := with_retries(lambda: queries.best_record(self._db, workload, self._pin))) is None:
             details = {result.detail for result in trials.results} or {"none was left to try"}
             raise TuningError(f"no kernel worked: {'; '.join(sorted(details))}")
         failures = sum(result.status != "ok" for result in trials.results)

@@ -1,4 +1,4 @@
-"""Alembic's entry point. `records.connection` runs it, inside a transaction that it has begun."""
+"""Alembic's entry point. `records.connection` runs it inside a transaction that is already open."""
 
 from alembic import context
 

@@ -25,7 +25,10 @@ from autosparse.schedule.pin import Pin
 
 
 def merge(source: Database, db: Database) -> Counter[str]:
-    """A workload at a time, so that neither log is held for long. Run again, it adds only what is missing."""
+    """Add another log's events to `db`, and return how many of each kind were new.
+
+    It copies one workload at a time, so neither log is locked for long. A rerun adds only what is missing.
+    """
     added = Counter[str]()
     for events in _by_workload(source, Selection()):
         added += store(db, events)
@@ -33,7 +36,7 @@ def merge(source: Database, db: Database) -> Counter[str]:
 
 
 def export(db: Database, selection: Selection, file: IO[str]) -> Counter[str]:
-    """In the format of a bundle's results."""
+    """Write the selected workloads in the format of a bundle's results, and count the events written."""
     written = Counter[str]()
     print(json.dumps(RESULTS_HEADER), file=file)
     for events in _by_workload(db, selection):
@@ -45,18 +48,21 @@ def export(db: Database, selection: Selection, file: IO[str]) -> Counter[str]:
 def prune(
     db: Database, selection: Selection, keep: int | None, days: float | None, dry_run: bool
 ) -> Counter[str]:
-    """From workloads last measured so many days ago, all but the `keep` fastest trials. None drops them."""
+    """Delete all but the `keep` fastest trials of each selected workload, and count what was deleted.
+
+    If `keep` is None, the workloads are dropped whole. `days` spares those measured more recently than that.
+    """
     removed = Counter[str]()
     _require_log(db)
     with (reading if dry_run else writing)(db) as connection:
         assert connection
         for workload in selection.rows(connection):
-            if days is None or _age(connection, workload.id) >= timedelta(min(days, 1e6)):
-                removed += (
-                    _drop(connection, workload, dry_run)
-                    if keep is None
-                    else _thin(connection, workload, keep, dry_run)
-                )
+            if days is not None and _age(connection, workload.id) < timedelta(min(days, 1e6)):
+                continue
+            if keep is None:
+                removed += _drop(connection, workload, dry_run)
+            else:
+                removed += _drop_slow_trials(connection, workload, keep, dry_run)
     if removed and not dry_run:
         compact(db)
     return removed
@@ -82,7 +88,7 @@ def _by_workload(db: Database, selection: Selection) -> Iterator[list[Event]]:
 
 
 def _events(connection: Connection, workload: Row[Any]) -> Iterator[Event]:
-    """Configs go as they are, since a format that is unknown here may be declared elsewhere."""
+    """Yield a workload's events. Configs are not checked, since another machine may declare their format."""
     facts = workload._asdict()
     baselines = facts.pop("baselines")
     yield {"event": "workload", **facts}
@@ -105,6 +111,7 @@ def _readable(connection: Connection, table: Table, id: str, *order: str) -> lis
 
 
 def _age(connection: Connection, id: str) -> timedelta:
+    """Return the time since the workload was last measured."""
     latest = (
         connection.scalar(select(func.max(t.c.created)).where(t.c.workload_id == id))
         for t in (trials, finalists)
@@ -116,17 +123,17 @@ def _age(connection: Connection, id: str) -> timedelta:
 def _drop(connection: Connection, workload: Row[Any], dry_run: bool) -> Counter[str]:
     removed = Counter(workload=1)
     for kind, ids in {"trial": trials.c.id, "runoff": finalists.c.runoff_id}.items():
-        its_own = ids.table.c.workload_id == workload.id
-        removed[kind] = connection.scalar(select(func.count(ids.distinct())).where(its_own)) or 0
+        of_workload = ids.table.c.workload_id == workload.id
+        removed[kind] = connection.scalar(select(func.count(ids.distinct())).where(of_workload)) or 0
         if not dry_run:
-            connection.execute(delete(ids.table).where(its_own))
+            connection.execute(delete(ids.table).where(of_workload))
     if not dry_run:
         connection.execute(delete(workloads).filter_by(id=workload.id))
     return removed
 
 
-def _thin(connection: Connection, workload: Row[Any], keep: int, dry_run: bool) -> Counter[str]:
-    """Run-offs, failures and each format's best stay, so no query's best changes."""
+def _drop_slow_trials(connection: Connection, workload: Row[Any], keep: int, dry_run: bool) -> Counter[str]:
+    """Delete slow trials. Run-offs, failures and each format's best stay, so no query's best changes."""
     rows = connection.execute(select(trials).filter_by(workload_id=workload.id, status="ok")).all()
     passed = sorted((row for row in rows if config_of(row) and is_time(row.ratio)), key=lambda row: row.ratio)
     records = (
@@ -134,6 +141,7 @@ def _thin(connection: Connection, workload: Row[Any], keep: int, dry_run: bool) 
     )
     best = {record.config for record in records if record}
     spare = [row.id for row in passed[keep:] if config_of(row) not in best]
-    for at in range(0, 0 if dry_run else len(spare), 500):
-        connection.execute(delete(trials).where(trials.c.id.in_(spare[at : at + 500])))
+    if not dry_run:
+        for at in range(0, len(spare), 500):
+            connection.execute(delete(trials).where(trials.c.id.in_(spare[at : at + 500])))
     return Counter(trial=len(spare))

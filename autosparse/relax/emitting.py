@@ -125,6 +125,9 @@ class RelaxCall:
         if matrix.csr:
             arrays = {"pointers": matrix.indptr, "indptr": matrix.indptr, "indices": matrix.indices}
             arguments |= {name: array for name, array in arrays.items() if name in arguments}
+        if spec.row_buffers and not matrix.known:
+            starts = relax.op.take(matrix.indptr, constant_of(layout.bounds), axis=0)
+            arguments["row_buffer_starts"] = builder.emit(starts)
         inputs = [a for a in arguments.values() if not isinstance(a, Scratch)]
         inputs += [_cast(builder, operand, spec.operand_dtype) for operand in self.operands.values()]
         outputs = [relax.TensorType(shape, spec.result_dtype)]

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from autosparse.backends.cpu.layout import CpuLayout
-from autosparse.backends.cpu.plan import CpuPlan
+from autosparse.backends.cpu.plan import ROW_BUFFER_GAP, CpuPlan, CpuSpec
+from autosparse.matrix.pattern import Pattern
 from autosparse.ops.formulas import Shape
 from autosparse.ops.terms import VALUE
 from autosparse.runtime.launch import Scratch
@@ -22,37 +23,42 @@ def arguments_for(
     layout: CpuLayout,
     values: Any,
     numbers: Sequence[Any],
-    longest_row: Any = None,
+    run_time_nnz: Any = None,
 ) -> dict[str, Any]:
     """Return arrays and `Scratch` by their names in `CpuSpec.arguments`.
 
-    `sizes` is a list, which may hold symbols.
+    `sizes` is a list, which may hold symbols. For a matrix that only comes at run time, give its number of
+    entries, and replace `row_buffer_starts` with the number of entries before each chunk.
     """
-    spec, threads, pattern = plan.spec, plan.config["threads"], workload.pattern
+    spec, pattern = plan.spec, workload.pattern
     panel_columns = plan.layout_options.panel or pattern.shape[1]
     given = {"sizes": [*pattern.shape, panel_columns, *numbers], "indptr": pattern.indptr, VALUE.name: values}
     arrays = vars(layout) | given
+    if spec.row_buffers:
+        arrays |= _row_buffers(pattern, spec, layout, run_time_nnz)
+    if "packed" in spec.arguments:  # it starts as zeros, since a short band leaves lanes unwritten
+        arrays["packed"] = _for_each_thread(plan, panel_columns * spec.packed_stride, zeroed=True)
+    if spec.transposed:
+        arrays["staged"] = _for_each_thread(plan, int(np.diff(layout.bounds).max()) * spec.band)
+    if spec.spare_rows:
+        arrays["spare"] = Scratch((len(layout.spare_rows), spec.iteration.size), spec.accumulator)
+    return {name: arrays[name] for name in spec.arguments}
 
-    def longest() -> Any:
-        return pattern.longest_row if longest_row is None else longest_row
 
-    lengths = {
-        "packed": lambda: panel_columns * spec.packed_stride,
-        "staged": lambda: int(np.diff(layout.bounds).max()) * spec.band,
-        "weights": lambda: (longest() + 1) * spec.lanes,
-        "listed": lambda: 2 * longest(),
+def _for_each_thread(plan: CpuPlan, length: int, *, zeroed: bool = False) -> Scratch:
+    """Describe an array with a line for each thread, padded so that threads share no cache line."""
+    return Scratch((plan.config["threads"], (length // 32 + 1) * 32), plan.spec.accumulator, zeroed)
+
+
+def _row_buffers(pattern: Pattern, spec: CpuSpec, layout: CpuLayout, run_time_nnz: Any) -> dict[str, Any]:
+    """Give each chunk room for its longest row. Together they never have room for more than all entries."""
+    room = np.minimum(np.diff(layout.starts), pattern.longest_row)
+    entries = int(room.sum()) if run_time_nnz is None else run_time_nnz
+    buffers = {
+        name: Scratch((1, entries * size + len(room) * ROW_BUFFER_GAP), spec.arguments[name])
+        for name, size in spec.row_buffers.items()
     }
-
-    def scratch(name: str, dtype: str) -> Scratch:
-        """Describe an array with a line for each thread, padded so that threads share no cache line.
-
-        A packed panel starts as zeros, since a short band leaves lanes unwritten.
-        """
-        if name == "spare":
-            return Scratch((len(layout.spare_rows), spec.iteration.size), dtype)
-        return Scratch((threads, (lengths[name]() // 32 + 1) * 32), dtype, name == "packed")
-
-    return {name: arrays[name] if name in arrays else scratch(name, t) for name, t in spec.arguments.items()}
+    return {"row_buffer_starts": (np.cumsum(room) - room).astype(np.int32), **buffers}
 
 
 def task_count(plan: CpuPlan, layout: CpuLayout, numbers: Sequence[Any]) -> Any:

@@ -1,6 +1,6 @@
 """CPU schedules that suit a workload's size, and the changes to them that are worth a trial."""
 
-from autosparse.backends.cpu.partial_config import CpuPartialConfig
+from autosparse.backends.cpu.partial_config import CpuPartialConfig, copies_allowed
 from autosparse.formats import Format
 from autosparse.hardware.devices import Cpu
 from autosparse.knobs import Config, Value
@@ -61,6 +61,8 @@ def _default_threads(workload: Workload) -> dict[str, Value]:
     threads, chunks = default_threads(
         workload.signature, workload.cpu, workload.pattern.shape, workload.pattern.nnz, workload.threads
     )
+    if workload.signature.transposed:
+        threads = min(threads, copies_allowed(workload, workload.pattern.shape[1] * _BAND_BYTES))
     return {"threads": threads, "chunks": chunks}
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from autosparse.backends.cpu.partial_config import CpuPartialConfig
+from autosparse.backends.cpu.partial_config import CpuPartialConfig, copies_allowed
 from autosparse.backends.knobs import FLAG, ORDER, SPLIT, UNROLL
 from autosparse.hardware.devices import MAX_THREADS
 from autosparse.knobs import Knob
@@ -65,6 +65,13 @@ def _split(split: str, config: CpuPartialConfig) -> str:
     return "work" if split == "entries" and not (lines_up and plain_sum) else split
 
 
+def _threads(threads: int, config: CpuPartialConfig) -> int:
+    threads = min(threads, config.workload.threads)
+    if config.signature.transposed or config.chosen.get("pack"):
+        return min(threads, copies_allowed(config.workload, config.panel_bytes))
+    return threads
+
+
 def _walks(config: CpuPartialConfig) -> bool:
     return not config.formula.moves_entries
 
@@ -123,7 +130,7 @@ KNOBS = (
         "threads",
         range(1, MAX_THREADS + 1),
         MAX_THREADS,
-        fit=lambda n, config: min(n, config.workload.threads),
+        fit=_threads,
     ),
     Knob("chunks", range(1, 65), 4, relevance=0.1),
     replace(SPLIT, applies=lambda config: _walks(config) and config.chosen["threads"] > 1, fit=_split),

@@ -23,6 +23,7 @@ POINTER_BASE, INDEX_BASE, VALUE_BASE = BASES = range(3)
 
 _NOTHING = np.empty(0, np.int32)
 _SORT_WINDOW = 4096  # rows that are sorted by length together, so that none moves far
+_MAX_ROW_SHARES, _FEW_ROWS = 4, 1024  # with `limits_rows`, a chunk may have the larger number of rows
 _CHUNK_ENTRIES = 1 << 19  # on average at most, which bounds the temporary arrays of packing
 
 
@@ -36,6 +37,7 @@ class CpuLayoutOptions:
     order: str  # "natural", "length" or "neighbours"
     panel: int  # columns; 0 for no panels
     index_dtype: str
+    limits_rows: bool = False  # whether no chunk may have many times its share of the rows
 
     @property
     def maps_rows(self) -> bool:
@@ -53,6 +55,7 @@ class CpuLayoutOptions:
 class CpuLayout:
     chunks: np.ndarray  # chunk c has sections chunks[c] to chunks[c + 1]
     bounds: np.ndarray  # and rows bounds[c] to bounds[c + 1], unless rows pass between chunks
+    starts: np.ndarray  # the number of entries before each chunk, and last their total
     sections: np.ndarray
     rows: np.ndarray  # each row block's rows, if mapped; a row block that is not full repeats its first
     pointers: np.ndarray  # each row block's first step
@@ -72,17 +75,26 @@ def pack_pattern(pattern: Pattern, options: CpuLayoutOptions) -> CpuLayout:
         segments, spare_rows = chunks.cut_long_rows(segments, max(1, pattern.nnz // (16 * count)))
     multiple = 1 if options.split == "entries" else options.format.height
     starts = np.concatenate([[0], np.cumsum(segments.length)])
-    bounds = chunks.chunk_bounds(starts, count, balanced=options.split != "rows", multiple=multiple)
+    bounds = _chunk_bounds(starts, count, multiple, options)
     packer = _Packer(pattern, options)
     for chunk in chunks.split(segments, bounds):
         packer.add(chunk)
-    return packer.finish(np.array(bounds), spare_rows)
+    return packer.finish(np.array(bounds), starts[bounds], spare_rows)
+
+
+def _chunk_bounds(starts: np.ndarray, count: int, multiple: int, options: CpuLayoutOptions) -> list[int]:
+    bounds = chunks.chunk_bounds(starts, count, balanced=options.split != "rows", multiple=multiple)
+    if not options.limits_rows:
+        return bounds
+    most = max(_MAX_ROW_SHARES * ceil_div(bounds[-1], count * multiple), _FEW_ROWS) * multiple
+    cuts = [cut for start, stop in pairwise(bounds) for cut in range(start + most, stop, most)]
+    return sorted(bounds + cuts)
 
 
 def _as_it_is(pattern: Pattern, options: CpuLayoutOptions) -> CpuLayout:
-    bounds = chunks.chunk_bounds(pattern.indptr, options.chunks, balanced=options.split != "rows", multiple=1)
+    bounds = _chunk_bounds(pattern.indptr, options.chunks, 1, options)
     sections = [[stop - start, start, 0, start, 0, 0] for start, stop in pairwise(bounds)]
-    tables = np.arange(options.chunks + 1), np.array(bounds), np.array(sections).ravel()
+    tables = np.arange(len(bounds)), np.array(bounds), pattern.indptr[bounds], np.array(sections).ravel()
     indices = pattern.indices.astype(options.index_dtype, copy=False)
     return CpuLayout(*tables, _NOTHING, pattern.indptr, indices, _NOTHING, pattern.order)
 
@@ -153,9 +165,9 @@ class _Packer:
             segments = segments[np.argsort((window << 32) - segments.length, kind="stable")]
         return segments, panel
 
-    def finish(self, bounds: np.ndarray, spare_rows: np.ndarray) -> CpuLayout:
+    def finish(self, bounds: np.ndarray, starts: np.ndarray, spare_rows: np.ndarray) -> CpuLayout:
         arrays = self._sections, self._rows, self._pointers, self._indices
-        return CpuLayout(np.array(self._chunks), bounds, *arrays, spare_rows, self._entries)
+        return CpuLayout(np.array(self._chunks), bounds, starts, *arrays, spare_rows, self._entries)
 
 
 def _in_whole_row_blocks(segments: Segments, counts: np.ndarray, height: int) -> Segments:

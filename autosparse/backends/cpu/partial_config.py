@@ -12,6 +12,14 @@ from autosparse.schedule.partial_config import PartialConfig
 from autosparse.schedule.workload import Workload
 
 _MAX_PANELS = 4096
+_FREE_SCRATCH_BYTES, _SCRATCH_FOR_EACH_BYTE_READ = 256 << 20, 4  # a call may take the larger
+
+
+def copies_allowed(workload: Workload, panel_bytes: int) -> int:
+    """Return how many threads may each keep a copy of a panel, so that scratch memory follows the work."""
+    pattern, itemsize = workload.pattern, workload.dtype.itemsize
+    read = pattern.nnz * (4 + itemsize) + pattern.shape[1] * workload.signature.iteration.size * itemsize
+    return max(1, max(_FREE_SCRATCH_BYTES, _SCRATCH_FOR_EACH_BYTE_READ * read) // max(panel_bytes, 1))
 
 
 class CpuPartialConfig(PartialConfig):

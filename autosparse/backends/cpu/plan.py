@@ -11,12 +11,16 @@ from autosparse.backends.spec import KernelSpec
 from autosparse.hardware.devices import Cpu
 from autosparse.knobs import Config
 from autosparse.matrix.integers import ceil_div
-from autosparse.ops.iteration import IterationSpace
+from autosparse.ops.iteration import HEADS, IterationSpace
 from autosparse.ops.terms import VALUE
 from autosparse.schedule.workload import Workload
 
 # A kernel's `sizes` argument holds these, and then what its kind needs to know of the operands' shapes.
 ROWS, COLUMNS, PANEL_COLUMNS, SHAPES = range(4)
+
+# Elements between two chunks' parts of a row buffer: room to align each, to overrun it by a vector, and to
+# keep threads off each other's cache lines.
+ROW_BUFFER_GAP = 96
 
 _SCATTER_BYTES = 128 << 10  # of the result in one chunk, which is still in the cache when its entries come
 
@@ -58,6 +62,20 @@ class CpuSpec(KernelSpec):
         """Whether each row's entries are first listed, because the format keeps them apart."""
         return self.formula.normalizes_rows and (self.format.pads or self.format.height > 1)
 
+    @property
+    def heads_per_vector(self) -> int:
+        """How many heads can share a vector: a power of two that divides their number."""
+        heads = self.iteration.extents[HEADS]  # negative if symbolic
+        return min(self.lanes, heads & -heads) if heads > 0 else 1
+
+    @property
+    def row_buffers(self) -> dict[str, int]:
+        """The scratch arrays that hold one row of each chunk, with their elements for each entry."""
+        if not self.formula.normalizes_rows:
+            return {}
+        weights = {"weights": self.heads_per_vector}
+        return weights | {"listed": 2} if self.lists_rows else weights
+
     @cached_property
     def arguments(self) -> dict[str, str]:
         """The dtype of each array that comes after the task and thread, and before the operands."""
@@ -73,6 +91,7 @@ class CpuSpec(KernelSpec):
             "indices": (self.index_dtype, True),
             "entries": ("int32", self.maps_entries),
             "indptr": ("int32", self.formula.reads_count),
+            "row_buffer_starts": ("int32", self.formula.normalizes_rows),
             "packed": (self.accumulator, self.pack or self.transposed),
             "staged": (self.accumulator, self.transposed),
             "weights": (self.accumulator, self.formula.normalizes_rows),
@@ -106,6 +125,7 @@ class CpuPlan:
             order=config.get("order", "natural"),
             panel=partial_config.panel,
             index_dtype="uint16" if config.get("index_bits") == 16 else "int32",
+            limits_rows=signature.transposed,
         )
         if signature.transposed:
             iteration = IterationSpace((1, 1, partial_config.band), (), ())

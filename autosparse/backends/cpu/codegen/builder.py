@@ -19,8 +19,9 @@ from autosparse.backends.cpu.codegen.views import View, Views
 from autosparse.ops.iteration import INNER, RESULT, SUMMED
 from autosparse.ops.terms import VALUE, Term
 
-_PER_THREAD = ("packed", "staged", "weights", "listed")
+_PER_THREAD = ("packed", "staged")
 _LINE_BYTES = 64
+_ALIGNMENT = 16  # elements
 
 
 class CpuBuilder:
@@ -29,7 +30,7 @@ class CpuBuilder:
     def __init__(self, spec: plan.CpuSpec) -> None:
         self.spec = spec
         number, thread = T.arg("task", T.int64()), T.arg("thread", T.int64())
-        last = _PER_THREAD if spec.scratch_last else ()
+        last = (*_PER_THREAD, *spec.row_buffers) if spec.scratch_last else ()
 
         def declare(names: Iterable[str]) -> dict[str, Array]:
             return {
@@ -48,6 +49,9 @@ class CpuBuilder:
         self.rows, self.columns = let(sizes[plan.ROWS]), let(sizes[plan.COLUMNS])
         self.shapes = sizes + plan.SHAPES
         self._find_share(number)
+        for name, size in spec.row_buffers.items():
+            start = self.own["row_buffer_starts"][self.chunk] * size + self.chunk * plan.ROW_BUFFER_GAP
+            self.own[name] += let(start // _ALIGNMENT * _ALIGNMENT)
 
     def _find_share(self, number: Expr) -> None:
         spec, chunks = self.spec, self.own["chunks"].shape[0] - 1

@@ -39,7 +39,7 @@ def _featurewise(builder: CpuBuilder, term: Term, row_block: RowBlock, run: Run,
 
 def _summing(builder: CpuBuilder, term: Term, row_block: RowBlock, run: Run, views: Views) -> None:
     spec = builder.spec
-    for heads in views.head_blocks(views.heads_in(spec.lanes)):
+    for heads in views.head_blocks(spec.heads_per_vector):
         for size, steps in run.phases(max(1, spec.unroll // len(heads))):
             for step in steps:
                 for n in range(size if spec.prefetch else 0):

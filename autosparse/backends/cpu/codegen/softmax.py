@@ -43,7 +43,7 @@ def emit(builder: CpuBuilder) -> None:
                 for row in (
                     _listed_rows(builder, row_block) if spec.lists_rows else [_own_row(builder, row_block)]
                 ):
-                    for heads in views.head_blocks(views.heads_in(spec.lanes)):
+                    for heads in views.head_blocks(spec.heads_per_vector):
                         _score(builder, formula.score, row, heads)
                         scale = _exponentiate(builder, let(row.run.count * len(heads)), len(heads))
                         if formula.message is None:

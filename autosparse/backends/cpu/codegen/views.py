@@ -79,11 +79,6 @@ class Views:
         for block in rolled_loop(self.extents[HEADS] // heads):
             yield [self.along(HEADS, block * heads + head) for head in range(heads)]
 
-    def heads_in(self, lanes: int) -> int:
-        """Return how many heads can share a vector."""
-        heads = self.extents[HEADS]
-        return min(lanes, heads & -heads) if is_static(heads) else 1
-
     def tiles(self, size: int, lanes: int, least: int = 1) -> Iterator[list[Views]]:
         """Loop over all features, about `size` at a time, as vectors of `least` to `lanes` elements."""
         heads, inner = self.extents[HEADS], self.extents[INNER]

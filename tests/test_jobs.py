@@ -14,7 +14,7 @@ from support import cli, logged, run_cli
 
 import autosparse as asp
 from autosparse.batch.job_file import read_job
-from autosparse.batch.task_queue import Kind, Offer, TaskQueue
+from autosparse.batch.task_queue import DeviceSlot, Machine, TaskQueue
 from autosparse.batch.tasks import Task, sources_in
 from autosparse.hardware.devices import Gpu, host_cpu
 from autosparse.measure.locks import DeviceLock
@@ -105,31 +105,35 @@ def test_a_job_goes_past_a_bad_matrix_and_then_does_only_what_is_missing(folder,
 
 def test_the_board_gives_a_task_once_or_once_for_each_kind():
     small, large, gpu = (
-        Kind(host_cpu(), 2),
-        Kind(replace(host_cpu(), name="large"), 64),
-        Kind(Gpu("G", "sm_90"), None),
+        DeviceSlot(host_cpu(), 2),
+        DeviceSlot(replace(host_cpu(), name="large"), 64),
+        DeviceSlot(Gpu("G", "sm_90"), None),
     )
-    first = Offer({"cpu": [small], "all": [small]}, {}, "")
-    second = Offer({"cpu": [large], "all": [large, gpu, gpu]}, {}, "")
-    board = TaskQueue([Task("a"), Task("b", target="all"), Task("c", target="cuda")])
-    board.offers += [first, second]
-    taken = [a for offer in (first, first, second) for a in iter(lambda offer=offer: board.take(offer), None)]
+    first = Machine({"cpu": [small], "all": [small]}, {}, "")
+    second = Machine({"cpu": [large], "all": [large, gpu, gpu]}, {}, "")
+    queue = TaskQueue([Task("a"), Task("b", target="all"), Task("c", target="cuda")])
+    queue.machines += [first, second]
+    taken = [
+        a
+        for machine in (first, first, second)
+        for a in iter(lambda machine=machine: queue.take(machine), None)
+    ]
     assert [(a.task.source, a.kind) for a in taken] == [("a", small), ("b", small), ("b", large), ("b", gpu)]
-    assert (board.stand_ins(taken[0]), board.stand_ins(taken[1])) == ([small, large], [small])
-    board.give_back(taken[1])
-    assert ([task.source for task in board.undone()], board.take(second)) == (["b", "c"], None)
+    assert (queue.equivalent_slots(taken[0]), queue.equivalent_slots(taken[1])) == ([small, large], [small])
+    queue.give_back(taken[1])
+    assert ([task.source for task in queue.undone()], queue.take(second)) == (["b", "c"], None)
 
 
 def test_claims_never_share_a_core_or_a_gpu():
-    every, claims = DeviceLock(), [DeviceLock() for _ in range(len(os.sched_getaffinity(0)) + 1)]
-    granted = [claim for claim in claims if claim.take(1)]
-    assert sorted(cpu for claim in granted for cpu in claim.cpus) == sorted(os.sched_getaffinity(0))
+    every, locks = DeviceLock(), [DeviceLock() for _ in range(len(os.sched_getaffinity(0)) + 1)]
+    granted = [lock for lock in locks if lock.take(1)]
+    assert sorted(cpu for lock in granted for cpu in lock.cpus) == sorted(os.sched_getaffinity(0))
     granted.pop().release()
     assert every.take(256) == (not granted)
-    for claim in [every, *granted]:
-        claim.release()
-    assert (claims[0].take(1, "gpu"), claims[1].take(1, "gpu"), every.take(256)) == (True, False, False)
-    claims[0].release()
+    for lock in [every, *granted]:
+        lock.release()
+    assert (locks[0].take(1, "gpu"), locks[1].take(1, "gpu"), every.take(256)) == (True, False, False)
+    locks[0].release()
     assert every.take(256, "gpu")
     every.release()
 

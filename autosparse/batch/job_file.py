@@ -1,4 +1,4 @@
-"""Job files: matrices by operators by widths by dtypes by targets, in TOML."""
+"""Reading job files, which list matrices, operators, widths, dtypes and targets to combine, in TOML."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _KEYS = ("matrices", *_AXES, "threads", "format", "budget", "trials", "space", "
 
 
 def read_job(path: Path, overrides: Mapping[str, Any]) -> list[Task]:
-    """A `[[job]]` takes what it leaves out from the top of the file. `overrides` are a task's fields."""
+    """Return a job file's tasks, with `overrides` set on each. A `[[job]]` inherits the top-level keys."""
     try:
         top = tomllib.loads(path.read_text(encoding="utf-8-sig"))
         tables = _listed("job", top.pop("job", {}))
@@ -31,23 +31,29 @@ def read_job(path: Path, overrides: Mapping[str, Any]) -> list[Task]:
 
 
 def _tasks(table: dict[str, Any], folder: Path, overrides: Mapping[str, Any]) -> Iterator[Task]:
+    """Yield a task for every combination of one job's matrices and axes."""
     if unknown := [key for key in table if key not in _KEYS]:
         raise InputError(f"unknown key {unknown[0]!r}: a job has {', '.join(_KEYS)}")
     matrices = _listed("matrices", table.pop("matrices", []))
     axes = {field: _listed(key, table.pop(key)) for key, field in _AXES.items() if key in table}
     if isinstance(table.get("space"), str):
-        table["space"] = _beside(folder, table["space"])
+        table["space"] = _relative_to(folder, table["space"])
     for source, reading in (pair for matrix in matrices for pair in _matrices(matrix, folder)):
         for values in itertools.product(*axes.values()):
-            fields = {**table, "reading": reading, **_call(dict(zip(axes, values, strict=True))), **overrides}
+            fields = {
+                **table,
+                "reading": reading,
+                **_with_params(dict(zip(axes, values, strict=True))),
+                **overrides,
+            }
             operands = operator_named(fields.get("op", Task.op)).operands
             if fields.get("width") == "any" or all(o.scalar or o.index == "cell" for o in operands):
                 fields["width"] = None
             yield Task(source, **fields)
 
 
-def _call(fields: dict[str, Any]) -> dict[str, Any]:
-    """An operator is a name, or a table of its name and parameters."""
+def _with_params(fields: dict[str, Any]) -> dict[str, Any]:
+    """Split an operator that is given as a table into its name and its parameters."""
     if not isinstance(params := fields.get("op"), dict):
         return fields
     return fields | {"op": params.get("op"), "params": {k: v for k, v in params.items() if k != "op"}}
@@ -59,11 +65,11 @@ def _matrices(matrix: Any, folder: Path) -> Iterator[tuple[str, io.Options]]:
         raise InputError(
             f"a matrix must be a path, or a table of path, {', '.join(vars(io.Options()))}; got {matrix!r}"
         )
-    for source in sources_in(path if not path or path.startswith(PREFIX) else _beside(folder, path)):
+    for source in sources_in(path if not path or path.startswith(PREFIX) else _relative_to(folder, path)):
         yield source, io.Options(**options)
 
 
-def _beside(folder: Path, path: str) -> str:
+def _relative_to(folder: Path, path: str) -> str:
     return str(folder / io.expanded(path))
 
 

@@ -1,4 +1,4 @@
-"""A station on a Dask worker. Only measuring goes there: the search and the log stay with the client.
+"""A runner on a Dask worker. Only measuring happens there: the search and the log stay with the client.
 
 So a worker needs neither the matrix's file nor the log's password, and one process logs each trial.
 """
@@ -20,22 +20,25 @@ from autosparse.measure.worker import WorkerFailure
 from autosparse.schedule.workload import Workload
 from autosparse.search.runner import LocalRunner
 
-_POLL = 1.0  # seconds, after which a silent worker is looked for
+_POLL = 1.0  # seconds between checks that a silent worker still exists
 
 
 class WorkerLost(Exception):
-    """The Dask worker has gone, which says nothing about the config that it had."""
+    """The Dask worker has gone, which says nothing about the config that it was measuring."""
 
 
 class RemoteRunner:
-    """Dask drops the station when its future is let go or its client dies, which ends its process."""
+    """A proxy for a `LocalRunner` on a Dask worker.
+
+    Dask drops that runner when its future is released or its client dies, which ends the measuring process.
+    """
 
     patience = None
 
     def __init__(self, client: Client, address: str) -> None:
         self._client, self._address, self.is_alive = client, address, True
-        self._station = self._submit(LocalRunner)
-        self._home = self.run(os.getpid)
+        self._runner = self._submit(LocalRunner)
+        self._worker_pid = self.run(os.getpid)
 
     def attempt(self, method: str, *args: Any, timeout: float) -> Result:
         return self._ask("attempt", method, *args, timeout=timeout)
@@ -54,6 +57,7 @@ class RemoteRunner:
         return self._ask("call", method, *args, timeout=timeout)
 
     def run(self, function: Callable[..., Any], *args: Any) -> Any:
+        """Call a function on the worker, and raise `WorkerLost` if the worker goes away."""
         future = self._submit(function, *args)
         while True:
             try:
@@ -69,23 +73,24 @@ class RemoteRunner:
 
     def _ask(self, method: str, *args: Any, **options: Any) -> Any:
         request: Any = pickle.dumps((method, args, options), protocol=5)
-        if len(request) > 1 << 20:  # a matrix would weigh on the scheduler as a part of a task
+        if len(request) > 1 << 20:  # as a part of a task, a matrix would burden the scheduler
             try:
                 [request] = self._client.scatter([request], workers=[self._address], hash=False, direct=False)
             except (OSError, KeyError, ValueError):
                 raise WorkerLost from None
-        self.is_alive, answer = self.run(_answer, self._station, self._home, request)
+        self.is_alive, answer = self.run(_answer, self._runner, self._worker_pid, request)
         if isinstance(answer, Exception):
             raise answer
         return answer
 
 
-def _answer(station: LocalRunner, home: int, request: bytes) -> tuple[bool, Any]:
-    if os.getpid() != home:  # a new worker at the old address has made the station anew
+def _answer(runner: LocalRunner, worker_pid: int, request: bytes) -> tuple[bool, Any]:
+    """Serve one request on the worker. Return whether the runner is alive, and its result or error."""
+    if os.getpid() != worker_pid:  # a new worker at the old address has recreated the runner
         return False, WorkerLost()
     method, args, options = pickle.loads(request)
     try:
-        answer = getattr(station, method)(*args, **options)
+        answer = getattr(runner, method)(*args, **options)
     except (WorkerFailure, AutosparseError) as error:
-        answer = error.with_traceback(None)  # which would keep the station
-    return station.is_alive, answer
+        answer = error.with_traceback(None)  # the traceback would keep the runner alive
+    return runner.is_alive, answer

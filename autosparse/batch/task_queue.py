@@ -1,4 +1,4 @@
-"""Which machine takes which task."""
+"""Assigning tasks to the machines that can run them."""
 
 from __future__ import annotations
 
@@ -14,14 +14,15 @@ from autosparse.hardware.devices import Cpu, Gpu, device_for, thread_limit
 
 
 @dataclass(frozen=True)
-class Kind:
-    """Kinds whose devices have one name share their records, if they allow as many threads."""
+class DeviceSlot:
+    """A device with the threads allowed on it. Slots with the same `key` share their records."""
 
     device: Cpu | Gpu
     threads: int | None  # None on a GPU
 
-    def for_task(self, task: Task) -> Kind:
-        return Kind(self.device, self.threads and (task.threads or self.threads))
+    def for_task(self, task: Task) -> DeviceSlot:
+        """Return this slot with the task's own thread limit, if it has one."""
+        return DeviceSlot(self.device, self.threads and (task.threads or self.threads))
 
     @property
     def key(self) -> Hashable:
@@ -29,54 +30,61 @@ class Kind:
 
 
 @dataclass(frozen=True)
-class Offer:
-    """What a machine has for each target, or why it has nothing."""
+class Machine:
+    """The devices that a machine has for each target, or the error that says why it has none."""
 
-    kinds: dict[str, list[Kind]]
-    lacks: dict[str, AutosparseError]
-    code: str
+    slots: dict[str, list[DeviceSlot]]
+    errors: dict[str, AutosparseError]
+    code: str  # the digest of its autosparse sources
 
     @classmethod
-    def here(cls, targets: Iterable[str]) -> Offer:
-        offer = cls({}, {}, source_digest())
+    def here(cls, targets: Iterable[str]) -> Machine:
+        """Describe the machine that this runs on."""
+        machine = cls({}, {}, source_digest())
         for target in targets:
             gpus = (f"cuda:{n}" for n in itertools.count())
             for name in itertools.chain(["cpu"], gpus) if target == EVERY_KIND else [target]:
                 try:
                     device = device_for(name)
                 except AutosparseError as error:
-                    offer.lacks[target] = error
+                    machine.errors[target] = error
                     break
-                offer.kinds.setdefault(target, []).append(
-                    Kind(device, thread_limit(None) if isinstance(device, Cpu) else None)
+                machine.slots.setdefault(target, []).append(
+                    DeviceSlot(device, thread_limit(None) if isinstance(device, Cpu) else None)
                 )
-        return offer
+        return machine
 
-    def for_task(self, task: Task) -> list[Kind]:
-        return [kind.for_task(task) for kind in self.kinds.get(task.target, [])]
+    def for_task(self, task: Task) -> list[DeviceSlot]:
+        return [slot.for_task(task) for slot in self.slots.get(task.target, [])]
 
 
 @dataclass(frozen=True)
 class Assignment:
+    """A task, with its number in the job and the slot that it is to run on."""
+
     number: int
     task: Task
-    kind: Kind
+    slot: DeviceSlot
 
     @property
     def key(self) -> tuple[int, Hashable]:
-        """A task is done once, or once on every kind of device."""
-        return self.number, self.task.target == EVERY_KIND and self.kind.key
+        """The unit of work. A task is done once, or for the target "all" once on every kind of device."""
+        return self.number, self.slot.key if self.task.target == EVERY_KIND else None
 
 
 class TaskQueue:
+    """A job's tasks, which the threads of several machines take from."""
+
     def __init__(self, tasks: Sequence[Task]) -> None:
-        self.tasks, self.offers = tasks, list[Offer]()  # of every machine that has been seen
-        self._taken, self._lock = set[tuple[int, Hashable]](), threading.Lock()
+        self.tasks = tasks
+        self.machines: list[Machine] = []  # every one that has been seen
+        self._taken: set[tuple[int, Hashable]] = set()
+        self._lock = threading.Lock()
         self.log_has_worked = False
 
-    def take(self, offer: Offer) -> Assignment | None:
+    def take(self, machine: Machine) -> Assignment | None:
         with self._lock:
-            if assignment := next(self._open(offer), None):
+            if assignment := next(self._open_assignments(machine), None):
                 self._taken.add(assignment.key)
             return assignment
 
@@ -84,23 +92,25 @@ class TaskQueue:
         with self._lock:
             self._taken.remove(assignment.key)
 
-    def has_work(self, offer: Offer) -> bool:
-        return any(self._open(offer))
+    def has_work(self, machine: Machine) -> bool:
+        return any(self._open_assignments(machine))
 
-    def stand_ins(self, assignment: Assignment) -> list[Kind]:
-        """The kinds whose record would do for this assignment, its own first."""
-        others = [] if assignment.task.target == EVERY_KIND else self.offers
-        kinds = [assignment.kind, *(kind for offer in others for kind in offer.for_task(assignment.task))]
-        return list({kind.key: kind for kind in kinds}.values())
+    def equivalent_slots(self, assignment: Assignment) -> list[DeviceSlot]:
+        """Return the slots whose record would satisfy this assignment, with its own first."""
+        others = [] if assignment.task.target == EVERY_KIND else self.machines
+        slots = [assignment.slot, *(slot for machine in others for slot in machine.for_task(assignment.task))]
+        return list({slot.key: slot for slot in slots}.values())
 
     def undone(self) -> list[Task]:
-        """Those that no machine has taken, or that a kind of machine left before it had done."""
-        waiting = {assignment.number for offer in self.offers for assignment in self._open(offer)}
+        """Return the tasks that no machine has taken, or that are still open on some kind of device."""
+        waiting = {
+            assignment.number for machine in self.machines for assignment in self._open_assignments(machine)
+        }
         started = {number for number, _ in self._taken}
         return [task for n, task in enumerate(self.tasks) if n in waiting or n not in started]
 
-    def _open(self, offer: Offer) -> Iterator[Assignment]:
+    def _open_assignments(self, machine: Machine) -> Iterator[Assignment]:
         every = (
-            Assignment(n, task, kind) for n, task in enumerate(self.tasks) for kind in offer.for_task(task)
+            Assignment(n, task, slot) for n, task in enumerate(self.tasks) for slot in machine.for_task(task)
         )
         return (assignment for assignment in every if assignment.key not in self._taken)

@@ -1,4 +1,4 @@
-"""A job's tasks, from paths, folders and globs."""
+"""A job's tasks, and the matrix files that paths, folders and globs stand for."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ _NOTES = re.compile(
 
 @dataclass(frozen=True)
 class Task:
-    """One matrix and call. All but the matrix is checked as it is made, before anything is measured."""
+    """One call to tune on one matrix. Everything but the matrix is checked at once, before any measuring."""
 
     source: str = ""
     reading: io.Options = field(default_factory=io.Options)
@@ -70,7 +70,7 @@ class Task:
 
 
 def is_collection(source: str) -> bool:
-    """Whether it is a folder or a glob. A file's name wins over what its brackets could mean."""
+    """Return whether the source is a folder or a glob. An existing file's name is never taken for a glob."""
     path = io.expanded(source)
     return not source.startswith(PREFIX) and (
         path.is_dir() or (glob.escape(source) != source and not path.exists())
@@ -78,19 +78,18 @@ def is_collection(source: str) -> bool:
 
 
 def sources_in(source: str) -> Iterator[str]:
-    """A folder gives its matrix files, at any depth. One that has none stands for itself, and so fails."""
+    """Yield a source's matrix files, at any depth. A source with none is yielded itself, to fail later."""
     if not source:
         raise InputError("a matrix's path is empty: write . for the current folder")
     found: list[Path] = []
     if is_collection(source):
         path = io.expanded(source)
         for match in [path] if path.is_dir() else map(Path, glob.glob(str(path), recursive=True)):  # noqa: PTH207 (absolute)
-            inside = (
-                file for file in match.rglob("*") if not any(map(_NOTES.match, file.relative_to(match).parts))
-            )
-            found += [
-                file
-                for file in (inside if match.is_dir() else [match])
-                if file.is_file() and holds_matrix(file)
-            ]
+            files = _files_under(match) if match.is_dir() else [match]
+            found += [file for file in files if file.is_file() and holds_matrix(file)]
     yield from sorted(map(str, set(found))) or [source]
+
+
+def _files_under(folder: Path) -> list[Path]:
+    """Return the paths under a folder, without hidden files and notes such as README.txt."""
+    return [path for path in folder.rglob("*") if not any(map(_NOTES.match, path.relative_to(folder).parts))]

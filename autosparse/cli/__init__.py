@@ -1,4 +1,4 @@
-"""The command line. Commands import what they need when they run, so that help comes at once."""
+"""The command line. Commands import what they need only when they run, so that help appears at once."""
 
 import gc
 import sys
@@ -29,12 +29,15 @@ app.add_typer(db.app, name="db")
 def main() -> None:
     gc.set_threshold(100_000)  # collecting among freshly imported modules is a fifth of the start-up
     status = run(sys.argv[1:] or ["--help"])
-    gc.freeze()  # and as much again at exit
+    gc.freeze()  # the collection at exit would take as long again
     sys.exit(status)
 
 
 def run(arguments: list[str]) -> int:
-    """Returns 2 for bad input, 1 for any other failure and 130 for Ctrl-C, each after one line."""
+    """Run a command, and return its exit status.
+
+    That is 2 for bad input, 1 for any other failure and 130 for Ctrl-C. Each comes with a one-line message.
+    """
     try:
         return app(arguments, prog_name="autosparse", standalone_mode=False) or 0
     except typer.TyperException as error:

@@ -1,4 +1,4 @@
-"""`autosparse best`"""
+"""The `autosparse best` command."""
 
 from typing import Annotated, Any
 
@@ -41,20 +41,21 @@ def best(
     from autosparse.api.tuning import load
     from autosparse.records.connection import display_name
     from autosparse.records.location import exists, locate
+    from autosparse.records.record import Listing
 
-    if csv + json > 1 or (source and (csv or trials or failures)):
+    if (csv and json) or (source and (csv or trials or failures)):
         raise InputError("--csv does not go with --json, nor --source with --csv, --trials or --failures")
-    A = (
-        None
-        if matrix is None
-        else load(matrix, key=key, columns=columns, renumber=renumber, header=header, dense=dense)
-    )
+    A = None
+    if matrix is not None:
+        A = load(matrix, key=key, columns=columns, renumber=renumber, header=header, dense=dense)
     filters: dict[str, Any] = {"op": op, "width": width, "dtype": dtype, "format": format, "target": target}
     filters |= {"threads": threads, "name": name, "device": device, "where": where or (), "db": db}
     filters = options.parameters(param) | filters
-    found = (
-        querying.trials(A, failed=failures, **filters) if trials or failures else querying.query(A, **filters)
-    )
+    found: Listing[Any]
+    if trials or failures:
+        found = querying.trials(A, failed=failures, **filters)
+    else:
+        found = querying.query(A, **filters)
     if source:
         if len(found) != 1:
             raise InputError(f"--source needs one record, and {len(found)} match: see them without it")
@@ -73,5 +74,5 @@ def best(
         say(f"there is no log at {display_name(db)}, and so no record.")
     else:
         elsewhere = A is not None and not failures and querying.query(A, **filters | _ANYWHERE)
-        hint = " Some do for other devices or thread counts: add --device any." * bool(elsewhere)
+        hint = " Some do for other devices or thread counts: add --device any." if elsewhere else ""
         say(f"no {'failure' if failures else 'record'} in {display_name(db)} matches.{hint}")

@@ -1,4 +1,4 @@
-"""`autosparse tune --bundle`"""
+"""The `--bundle` mode of `autosparse tune`."""
 
 from __future__ import annotations
 
@@ -12,8 +12,9 @@ if TYPE_CHECKING:
 
 
 def write_bundle(folder: Path, arch: str, tasks: list[Task], db: str | None, *, json: bool) -> None:
-    from autosparse.batch.running import job_of, pattern_of
-    from autosparse.batch.task_queue import Kind
+    """Add each task's candidates to the bundle in `folder`, and say how to run it."""
+    from autosparse.batch.running import pattern_of, request_for
+    from autosparse.batch.task_queue import DeviceSlot
     from autosparse.bundle.writer import CANDIDATES, Bundle
     from autosparse.hardware.devices import Gpu
     from autosparse.records.outputs import check_output
@@ -21,9 +22,11 @@ def write_bundle(folder: Path, arch: str, tasks: list[Task], db: str | None, *, 
     check_output(folder, db)
     added, gpu = [], Gpu.any_of(arch)
     for task in tasks:
-        job = job_of(task, pattern_of(task), Kind(gpu, task.threads))
-        name, count = job.tensor.name, task.trials or CANDIDATES
-        bundled = Bundle(folder, arch).add_search(name, job.workload, job.pin, count, db=db, **task.search)
+        request = request_for(task, pattern_of(task), DeviceSlot(gpu, task.threads))
+        name, count = request.tensor.name, task.trials or CANDIDATES
+        bundled = Bundle(folder, arch).add_search(
+            name, request.workload, request.pin, count, db=db, **task.search
+        )
         added.append({"matrix": name, "op": task.op, "candidates": list(map(dict, bundled.candidates))})
         if not json:
             print(f"{display.printable(name)}: {len(bundled.candidates)} candidates")

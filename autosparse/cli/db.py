@@ -1,4 +1,4 @@
-"""`autosparse db`"""
+"""The `autosparse db` commands."""
 
 from collections import Counter
 from pathlib import Path
@@ -23,7 +23,7 @@ def merge(
     """Add other logs to this one. Merging twice adds nothing."""
     from autosparse.records import maintenance
 
-    _tell("Added", sum((maintenance.merge(source, db) for source in sources), Counter()), json)
+    _print_counts("Added", sum((maintenance.merge(source, db) for source in sources), Counter()), json)
 
 
 @app.command()
@@ -44,7 +44,7 @@ def export(
     chosen = selection(op=op, name=name, device=device, where=where or ())
     with output_file(out, db) as file:
         written = maintenance.export(db, chosen, file)
-    _tell("Exported", written, json)
+    _print_counts("Exported", written, json)
 
 
 @app.command("import")
@@ -59,12 +59,14 @@ def import_results(
     added, cut_off = import_results(db, file)
     if cut_off:
         say("the last line is cut off, and was left out.")
-    _tell("Added", added, json)
+    _print_counts("Added", added, json)
 
 
 @app.command()
 def prune(
-    keep: Annotated[int | None, Option(min=0, help="Keep so many of each workload's fastest trials.")] = None,
+    keep: Annotated[
+        int | None, Option(min=0, help="Keep this many of each workload's fastest trials.")
+    ] = None,
     drop: Annotated[bool, Option("--drop", help="Delete the chosen workloads, with their winners.")] = False,
     older_than: Annotated[
         float | None, Option(min=0, metavar="DAYS", help="Only those not measured since.")
@@ -86,14 +88,14 @@ def prune(
     chosen = selection(op=op, name=name, device=device, where=where or ())
     if drop and not (op or name or chosen.device or where or older_than is not None):
         raise InputError("--drop needs a filter, such as --device or --older-than; --name '*' chooses all")
-    _tell(
+    _print_counts(
         "Would delete" if dry_run else "Deleted",
         maintenance.prune(db, chosen, keep, older_than, dry_run),
         json,
     )
 
 
-def _tell(verb: str, events: Counter[str], json: bool) -> None:
+def _print_counts(verb: str, events: Counter[str], json: bool) -> None:
     counts = {f"{kind}s": events[kind] for kind in ("workload", "trial", "runoff")}
     if json:
         display.print_json(counts)

@@ -1,4 +1,4 @@
-"""`autosparse export`"""
+"""The `autosparse export` command."""
 
 from pathlib import Path
 from typing import Annotated
@@ -38,11 +38,11 @@ def export(
 
     A = load(matrix, key=key, columns=columns, renumber=renumber, header=header, dense=dense)
     where = {"target": target, "threads": threads}
-    job = KernelRequest.of(
+    request = KernelRequest.of(
         op, A, width=width, dtype=dtype, format=format, params=options.parameters(param), **where
     )
-    config, origin = choice.choose(job.workload, job.pin, db)
-    archive = job.export(config)
+    config, origin = choice.choose(request.workload, request.pin, db)
+    archive = request.export(config)
     with output_file(out, db, "wb", [io.expanded(matrix), files.own_file(), files.SHIPPED]) as file:
         file.write(archive)
     if json:

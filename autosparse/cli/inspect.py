@@ -1,4 +1,4 @@
-"""`autosparse inspect`"""
+"""The `autosparse inspect` command."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from autosparse.api.tensor import SparseTensor
 
 _MAIN_OPERATORS = ("spmv", "spmm", "linear", "sddmm", "gspmm", "attention")
+_COMPLEX_OPERATORS = ("spmv", "spmm")  # the others take no complex numbers
 _PICTURE_SIDE, _LEAST_SIDE = 24, 4  # cells
 
 
@@ -52,7 +53,8 @@ def inspect(
             f"{name} {value:{',.0f' if value >= 100 else '.3g'}}" for name, value in each["drivers"].items()
         )
         rows.append((each["call"], display.times(each["speedup"]), describe(Config(each["config"]))))
-        rows += [("", "", f"driven by: {drivers}")] * bool(drivers)
+        if drivers:
+            rows.append(("", "", f"driven by: {drivers}"))
     if rows:
         print(display.table(rows, ("call", "default", "predicted")))
     elif A.nnz:
@@ -60,6 +62,7 @@ def inspect(
 
 
 def _features(A: SparseTensor) -> dict[str, str]:
+    """Return the lines of the table of features, by their labels."""
     f, blocks = A.features, ("2x1", "3x1", "4x1", "2x2", "3x3", "4x4", "1x8")
     spread = f"variance {f.row_variance:.1f}, max {f.row_max:,}, skew {f.row_skew:.1f}"
     slices = f"slices of 8 {f.slice_padding['8']:.2f}, sorted slices {f.sorted_padding['8']:.2f}"
@@ -79,17 +82,19 @@ def _features(A: SparseTensor) -> dict[str, str]:
 
 
 def _predictions(A: SparseTensor, width: int, dtype: str | None, db: str | None) -> Iterator[dict[str, Any]]:
+    """Yield the model's prediction for each main operator that it knows."""
     from autosparse.api.request import KernelRequest
     from autosparse.dispatch.choice import predictor_for
     from autosparse.schedule.words import call_name
 
-    for op in _MAIN_OPERATORS[: 2 if A.dtype.kind == "c" else None]:  # the others take no complex numbers
+    operators = _COMPLEX_OPERATORS if A.dtype.kind == "c" else _MAIN_OPERATORS
+    for op in operators:
         params = {"reduce": "max"} if op == "gspmm" else {}
-        job = KernelRequest.of(
+        request = KernelRequest.of(
             op, A, width=None if op == "spmv" else width, dtype=dtype, format=None, params=params
         )
-        if predictor := predictor_for(job.workload, job.pin, db):
-            best, signature = predictor.best(), job.workload.signature
+        if predictor := predictor_for(request.workload, request.pin, db):
+            best, signature = predictor.best(), request.workload.signature
             call = call_name(op, params, signature.width, signature.dtype.name)
             choice = {"format": best.config.format, "config": dict(best.config), "speedup": best.speedup}
             yield {"op": op, "call": call, **choice, "drivers": predictor.drivers(best.config)}

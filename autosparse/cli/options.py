@@ -35,7 +35,7 @@ Threads = Annotated[int | None, Option(help="The threads allowed. Default: all t
 
 Key = Annotated[str | None, Option(help="Which of a file's matrices.")]
 Columns = Annotated[
-    str | None, Option(metavar="SOURCE,TARGET[,WEIGHT]", help="An edge list's, by header or from 1.")
+    str | None, Option(metavar="SOURCE,TARGET[,WEIGHT]", help="An edge list's columns, by name or from 1.")
 ]
 Renumber = Annotated[bool, Option("--renumber", help="Number an edge list's ids from 0, in sorted order.")]
 Header = Annotated[
@@ -60,7 +60,7 @@ def reading(key: str | None, columns: str | None, renumber: bool, header: bool |
 
 
 def parameters(settings: list[str] | None) -> dict[str, Any]:
-    """Each value is a number, true or false, sizes with commas between them, or else a word."""
+    """Parse `--param` settings. A value is a number, true or false, comma-separated sizes, or else a word."""
     found: dict[str, Any] = {}
     for name, equals, value in (setting.partition("=") for setting in settings or []):
         if not equals:

@@ -19,35 +19,40 @@ if TYPE_CHECKING:
 
 
 def say(message: str) -> None:
+    """Print a message as one line on standard error."""
     print(f"autosparse: {display.printable(' '.join(message.split()))}", file=sys.stderr)
 
 
 def status_of(error: Exception) -> int:
+    """Return the exit status for an error: 2 for bad input, and otherwise 1."""
     return 2 if isinstance(error, ValueError | TypeError) else 1
 
 
-class Tally:
+class ResultPrinter:
+    """A printer shows each task's result as it arrives, and counts the failures."""
+
     def __init__(self, tasks: int, *, json: bool) -> None:
         self.results: list[dict[str, Any]] = []
-        self._tasks, self._json, self._failures, self._said = tasks, json, list[int](), set[str]()
+        self._tasks, self._json = tasks, json
+        self._failures: list[int] = []  # their exit statuses
+        self._printed: set[str] = set()
 
-    def add(self, report: TaskResult) -> None:
-        if report.outcome:
-            self.results.append(report.outcome.to_json() | {"matrix": report.name})
+    def add(self, result: TaskResult) -> None:
+        if result.outcome:
+            self.results.append(result.outcome.to_json() | {"matrix": result.name})
             if not self._json:
-                _show(report.name, report.outcome, with_device=report.task.target == "all")
-        elif report.error:
-            self._failures.append(status_of(report.error))
-            message, source = str(report.error), report.task.source.removeprefix("./")
-            message = (
-                message if self._tasks == 1 or message.startswith(source) else f"{report.task}: {message}"
-            )
-            if message not in self._said:  # a bad file fails each of its tasks
-                self._said.add(message)
+                _print_outcome(result.name, result.outcome, with_device=result.task.target == "all")
+        elif result.error:
+            self._failures.append(status_of(result.error))
+            message, source = str(result.error), result.task.source.removeprefix("./")
+            if self._tasks > 1 and not message.startswith(source):
+                message = f"{result.task}: {message}"
+            if message not in self._printed:  # a bad file fails each of its tasks
+                self._printed.add(message)
                 say(message)
 
     def close(self) -> int:
-        """The exit status."""
+        """Print how many tasks failed, and return the exit status."""
         if self._failures and self._tasks > 1:
             say(f"{len(self._failures)} of {len(self._failures) + len(self.results)} workloads failed.")
         return max(self._failures, default=0)
@@ -55,12 +60,13 @@ class Tally:
 
 @contextmanager
 def watch(name: str, limits: Limits) -> Iterator[ProgressListener]:
+    """Show one search's progress while the block runs."""
     with (bar := _Bar(name, limits)).progress:
         yield bar
 
 
 class _Bar(ProgressListener):
-    """A bar on a terminal, and elsewhere a line for each improvement."""
+    """A listener that draws a bar on a terminal, and elsewhere prints a line for each improvement."""
 
     def __init__(self, name: str, limits: Limits) -> None:
         from rich.console import Console
@@ -87,7 +93,8 @@ class _Bar(ProgressListener):
         self._console.print("waiting for another run, which is measuring on these cores or this GPU")
 
     def logged(self, config: Config, result: Result) -> None:
-        self._count, speedup = self._count + 1, 1 / result.ratio if result.ratio else 0
+        self._count += 1
+        speedup = 1 / result.ratio if result.ratio else 0
         trial = f"trial {self._count} ({config.format})"
         if result.status != "ok":
             self._console.print(f"{trial} failed: {result.status}, {result.detail}", soft_wrap=True)
@@ -100,7 +107,7 @@ class _Bar(ProgressListener):
         )
 
 
-def _show(name: str, outcome: Outcome, *, with_device: bool) -> None:
+def _print_outcome(name: str, outcome: Outcome, *, with_device: bool) -> None:
     from autosparse.schedule.words import describe
 
     record, calls = outcome.record, outcome.calls_to_repay
@@ -110,12 +117,14 @@ def _show(name: str, outcome: Outcome, *, with_device: bool) -> None:
     )
     failed = f" ({outcome.failures} failed)" if outcome.failures else ""
     repaid = f"repaid after {calls:,} calls" if calls else "nothing beat the default"
-    run = f"{outcome.trials} trial{'s' * (outcome.trials != 1)}{failed} in {outcome.seconds:.1f} s, {repaid}"
+    trials = "1 trial" if outcome.trials == 1 else f"{outcome.trials} trials"
+    run = f"{trials}{failed} in {outcome.seconds:.1f} s, {repaid}"
     rows = [
         ("winner", describe(record.config)),
         ("speed", f"{display.duration(record.seconds)} a call: {gains}"),
         ("tuning", run if outcome.seconds else "already in the log; --again tunes it further"),
     ]
-    print(
-        display.table(rows, title=f"{name}: {record.call}{f' on {record.device}' * with_device}"), flush=True
-    )
+    title = f"{name}: {record.call}"
+    if with_device:
+        title += f" on {record.device}"
+    print(display.table(rows, title=title), flush=True)

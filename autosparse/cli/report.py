@@ -1,4 +1,4 @@
-"""`autosparse report`"""
+"""The `autosparse report` command."""
 
 from pathlib import Path
 from typing import Annotated

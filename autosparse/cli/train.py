@@ -1,4 +1,4 @@
-"""`autosparse train`"""
+"""The `autosparse train` command."""
 
 from contextlib import suppress
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`autosparse tune`"""
+"""The `autosparse tune` command."""
 
 from __future__ import annotations
 
@@ -83,24 +83,26 @@ def tune(
             )
         write_bundle(bundle, arch, tasks, db, json=json)
         return
-    tally = progress.Tally(len(tasks), json=json)
+    printer = progress.ResultPrinter(len(tasks), json=json)
     try:
-        with closing(
-            _on_cluster(tasks, db, scheduler, wait) if scheduler else _here(tasks, db, started)
-        ) as reports:  # type: ignore[type-var]
-            for report in reports:
-                tally.add(report)
+        results = _on_cluster(tasks, db, scheduler, wait) if scheduler else _here(tasks, db, started)
+        with closing(results):  # type: ignore[type-var]
+            for result in results:
+                printer.add(result)
     except KeyboardInterrupt:
         progress.say("stopped. Finished trials are logged, and the same command goes on.")
         raise Exit(130) from None
     finally:
-        if json and tally.results:
-            display.print_json(tally.results)
-    raise Exit(tally.close())
+        if json and printer.results:
+            display.print_json(printer.results)
+    raise Exit(printer.close())
 
 
 def _tasks(matrices: list[str], given: dict[str, Any], on_cluster: bool) -> list[Task]:
-    """Matrices that are named one by one are tuned further. A job does only what is missing."""
+    """Expand the arguments into tasks.
+
+    By default, a matrix that is named on its own is tuned further, and a job does only what is missing.
+    """
     from autosparse.batch.job_file import read_job
     from autosparse.batch.tasks import Task, is_collection, sources_in
     from autosparse.matrix import io
@@ -118,10 +120,10 @@ def _tasks(matrices: list[str], given: dict[str, Any], on_cluster: bool) -> list
 def _here(tasks: list[Task], db: str | None, started: float) -> Iterator[TaskResult]:
     from autosparse.search.runner import LocalRunner
 
-    with LocalRunner() as station:
+    with LocalRunner() as runner:
         from autosparse.batch.running import run_here
 
-        yield from run_here(tasks, station, db, progress.watch, started)
+        yield from run_here(tasks, runner, db, progress.watch, started)
 
 
 def _on_cluster(tasks: list[Task], db: str | None, scheduler: str, wait: float) -> Iterator[TaskResult]:

@@ -1,4 +1,4 @@
-"""Checks and times the candidates for one workload. It lives in the worker process."""
+"""Checking and timing one workload's candidates, inside the worker process."""
 
 import math
 import statistics
@@ -11,77 +11,84 @@ from autosparse.measure.result import Result
 from autosparse.measure.timing import sample, time_in_turns
 from autosparse.schedule.workload import Workload
 
-_TRIAL_SECONDS, _ANCHOR_SECONDS = 0.06, 0.02
-_ANCHORS = 7
-_CLEAR_WINNER, _CLEAR_LOSER = 0.9, 1.25  # times the pacer
-_KEPT_BYTES = 128 << 20  # of packed matrices that wait for the run-off
+_TRIAL_SECONDS, _CALIBRATION_SECONDS = 0.06, 0.02
+_CALIBRATIONS = 7  # the number of times that a new incumbent is timed against the default
+_CLEAR_WINNER, _CLEAR_LOSER = 0.9, 1.25  # as multiples of the incumbent's time
+_KEPT_BYTES = 128 << 20  # the memory for packed matrices that wait for the run-off
 _MAX_FINALISTS = 6
 
 
 def room_for_leaders(workload: Workload) -> int:
-    """How many of the best kernels so far can stay packed."""
+    """Return how many of the best kernels so far can stay packed in memory."""
     packed_bytes = 2 * workload.pattern.nnz * (4 + workload.dtype.itemsize)
     return min(_MAX_FINALISTS, _KEPT_BYTES // max(packed_bytes, 1))
 
 
 class Bench(ABC):
-    """A back end's subclass says how a candidate is built and called, and which libraries are its peers."""
+    """A bench verifies and times candidates.
+
+    A back end's subclass says how a candidate is built and called, and which libraries are its peers.
+    """
 
     def __init__(self, workload: Workload, default: Config, seed: int) -> None:
         self.workload, self._default = workload, default
         self.check = Check(workload, seed)
         self._default_call = self.verified(default)
         self._leaders: dict[Config, tuple[float, Callable[[], object]]] = {}
-        # A machine's speed drifts, and not alike for all kernels. So each candidate is timed in turns
-        # with the last clear winner, which is both the one to beat and the most like it.
-        self._pacer, self._pacer_ratios = self._default_call, [1.0] * _ANCHORS
+        # A machine's speed drifts, and not alike for all kernels. So each candidate is timed in turns with
+        # the incumbent, the last clear winner, which is both the one to beat and the most like it.
+        self._incumbent, self._incumbent_ratios = self._default_call, [1.0] * _CALIBRATIONS
 
     def baselines(self) -> dict[str, float]:
-        """Of the default, and of each peer's fastest way."""
+        """Return the seconds of the default, and of each peer library's fastest call."""
         names, calls = zip(("default", self._default_call), *self.peers(), strict=True)
         times = time_in_turns(calls, _TRIAL_SECONDS, sample=self.sample)
         return {name: seconds for seconds, name in sorted(zip(times, names, strict=True), reverse=True)}
 
     def trial(self, config: Config) -> Result:
+        """Verify a config, and time it against the incumbent."""
         try:
             call = self.verified(config)
         except WrongAnswer as error:
             return Result("wrong", detail=str(error))
-        seconds, pace = time_in_turns(
-            [call, self._pacer],
+        seconds, incumbent_seconds = time_in_turns(
+            [call, self._incumbent],
             _TRIAL_SECONDS,
             sample=self.sample,
             give_up=lambda times: times[0] > _CLEAR_LOSER * times[1],
         )
-        ratio = seconds / pace * self._pacer_ratio()
+        ratio = seconds / incumbent_seconds * self._incumbent_ratio()
         self._leaders[config] = (ratio, call)
         room = room_for_leaders(self.workload)
-        if room and seconds < _CLEAR_WINNER * pace:
-            self._pacer, self._pacer_ratios = call, [ratio]
+        if room and seconds < _CLEAR_WINNER * incumbent_seconds:
+            self._incumbent, self._incumbent_ratios = call, [ratio]
         if len(self._leaders) > room:
             del self._leaders[max(self._leaders, key=lambda c: self._leaders[c][0])]
         return Result("ok", seconds, ratio)
 
     def prepare(self, config: Config) -> Result:
-        """Have a config ready for `runoff`, built and checked again if it was not kept."""
+        """Make a config ready for `runoff`, by building and checking it again if it was not kept."""
         if config in self._leaders:
             return Result("ok")
         return self._attempt(lambda: self._leaders.update({config: (1.0, self.verified(config))}))
 
     def runoff(self, configs: list[Config], seconds: float) -> dict[Config, float]:
-        """The times of these configs, and of the default."""
+        """Time these configs and the default in turns, for about this many seconds."""
         calls = {c: self._leaders[c][1] if c in self._leaders else self.verified(c) for c in configs}
         calls[self._default] = self._default_call
         return dict(zip(calls, time_in_turns(list(calls.values()), seconds, sample=self.sample), strict=True))
 
-    def _pacer_ratio(self) -> float:
-        """It is measured again over its first trials, or each lucky winner would flatter all that follow."""
-        if len(self._pacer_ratios) < _ANCHORS:
-            pace, default = time_in_turns(
-                [self._pacer, self._default_call], _ANCHOR_SECONDS, sample=self.sample
+    def _incumbent_ratio(self) -> float:
+        """Return the incumbent's time over the default's.
+
+        It is measured again during its first trials, or each lucky winner would flatter all that follow.
+        """
+        if len(self._incumbent_ratios) < _CALIBRATIONS:
+            incumbent_seconds, default = time_in_turns(
+                [self._incumbent, self._default_call], _CALIBRATION_SECONDS, sample=self.sample
             )
-            self._pacer_ratios.append(pace / default)
-        return math.exp(statistics.median(map(math.log, self._pacer_ratios)))
+            self._incumbent_ratios.append(incumbent_seconds / default)
+        return math.exp(statistics.median(map(math.log, self._incumbent_ratios)))
 
     def _attempt(self, verify: Callable[[], None]) -> Result:
         try:

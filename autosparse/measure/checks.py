@@ -1,4 +1,4 @@
-"""Random operands for a workload, and the test of what a candidate makes of them."""
+"""Random operands for a workload, and the check of a candidate's result against the reference."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from autosparse.ops.terms import VALUE
 from autosparse.runtime.arrays import aligned_empty, for_kernel
 from autosparse.schedule.workload import Workload
 
-_ROUNDINGS = 16  # that a result may be off by, for each root of a row's length
+_ROUNDINGS = 16  # a result may be off by this many rounding errors, times the root of its row's length
 
 
 class WrongAnswer(Exception):
@@ -25,6 +25,7 @@ class WrongAnswer(Exception):
 
 
 def require_room(workload: Workload) -> None:
+    """Raise `InputError` if the operands and results would not fit in this machine's memory."""
     shapes = [*workload.operand_shapes.values(), *[workload.result_shape] * 3]
     needed = sum(map(math.prod, shapes)) * workload.dtype.itemsize
     if needed > (memory := os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")):
@@ -35,10 +36,11 @@ def require_room(workload: Workload) -> None:
 
 
 class Check:
-    """Where a formula only adds and multiplies, operands are small integers, whose sums are exact.
+    """Test operands for a workload, with the result that a candidate must give.
 
-    A candidate must then match the reference to the bit, and one entry lost from a row of a million
-    shows. Any other formula must match within rounding.
+    Where a formula only adds and multiplies, the operands are small integers, whose sums are exact. A
+    candidate must then match the reference to the bit, which shows even one entry lost from a row of a
+    million. Any other formula must match within rounding.
     """
 
     def __init__(self, workload: Workload, seed: int) -> None:
@@ -56,12 +58,14 @@ class Check:
             self._expected: Any = _contents(*self.sample.reference(workload.pattern, self.values))
         else:
             self._expected = reference(workload, self.arrays)
-            if not self._exact and (self._expected != self._expected).any():  # as from a root or a logarithm
+            has_nan = not self._exact and (self._expected != self._expected).any()
+            if has_nan:  # as from the root or logarithm of a negative number
                 for array in self.arrays.values():
                     array[...] = abs(array)
                 self._expected = reference(workload, self.arrays)
 
     def verify(self, call: Callable[[], Any]) -> None:
+        """Run the call, and raise `WrongAnswer` unless its result matches."""
         self._out.reshape(-1).view(np.uint8).fill(0xFF)  # NaN
         returned = call()
         if self._workload.op.formula.moves_entries:
@@ -86,7 +90,7 @@ class Check:
             return int(np.count_nonzero(~np.isclose(result, expected, relative, error, equal_nan=True)))
 
     def _random(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
-        """Odd numbers from -15 to 15, or sixteenths of them. None is zero, which would hide a mistake."""
+        """Return odd numbers from -15 to 15, or sixteenths of them. A zero would hide a mistake."""
         array = aligned_empty(shape, self._workload.dtype)
         for part in (array.real, array.imag) if array.dtype.kind == "c" else (array,):
             part[...] = rng.integers(-16, 16, shape, np.int8) | 1
@@ -96,7 +100,7 @@ class Check:
 
 
 def _has_small_terms(workload: Workload) -> bool:
-    """Whether it sums products of at most three numbers."""
+    """Return whether the formula sums products of at most three numbers."""
     parts = [part for term in workload.op.formula.terms.values() for part in term.parts()]
     return sum(part.function == "multiply" for part in parts) <= 2 and workload.op.formula.adds
 

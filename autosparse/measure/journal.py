@@ -1,4 +1,4 @@
-"""What tuning finds, as plain events: the log stores them, and a bundle writes them to a file."""
+"""The results of tuning as plain events, which the log stores and a bundle writes to a file."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def workload_key(workload: Workload) -> dict[str, object]:
 
 
 def key_digest(key: Mapping[str, object]) -> str:
-    """A workload's id, on which separate logs agree."""
+    """Return a workload's id, which is the same in every log."""
     return hashlib.sha256(json.dumps({n: key[n] for n in KEY}, sort_keys=True).encode()).hexdigest()[:32]
 
 
@@ -38,7 +38,7 @@ def workload_id(workload: Workload) -> str:
 
 @dataclass(frozen=True)
 class Journal:
-    """Hands each event of one workload to `write`."""
+    """A journal turns one workload's results into events, and passes each to `write`."""
 
     write: Callable[[Event], None]
     workload: Workload

@@ -1,4 +1,4 @@
-"""What a search may be asked for, when it stops, and how it shares out its time."""
+"""A search's limits: when it stops, and how it divides its time."""
 
 import math
 import time
@@ -13,7 +13,7 @@ DEFAULT_BUDGET = 20.0
 
 _RUNOFF_SHARE = 0.1  # of the time spent
 _WORKER_START = 2.5  # seconds, most of them to import TVM
-# A trial counts as hung after so many seconds, and so many times what the default took to set up.
+# A trial counts as hung after this many seconds or this many times the set-up's, whichever is longer.
 _LEAST_PATIENCE, _PATIENCE_PER_SETUP = 20.0, 20
 
 
@@ -25,7 +25,7 @@ def check_search(sampler: object, seed: object) -> None:
 
 
 class Limits:
-    """Seconds from `started` (by `time.monotonic`), a number of trials, or both."""
+    """A budget of seconds from `started` (by `time.monotonic`), a number of trials, or both."""
 
     def __init__(self, started: float, budget: float | None, trials: int | None) -> None:
         if budget is not None and not (isinstance(budget, Real) and 0 < budget < math.inf):
@@ -46,27 +46,31 @@ class Limits:
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """The time in this block is not the search's."""
+        """Leave the time in this block out of the budget."""
         elapsed = self.elapsed
         yield
         self.started = time.monotonic() - elapsed
 
     def progress(self, trials: int) -> float:
+        """Return the share of the search that is done, from 0 to 1."""
         return min(1.0, max(self.elapsed / self.budget, trials / max(self.trials, 1)))
 
 
 @dataclass
 class TimeBudget:
-    """What still fits in the budget, to judge by how long things have taken."""
+    """An estimate of what still fits in the budget, from how long things have taken so far."""
 
     limits: Limits
-    setup: float  # to make the operands and measure the baselines
-    builds_after: int
-    trials: list[float] = field(default_factory=list)
+    setup: float  # the seconds that it took to make the operands and measure the baselines
+    builds_after: int  # the kernels that the caller will build afterwards, within the same budget
+    trials: list[float] = field(default_factory=list)  # the seconds that each one took
 
     @property
     def typical_trial(self) -> float:
-        """Mostly packing and compiling, so it also stands for the time to build a kernel."""
+        """The mean duration of recent trials.
+
+        That is mostly packing and compiling, so it also predicts a build.
+        """
         recent = self.trials[-8:]
         return sum(recent) / len(recent) if recent else 0.0
 
@@ -75,8 +79,10 @@ class TimeBudget:
         return self.limits.seconds_left - self.builds_after * self.typical_trial
 
     def allows(self, *, builds: int, restart: bool) -> bool:
-        """Whether a run-off would still fit after so many builds, and perhaps a new worker."""
-        needed = builds * self.typical_trial + restart * (_WORKER_START + self.setup)
+        """Return whether a run-off would still fit after this many builds, and perhaps a new worker."""
+        needed = builds * self.typical_trial
+        if restart:
+            needed += _WORKER_START + self.setup
         return self.seconds_left > needed + _RUNOFF_SHARE * self.limits.elapsed
 
     @property
@@ -86,14 +92,15 @@ class TimeBudget:
 
     @property
     def patience(self) -> float:
+        """The seconds after which a trial counts as hung."""
         return max(_LEAST_PATIENCE, _PATIENCE_PER_SETUP * self.setup)
 
     @property
     def least_timeout(self) -> float:
-        """A trial that is stopped sooner than this may only have been slow."""
+        """The shortest timeout that proves anything: a trial that is stopped sooner may only be slow."""
         return min(self.patience, max(2.0, 4 * max(self.trials, default=self.setup)))
 
     @property
     def trial_timeout(self) -> float:
-        """A hung trial may take half of what is left, so that the search goes on after it."""
+        """The next trial's timeout. It is about half of what is left, so a search survives a hung trial."""
         return min(self.patience, max(self.seconds_left / 2, self.least_timeout), self.seconds_left)

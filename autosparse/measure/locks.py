@@ -1,6 +1,6 @@
-"""Claims on a machine's cores and GPUs, so that no two measurements share one.
+"""Locks on a machine's cores and GPUs, so that no two measurements share one.
 
-A claim is a lock on a file, which the system lifts when its process ends, however that happens.
+Each is a lock on a file, which the system releases when its process ends, however that happens.
 """
 
 from __future__ import annotations
@@ -15,12 +15,14 @@ from autosparse.errors import TuningError
 
 
 class DeviceLock:
+    """An exclusive hold on some physical cores, and perhaps a GPU."""
+
     def __init__(self) -> None:
         self.cpus: set[int] = set()
         self._files: list[int] = []
 
     def take(self, cores: int, gpu: str | None = None) -> bool:
-        """So many of the cores that this process may use, and the GPU at that bus address. All or nothing."""
+        """Lock this many usable cores and the GPU at that bus address, or return False with none."""
         self.release()
         own = _physical_cores()
         wanted = min(cores, len(own))
@@ -28,8 +30,8 @@ class DeviceLock:
             if wanted and self._lock(f"core-{core}"):
                 wanted -= 1
                 self.cpus |= cpus
-        if taken := not wanted and (gpu is None or self._lock(f"gpu-{gpu}")):
-            return taken
+        if not wanted and (gpu is None or self._lock(f"gpu-{gpu}")):
+            return True
         self.release()
         return False
 
@@ -40,7 +42,10 @@ class DeviceLock:
             os.close(file)
 
     def _lock(self, name: str) -> bool:
-        """All users share the files, so they are only ever opened to read, and never through a link."""
+        """Try to lock a file.
+
+        All users share these, so they are opened read-only and never through a link.
+        """
         path = Path(os.environ.get("AUTOSPARSE_LOCKS") or "/tmp", f"autosparse-{name}.lock")
         try:
             with contextlib.suppress(FileExistsError):
@@ -49,7 +54,7 @@ class DeviceLock:
             file = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
         except OSError as error:
             raise TuningError(
-                f"cannot claim {path}: {error.strerror}. Set AUTOSPARSE_LOCKS to a folder"
+                f"cannot lock {path}: {error.strerror}. Set AUTOSPARSE_LOCKS to a folder"
             ) from None
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -61,7 +66,7 @@ class DeviceLock:
 
 
 def _physical_cores() -> dict[str, set[int]]:
-    """The hardware threads that this process may use, by the core that they share."""
+    """Return the hardware threads that this process may use, grouped by physical core."""
     allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
     cores = defaultdict(set)
     for cpu in sorted(allowed):

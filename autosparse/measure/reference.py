@@ -1,4 +1,4 @@
-"""A formula's result by NumPy and SciPy in double precision, which shares no code with the kernels."""
+"""Reference results, computed by NumPy and SciPy in double precision. No code is shared with the kernels."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _BATCH = 1 << 18  # elements, which bounds the memory that this takes
 
 
 def reference(workload: Workload, arrays: Mapping[str, np.ndarray]) -> np.ndarray:
-    """`arrays` has the operands and the values by name. The result has the workload's dtype."""
+    """Return the workload's result in its own dtype. `arrays` holds the operands and the values by name."""
     formula, pattern = workload.op.formula, workload.pattern
     result = np.empty(workload.result_shape, workload.precision.result)
     if formula.fills_cells:
@@ -31,7 +31,7 @@ def reference(workload: Workload, arrays: Mapping[str, np.ndarray]) -> np.ndarra
 
 
 def scipy_product(workload: Workload, arrays: Mapping[str, np.ndarray]) -> Callable[[], object] | None:
-    """The same call in SciPy, where it has one."""
+    """Return the same call in SciPy, or None if SciPy has no such call."""
     if (
         workload.op.name not in ("spmv", "spmm")
         or workload.dtype.itemsize < 4
@@ -58,6 +58,7 @@ def _multiply(workload: Workload, arrays: Mapping[str, np.ndarray], result: np.n
 
 
 def _by_rows(workload: Workload, arrays: Mapping[str, np.ndarray], result: np.ndarray) -> None:
+    """Evaluate any formula, a batch of rows at a time."""
     formula, pattern = workload.op.formula, workload.pattern
     if formula.features_first:
         arrays, result = {name: array.T for name, array in arrays.items()}, result.T
@@ -66,13 +67,16 @@ def _by_rows(workload: Workload, arrays: Mapping[str, np.ndarray], result: np.nd
         batch = _Batch(formula, pattern, used, rows)
         value = batch.result()
         value = np.broadcast_to(value, (len(value), *batch.outer, batch.inner, 1))
-        result[batch.lines["entry"] if formula.per_entry else rows] = value.reshape(
+        result[batch.indices["entry"] if formula.per_entry else rows] = value.reshape(
             len(value), *result.shape[1:]
         )
 
 
 class _Batch:
-    """Some neighbouring rows. Its arrays have a line for each entry or row, and the summed axis last."""
+    """A batch of consecutive rows.
+
+    Its arrays have one element for each entry or row, and the summed axis last.
+    """
 
     def __init__(
         self, formula: Formula, pattern: Pattern, arrays: Mapping[str, np.ndarray], rows: np.ndarray
@@ -84,7 +88,7 @@ class _Batch:
         self._owner = np.repeat(np.arange(len(rows)), self._lengths)
         places = np.arange(pattern.indptr[rows[0]], pattern.indptr[rows[-1] + 1])
         entries = places if pattern.order is None else pattern.order[places]
-        self.lines = {"row": rows[self._owner], "column": pattern.indices[places], "entry": entries}
+        self.indices = {"row": rows[self._owner], "column": pattern.indices[places], "entry": entries}
 
     def result(self) -> np.ndarray:
         methods: dict[str, Callable[[Any], np.ndarray]] = {
@@ -98,34 +102,36 @@ class _Batch:
         def combine(left: np.ndarray, right: np.ndarray) -> np.ndarray:
             return formula.combine.in_numpy({LEFT.name: left, RIGHT.name: right})
 
-        messages = self._evaluate(formula.message, self.lines)
+        messages = self._evaluate(formula.message, self.indices)
         total = _fold(combine, formula.start.value, messages, self._lengths)
         count = self._lengths.reshape(-1, *[1] * (total.ndim - 1))
         return self._evaluate(formula.finish, {"row": self._rows}, **{TOTAL.name: total, COUNT.name: count})
 
     def _per_entry(self, formula: PerEntry) -> np.ndarray:
-        return self._evaluate(formula.result, self.lines)
+        return self._evaluate(formula.result, self.indices)
 
     def _softmax(self, formula: Softmax) -> np.ndarray:
         lengths = self._lengths
-        scores = self._evaluate(formula.score, self.lines)
+        scores = self._evaluate(formula.score, self.indices)
         weights = np.exp(scores - _fold(np.maximum, -math.inf, scores, lengths)[self._owner])
         weights /= _fold(np.add, 0, weights, lengths)[self._owner]
         if formula.message is None:
             return weights
-        return _fold(np.add, 0, weights * self._evaluate(formula.message, self.lines), lengths)
+        return _fold(np.add, 0, weights * self._evaluate(formula.message, self.indices), lengths)
 
-    def _evaluate(self, term: Term, lines: Mapping[str, np.ndarray], /, **known: np.ndarray) -> np.ndarray:
-        least = (len(lines["row"]), *self.outer, 1, 1)
+    def _evaluate(self, term: Term, indices: Mapping[str, np.ndarray], /, **known: np.ndarray) -> np.ndarray:
+        """Evaluate a term, with each operand gathered at the `indices` for its kind of index."""
+        least = (len(indices["row"]), *self.outer, 1, 1)
         for name in term.operands.keys() & self._arrays.keys():
             shape = (least[0], *[1] * (len(least) - 1 - len(self._shapes[name])), *self._shapes[name])
-            taken = self._arrays[name][lines[term.operands[name].index]]
+            taken = self._arrays[name][indices[term.operands[name].index]]
             known[name] = _double(taken).reshape(shape).swapaxes(-1, -2)
         value = term.in_numpy(known)
         return np.broadcast_to(value, np.broadcast_shapes(value.shape, least))
 
 
 def _batches(indptr: np.ndarray, entries: int) -> Iterator[np.ndarray]:
+    """Split the rows into runs of about this many entries."""
     work = indptr + np.arange(len(indptr))
     starts = np.unique(work[:-1].searchsorted(np.arange(0, work[-1], max(entries, 1))))
     return (rows for rows in np.split(np.arange(len(indptr) - 1), starts) if len(rows))
@@ -134,7 +140,7 @@ def _batches(indptr: np.ndarray, entries: int) -> Iterator[np.ndarray]:
 def _fold(
     combine: Callable[..., np.ndarray], identity: float, items: np.ndarray, lengths: np.ndarray
 ) -> np.ndarray:
-    """Combine each row's items, in pairs until one is left."""
+    """Reduce each row's items by combining them in pairs until one is left."""
     totals, filled = np.full((len(lengths), *items.shape[1:]), identity, items.dtype), lengths > 0
     lengths = lengths[filled]
     while len(items) > len(lengths):

@@ -1,4 +1,4 @@
-"""How a trial ended, and who is told."""
+"""The result of a trial, and the listener that is told of it."""
 
 from __future__ import annotations
 
@@ -13,6 +13,8 @@ Status = Literal["ok", "wrong", "error", "crash", "timeout"]
 
 @dataclass(frozen=True)
 class Result:
+    """How one trial ended."""
+
     status: Status
     seconds: float | None = None
     ratio: float | None = None  # the time over the default's, from timing in turns: trials are ranked by it
@@ -20,8 +22,10 @@ class Result:
 
 
 class ProgressListener:
+    """A listener follows a search's progress. This base class ignores it."""
+
     def waiting(self) -> None:
-        """Another run has the cores or the GPU."""
+        """Report that the search is waiting for cores or a GPU that another run has."""
 
     def logged(self, config: Config, result: Result) -> None:
-        """A trial has finished, and is in the log."""
+        """Report a trial that has finished and is in the log."""

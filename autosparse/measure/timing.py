@@ -9,7 +9,7 @@ _SAMPLE_SECONDS = 0.002
 
 
 def sample(call: Callable[[], object]) -> float:
-    """The seconds per call, over a few milliseconds of calls."""
+    """Return the seconds per call, averaged over a few milliseconds of calls."""
     start = perf_counter()
     call()  # loads the caches and wakes the threads; a long call hardly notices either
     first = perf_counter() - start
@@ -29,7 +29,10 @@ def time_in_turns(
     give_up: Callable[[list[float]], bool] | None = None,
     sample: Callable[[Callable[[], object]], float] = sample,
 ) -> list[float]:
-    """The time of each call, from as many rounds as fit in `seconds`, and at least one."""
+    """Return the time of each call, from as many rounds as fit in `seconds`, and at least one.
+
+    Timing stops early once `give_up` returns True for the times so far.
+    """
     start = perf_counter()
     rounds: list[list[float]] = []
     while not rounds or (perf_counter() - start) * (1 + 1 / len(rounds)) < seconds:
@@ -41,7 +44,7 @@ def time_in_turns(
 
 
 def _typical(rounds: list[list[float]]) -> list[float]:
-    """Medians, taken after each round is scaled to the usual pace."""
+    """Return each call's median time, after scaling every round to the machine's usual speed."""
     times = np.array(rounds)
-    pace = np.exp(np.log(times).mean(axis=1, keepdims=True))
-    return (np.median(times / pace, axis=0) * np.median(pace)).tolist()
+    round_scale = np.exp(np.log(times).mean(axis=1, keepdims=True))
+    return (np.median(times / round_scale, axis=0) * np.median(round_scale)).tolist()

@@ -56,6 +56,8 @@ def leaders(ratios: Mapping[Config, float | None]) -> list[Config]:
 
 
 class Trials:
+    """The measurement of one workload, which records each result in the journal as it comes."""
+
     def __init__(
         self,
         worker: BenchHost,
@@ -65,7 +67,7 @@ class Trials:
         standing: Sequence[Config],
         listener: ProgressListener,
     ) -> None:
-        """`standing` are earlier winners, which join the run-off."""
+        """Prepare a run. The `standing` configs are earlier winners, which join the run-off."""
         self._worker, self._journal, self._candidates = worker, journal, candidates
         self._default, self._standing, self._listener = default, list(standing), listener
         self._asked: list[Config] = []
@@ -76,7 +78,7 @@ class Trials:
     def run(
         self, make_bench: Callable[[], Any], limits: Limits, *, builds_at_once: int = 1, builds_after: int = 0
     ) -> None:
-        """`builds_after` is how many kernels the caller will go on to build within the limits."""
+        """Measure within the limits, leaving time for the caller to build `builds_after` kernels."""
         started = limits.elapsed
         self._measure_baselines(make_bench)
         budget = TimeBudget(limits, setup=limits.elapsed - started, builds_after=builds_after)
@@ -115,7 +117,7 @@ class Trials:
             self._record(config, result)
 
     def _run_off(self, budget: TimeBudget) -> None:
-        """Without time for one, the earlier winner or the fastest trial stands."""
+        """Time the best configs together. If there is no time, the earlier winner or fastest trial stands."""
         finalists = self._finalists()
         needed = dict.fromkeys(finalists[:1] + self._standing)
         ready: list[Config] = []
@@ -137,6 +139,7 @@ class Trials:
         self._journal.add_runoff(self.runoff, self.baselines)
 
     def _next(self, budget: TimeBudget, builds_at_once: int) -> Config | None:
+        """Return the next candidate. They are asked for in groups, which can be compiled together."""
         if not self._asked:
             count = min(builds_at_once, budget.limits.trials - len(self.results))
             self._asked = self._candidates.ask_for(int(count))

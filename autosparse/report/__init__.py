@@ -1,4 +1,4 @@
-"""One page of what tuning found. It holds all that it needs, and so works offline."""
+"""The HTML report of what tuning found. It is one self-contained page, and so works offline."""
 
 from __future__ import annotations
 
@@ -13,11 +13,11 @@ from autosparse.report import charts
 from autosparse.report.findings import Finding, findings
 from autosparse.schedule.words import describe
 
-_OPEN_UP_TO = 12  # workloads. More start folded
+_OPEN_UP_TO = 12  # with more workloads than this, their sections start folded
 
 
 def page(db: Database, selection: Selection) -> tuple[str, int]:
-    """The HTML, and the workloads in it."""
+    """Return the report's HTML, and the number of workloads in it."""
     found = findings(db, selection)
     by_op: dict[str, list[Finding]] = defaultdict(list)
     for finding in found:

@@ -1,4 +1,4 @@
-"""Where the marks of each chart go. page.html draws them."""
+"""The geometry of the report's charts, which page.html draws."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _MOST_DOTS = 150
 
 @dataclass(frozen=True)
 class LogScale:
-    """From the logarithms `low` and `high` to the places `start` and `stop`."""
+    """A logarithmic axis, which maps 10**`low` to the position `start` and 10**`high` to `stop`."""
 
     low: float
     high: float
@@ -26,7 +26,7 @@ class LogScale:
 
     @classmethod
     def over(cls, values: Iterable[float], start: float, stop: float, *, whole: bool = False) -> LogScale:
-        """With `whole`, it ends at powers of ten."""
+        """Return a scale that covers the values. With `whole`, it ends at powers of ten."""
         logs = [math.log10(value) for value in values] or [0]
         low, high = min(logs), max(logs)
         low, high = (math.floor(low), math.floor(high) + 1) if whole else (low - 0.02, high + 0.02)
@@ -38,7 +38,7 @@ class LogScale:
 
     @property
     def powers(self) -> list[tuple[float, str]]:
-        """Places and labels, at most six."""
+        """The positions and labels of at most six ticks."""
         step = math.ceil((self.high - self.low) / 5)
         return [
             (self(10**n), f"{10**n:g}" if -3 < n < 4 else f"1e{n}")
@@ -47,7 +47,7 @@ class LogScale:
 
 
 def strokes(thumbnail: Sequence[Sequence[int]]) -> dict[int, str]:
-    """A path for each shade, along the runs of cells that have it."""
+    """Return an SVG path for each shade, along the runs of cells that have it."""
     paths: dict[int, str] = defaultdict(str)
     for y, line in enumerate(display.shades(thumbnail, SHADES)):
         for shade, run in groupby(enumerate(line), key=lambda cell: cell[1]):
@@ -57,25 +57,33 @@ def strokes(thumbnail: Sequence[Sequence[int]]) -> dict[int, str]:
 
 
 def bins(histogram: Sequence[int]) -> list[tuple[str, int, float]]:
-    """Each bin's least row length, its rows, and its height from 0 to 1, by the logarithm."""
+    """Return each bin's least row length, its number of rows, and its logarithmic height from 0 to 1."""
     top = math.log1p(max(histogram, default=0)) or 1
-    least = (n and 1 << n - 1 for n in range(len(histogram)))
-    labels = (f"{n >> 20}M" if n >> 20 else f"{n >> 10}k" if n >> 10 else str(n) for n in least)
-    return [(label, rows, math.log1p(rows) / top) for label, rows in zip(labels, histogram, strict=True)]
+    return [(_bin_label(n), rows, math.log1p(rows) / top) for n, rows in enumerate(histogram)]
+
+
+def _bin_label(number: int) -> str:
+    least = 2 ** (number - 1) if number else 0
+    if least >= 2**20:
+        return f"{least // 2**20}M"
+    return f"{least // 2**10}k" if least >= 2**10 else str(least)
 
 
 @dataclass(frozen=True)
 class Progress:
+    """A chart of a search: a dot for each trial, and a line that follows the best time so far."""
+
     dots: list[tuple[float, float, str]]
-    line: str  # of the best so far
+    line: str  # an SVG path
     scale: LogScale
     fastest: float
-    slowest: float  # that is in view: slower trials lie along the top
+    slowest: float  # the top of the axis, along which any slower trials lie
 
 
 def progress(
     trials: Sequence[tuple[str, float | None]], left: float, right: float, top: float, bottom: float
 ) -> Progress | None:
+    """Lay out the trials' chart in this box, or return None if no trial passed."""
     step = (right - left) / max(len(trials) - 1, 1)
     passed = [(round(left + n * step, 1), time, format) for n, (format, time) in enumerate(trials) if time]
     if not passed:

@@ -19,17 +19,19 @@ _BASELINES = {"default": "default", "scipy": "SciPy", "cusparse": "cuSPARSE"}
 
 @dataclass(frozen=True)
 class Finding:
+    """Everything that the report shows of one workload."""
+
     record: Record
     features: dict[str, Any]
     thumbnail: list[list[int]]
     histogram: list[int]
-    trials: list[tuple[str, float | None]]  # each one's format and seconds, in their order
-    formats: dict[str, float]  # the seconds of each one's best, from the fastest
+    trials: list[tuple[str, float | None]]  # each trial's format and seconds, oldest first
+    formats: dict[str, float]  # each format's best seconds, fastest first
     baselines: dict[str, float]
 
     @property
     def density(self) -> float:
-        """Like `variance`, it is kept above zero for a logarithmic axis."""
+        """The density. Like `variance`, it is kept above zero for a logarithmic axis."""
         return max(self.features["density"], 1e-9)
 
     @property
@@ -38,7 +40,7 @@ class Finding:
 
 
 def findings(db: Database, selection: Selection) -> list[Finding]:
-    """With a format, those that it wins."""
+    """Return a finding for each selected workload. A pinned format selects the workloads that it wins."""
     with reading(db) as connection:
         found = [_finding(connection, row) for row in selection.rows(connection)] if connection else []
     return [finding for finding in found if finding and selection.pin.admits(finding.record.config)]
@@ -47,10 +49,11 @@ def findings(db: Database, selection: Selection) -> list[Finding]:
 def _finding(connection: Connection, row: Row[Any]) -> Finding | None:
     if (record := best_of(connection, row, Pin())) is None:
         return None
-    # The machine's pace drifts between trials, so they are shown at that of the latest run-off.
-    pace = record.baselines.get("default")
+    # The machine's speed drifts between trials, so they are scaled to its speed in the latest run-off.
+    default_seconds = record.baselines.get("default")
     trials = [
-        (t.format, t.ratio * pace if t.ratio and pace else t.seconds) for t in trials_of(connection, row)
+        (t.format, t.ratio * default_seconds if t.ratio and default_seconds else t.seconds)
+        for t in trials_of(connection, row)
     ]
     bests = (best_of(connection, row, Pin(format)) for format in {record.format, *(f for f, _ in trials)})
     formats = {
@@ -62,5 +65,6 @@ def _finding(connection: Connection, row: Row[Any]) -> Finding | None:
 
 
 def _counts(values: object) -> list[int]:
+    """Return a logged list of counts, or an empty one if it is damaged."""
     valid = isinstance(values, list) and all(type(n) is int and 0 <= n < 2**32 for n in values)
     return values[:64] if valid else []  # type: ignore[index]

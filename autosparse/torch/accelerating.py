@@ -19,11 +19,13 @@ from autosparse.torch.checking import Comparison, LayerCheck, outputs_of
 from autosparse.torch.linear import PrunedLinear
 from autosparse.torch.nested_objects import copy_of, tensors_in
 from autosparse.torch.snapshot import RandomState, Snapshot
-from autosparse.torch.sparse_buffers import catch_products, is_caught, sparse_tensors_of
+from autosparse.torch.sparse_buffers import intercept_products, is_intercepted, sparse_tensors_of
 
 
 @dataclass
 class Layer:
+    """One line of the report: a layer, whether it was replaced, and why."""
+
     name: str
     kind: str
     replaced: bool
@@ -31,6 +33,8 @@ class Layer:
 
 
 class Report(list[Layer]):
+    """The layers that `accelerate` considered, which prints as one line for each."""
+
     def __str__(self) -> str:
         lines = (
             f"{'replaced' if x.replaced else 'skipped '} {x.name or '(model)'} ({x.kind}): {x.reason}"
@@ -105,17 +109,17 @@ def _find_layers(model: Any) -> tuple[Report, dict[str, LayerCheck]]:
     replacements, report, checks = _replacements(), Report(), {}
     for name, module in model.named_modules():
         layer = Layer(name, type(module).__name__, False, "")
-        if type(module) in replacements.values() or is_caught(module):
-            layer.replaced, layer.reason = True, "it was already"
+        if type(module) in replacements.values() or is_intercepted(module):
+            layer.replaced, layer.reason = True, "it was replaced earlier"
         elif kind := replacements.get(type(module)):
-            if objection := kind.objection(module):
-                layer.reason = objection
+            if reason_to_skip := kind.reason_to_skip(module):
+                layer.reason = reason_to_skip
             else:
                 checks[name] = LayerCheck(module, kind.convert)
         elif isinstance(module, tuple(replacements)):
             layer.reason = "a subclass may compute something else"
         elif sparse_tensors_of(module):
-            checks[name] = LayerCheck(module, catch_products)
+            checks[name] = LayerCheck(module, intercept_products)
         else:
             continue
         report.append(layer)
@@ -183,7 +187,7 @@ def _replace(model: Any, accepted: Sequence[LayerCheck], frozen: bool) -> None:
 
 
 def _would_bypass(module: Any) -> bool:
-    """torch's encoder layer has a fast path that reads its linear layers' weights and never calls them."""
+    """Return whether this is an encoder layer whose fast path would skip its pruned layers' calls."""
     return (
         isinstance(module, torch.nn.TransformerEncoderLayer)
         and _do_nothing not in module._forward_pre_hooks.values()

@@ -13,7 +13,7 @@ from autosparse.errors import AutosparseError
 from autosparse.torch.nested_objects import copy_of, tensors_in
 from autosparse.torch.snapshot import Snapshot
 
-# As shares of an output's largest element.
+# Each tolerance is a share of the output's largest element.
 _TOLERANCES = {"float64": 1e-9, "float32": 1e-4, "float16": 0.03, "bfloat16": 0.03}
 
 
@@ -30,7 +30,7 @@ def _record_forward(module: Any, args: Any, kwargs: Any) -> tuple[list[Any], lis
 
 
 class Comparison:
-    """This compares outputs to within the rounding of the least precise dtype that the model has used.
+    """A comparison of outputs, within the rounding of the least precise dtype that the model has used.
 
     An output's own dtype does not tell: a bfloat16 product plus a float32 bias is float32.
     """
@@ -71,7 +71,7 @@ class Comparison:
 
 
 class LayerCheck:
-    """This runs a layer's replacement before each call of the layer, from the same state and inputs."""
+    """A check that runs a layer's replacement before each of its calls, from the same state and inputs."""
 
     def __init__(self, module: Any, convert: Callable[[Any], None]) -> None:
         self.module, self.convert = module, convert

@@ -1,4 +1,4 @@
-"""Defining an op in `torch.ops.autosparse`. `custom_op` would cost three times as much a call."""
+"""Defining ops in `torch.ops.autosparse`. A call through `custom_op` would cost three times as much."""
 
 from __future__ import annotations
 
@@ -13,7 +13,10 @@ LIBRARY = torch.library.Library("autosparse", "FRAGMENT")
 
 
 def define(schema: str, result: Callable[..., Any]) -> Callable[[Callable[..., Any]], Any]:
-    """`result` makes an empty one. The function itself gets tensors that autograd does not follow."""
+    """Return a decorator that registers a function as an op, which gets its tensors detached.
+
+    `result` is the op's fake implementation: it returns an empty tensor of the result's shape and dtype.
+    """
 
     def register(function: Callable[..., Any]) -> Any:
         def detached(*args: Any) -> Any:
@@ -25,17 +28,21 @@ def define(schema: str, result: Callable[..., Any]) -> Callable[[Callable[..., A
         LIBRARY.impl(name, detached, "CompositeExplicitAutograd")
         torch.library.register_fake(f"autosparse::{name}", result, lib=LIBRARY)
         op = getattr(torch.ops.autosparse, name).default
-        op.direct = detached  # for a caller who knows that nothing is watching
+        op.direct = detached  # for a caller who knows that no autograd or tracer is active
         return op
 
     return register
 
 
 def gradient_of(op: Any, *, with_result: bool = False) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """The function takes the wanted names, the result's gradient, perhaps the result, and the arguments."""
+    """Return a decorator that registers a function as an op's backward pass.
+
+    The function takes the names of the wanted gradients, the result's gradient, the result if `with_result`
+    is set, and the op's arguments. It returns the gradients by name.
+    """
 
     def remember(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-        values = [*[output] * with_result, *inputs]
+        values = [output, *inputs] if with_result else list(inputs)
         ctx.others = [None if isinstance(value, torch.Tensor) else value for value in values]
         ctx.save_for_backward(*[value if isinstance(value, torch.Tensor) else None for value in values])
 
@@ -56,6 +63,8 @@ def gradient_of(op: Any, *, with_result: bool = False) -> Callable[[Callable[...
 
 
 def has_no_gradient(op: Any) -> None:
+    """Make differentiating the op raise an error, so that no gradient is dropped in silence."""
+
     @gradient_of(op)
     def refuse(*args: Any) -> NoReturn:
         raise InputError(

@@ -1,4 +1,4 @@
-"""`nn.Linear`, pruned."""
+"""The replacement for a pruned `nn.Linear`."""
 
 from __future__ import annotations
 
@@ -14,24 +14,22 @@ _FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 
 
 class PrunedLinear(torch.nn.Linear):
-    """It has the layer's own parameters and buffers, and nothing else."""
+    """A linear layer that runs on sparse kernels. Its only state is the original's parameters and buffers."""
 
     frozen = False
 
     @staticmethod
-    def objection(layer: Any) -> str | None:
+    def reason_to_skip(layer: Any) -> str | None:
+        """Return the reason why the layer cannot be replaced, or None if it can."""
         if layer.weight.device.type != "cpu" or layer.weight.dtype not in _FLOATS:
             return f"its weight is {layer.weight.dtype} on {layer.weight.device}"
         if "weight" not in layer._parameters and "weight_mask" not in layer._buffers:
-            return "its weight is worked out by a hook"
-        density = float(layer._buffers.get("weight_mask", layer.weight).count_nonzero()) / max(
-            layer.weight.numel(), 1
-        )
-        return (
-            f"{density:.0%} of its weights are not zero, so dense is faster"
-            if density > MAX_DENSITY
-            else None
-        )
+            return "its weight is computed by a hook"
+        kept = layer._buffers.get("weight_mask", layer.weight).count_nonzero()
+        density = float(kept) / max(layer.weight.numel(), 1)
+        if density > MAX_DENSITY:
+            return f"{density:.0%} of its weights are not zero, so dense is faster"
+        return None
 
     @classmethod
     def convert(cls, layer: Any) -> None:
@@ -39,9 +37,10 @@ class PrunedLinear(torch.nn.Linear):
         layer.__class__ = cls
 
     def forward(self, input: Any) -> Any:
-        weight, mask = self._sources()
+        weight, mask = self._weight_and_mask()
         if weight is None or is_transformed():
             return super().forward(input)
+        # Without a mask, training gives the zeros gradients too, and the weight soon becomes dense.
         regrows = mask is None and self.training and weight.requires_grad and torch.is_grad_enabled()
         plain = input.layout is torch.strided and input.dtype == weight.dtype
         if input.is_nested and input.dim() != 3:
@@ -55,19 +54,23 @@ class PrunedLinear(torch.nn.Linear):
         return torch.nested.as_nested_tensor(list(tokens.split([len(part) for part in sequences])))
 
     def _multiply(self, input: Any, weight: Any, mask: Any) -> Any:
-        is_watched = torch.is_grad_enabled() or torch.compiler.is_compiling() or torch.jit.is_tracing()
-        run = pruned_linear if is_watched or not plain_address(torch, input) else pruned_linear.direct
+        is_traced = torch.is_grad_enabled() or torch.compiler.is_compiling() or torch.jit.is_tracing()
+        run = pruned_linear if is_traced or not plain_address(torch, input) else pruned_linear.direct
         return run(input, weight, mask, self.bias, False, self.frozen)
 
-    def _sources(self) -> tuple[Any, Any]:
+    def _weight_and_mask(self) -> tuple[Any, Any]:
+        """Return the unmasked weight and its pruning mask. Either may be None."""
         if "weight_mask" in self._buffers and "weight_orig" in self._parameters:
             return self._parameters["weight_orig"], self._buffers["weight_mask"]
         return self._parameters.get("weight"), None
 
     @property
     def weight(self) -> Any:
-        """torch's pruning hook masks the whole weight at every call. Here that waits until it is read."""
-        weight, mask = self._sources()
+        """The masked weight.
+
+        It is computed only when read, whereas torch's hook computes it at every call.
+        """
+        weight, mask = self._weight_and_mask()
         if weight is None and "weight" not in vars(self):
             raise AttributeError("weight")
         return vars(self)["weight"] if weight is None else masked(weight, mask)
@@ -81,11 +84,12 @@ class PrunedLinear(torch.nn.Linear):
         self.__dict__.pop("weight", None)
 
     def _call_impl(self, *args: Any, **kwargs: Any) -> Any:
-        watched = (
+        """Call the layer, and skip torch's pruning hook if that is its only hook."""
+        has_hooks = (
             torch.nn.modules.module._has_any_global_hook() or self._forward_hooks or self._backward_hooks
         )
         hooks = self._forward_pre_hooks.values()
-        if watched or self._backward_pre_hooks or not all(map(_prunes_weight, hooks)):
+        if has_hooks or self._backward_pre_hooks or not all(map(_prunes_weight, hooks)):
             return super()._call_impl(*args, **kwargs)
         return self.forward(*args, **kwargs)
 

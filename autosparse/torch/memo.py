@@ -1,4 +1,4 @@
-"""What is worked out from a caller's tensors, kept only for as long as their contents stay the same.
+"""A cache of what is computed from a caller's tensors, valid only while their contents stay the same.
 
 torch's version counters miss an edit through `.data` or NumPy, so the contents are read again at every use.
 """
@@ -34,10 +34,11 @@ def derived(
 ) -> Value:
     """Return what `build` makes of the tensors, and call it only if their contents are new.
 
-    The value lasts as long as the first tensor's memory, so it must not refer to that.
-    If `frozen`, the caller has promised that only edits which torch counts will come.
+    The value lives as long as the first tensor's memory, so it must not hold a reference to that tensor.
+    If `frozen`, the caller has promised to make only edits that torch's version counters see.
     """
-    state = tuple(None if t is None else (_version if frozen else fingerprint)(t) for t in tensors)
+    identify = _version if frozen else fingerprint
+    state = tuple(None if tensor is None else identify(tensor) for tensor in tensors)
     storage, place = tensors[0].untyped_storage(), (tag, tensors[0].storage_offset())
     with _lock:
         if (kept := _by_storage.get(storage)) is None:
@@ -62,13 +63,18 @@ def fingerprint(tensor: Any) -> Hashable:
 
 @functools.cache
 def _optimizer_steps() -> list[int]:
-    """A fused optimizer leaves the version counters as they are."""
+    """Return a one-element list that counts optimizer steps, as fused ones skip the version counters."""
     steps = [0]
-    register_optimizer_step_post_hook(lambda *args: steps.__setitem__(0, steps[0] + 1))
+
+    def count(*args: Any) -> None:
+        steps[0] += 1
+
+    register_optimizer_step_post_hook(count)
     return steps
 
 
 def _version(tensor: Any) -> Hashable:
+    """Return a cheap key that changes with every edit that torch can see."""
     if tensor.is_inference():  # it has no counter
         return fingerprint(tensor)
     return (

@@ -14,6 +14,7 @@ import numpy as np
 import torch
 
 COLLECTIONS = (list, tuple, set, deque)
+_ALWAYS_COPIED = (dict, np.ndarray, torch.Generator, *COLLECTIONS)
 
 
 def reachable(root: Any, enters: Callable[[Any], bool]) -> Iterator[Any]:
@@ -68,8 +69,6 @@ def copy_of(root: Any) -> Any:
     for value in reachable(root, _holds_data):
         if isinstance(value, torch.Tensor):  # deepcopy refuses a tensor that autograd has computed
             copies[id(value)] = value.detach().requires_grad_(value.requires_grad).clone()
-        elif not isinstance(value, (dict, np.ndarray, torch.Generator, *COLLECTIONS)) and not _holds_data(
-            value
-        ):
+        elif not isinstance(value, _ALWAYS_COPIED) and not _holds_data(value):
             copies[id(value)] = value
     return copy.deepcopy(root, copies)

@@ -1,4 +1,7 @@
-"""A linear layer on a dense weight that is mostly zeros, or is masked. The weight stays the only source."""
+"""The op for a linear layer whose dense weight is masked or mostly zeros.
+
+The weight stays the only source of truth: its packed form is derived again whenever it changes.
+"""
 
 from __future__ import annotations
 
@@ -23,13 +26,14 @@ MAX_DENSITY = 0.35  # above about this, a dense product is faster
 
 @dataclass
 class _Support:
-    """Where a weight may not be zero."""
+    """The positions at which a weight may be nonzero."""
 
-    cells: Any  # in the flattened weight
+    cells: Any  # indices into the flattened weight
     dispatcher: Dispatcher
 
     @classmethod
     def of(cls, dense: Any) -> _Support | None:
+        """Return a dense tensor's support, or None if it is too dense for a sparse kernel."""
         if dense.count_nonzero() > MAX_DENSITY * dense.numel():
             return None
         cells = dense.reshape(-1).nonzero()[:, 0]
@@ -41,6 +45,8 @@ class _Support:
 
 @dataclass
 class _Weight:
+    """A weight's nonzero values, with kernels for it and for its transpose."""
+
     support: _Support
     values: np.ndarray
 
@@ -63,9 +69,9 @@ def _packed(weight: Any, mask: Any, frozen: bool) -> _Weight | None:
     def build() -> list[_Weight | None]:
         if (support := _Support.of(weight) if mask is None else _support(mask, frozen)) is None:
             return [None]
-        values = weight.take(support.cells) * (
-            1 if mask is None else mask.take(support.cells).to(weight.dtype)
-        )
+        values = weight.take(support.cells)
+        if mask is not None:
+            values = values * mask.take(support.cells).to(weight.dtype)
         return [_Weight(support, as_operand("weight", values))]
 
     return derived("weight", [weight, mask], build, frozen=frozen)[0]
@@ -78,26 +84,25 @@ def masked(weight: Any, mask: Any) -> Any:
 @define(
     "(Tensor X, Tensor weight, Tensor? mask, Tensor? bias, bool transposed, bool frozen) -> Tensor",
     lambda X, weight, mask, bias, transposed, frozen: X.new_empty(
-        *X.shape[:-1], weight.shape[int(transposed)]
+        *X.shape[:-1], weight.shape[1 if transposed else 0]
     ),
 )
 def pruned_linear(X: Any, weight: Any, mask: Any, bias: Any, transposed: bool, frozen: bool) -> Any:
+    """Return `X @ W.T + bias` for the masked weight `W`, or `X @ W + bias` if `transposed`."""
     if (packed := _packed(weight, mask, frozen)) is None:
         dense = masked(weight, mask)
-        return torch.nn.functional.linear(
-            X, dense.T if transposed else dense, bias
-        ).clone()  # it may be a view
+        result = torch.nn.functional.linear(X, dense.T if transposed else dense, bias)
+        return result.clone()  # it may be a view
     operands = (X,) if bias is None else (X, bias)
-    return (packed.backward if transposed else packed.forward).run(
-        OPERATORS["linear"].bind(len(operands)), operands
-    )
+    kernels = packed.backward if transposed else packed.forward
+    return kernels.run(OPERATORS["linear"].bind(len(operands)), operands)
 
 
 @define(
     "(Tensor mask, Tensor U, Tensor V, bool frozen) -> Tensor", lambda mask, U, *more: U.new_empty(mask.shape)
 )
 def masked_product(mask: Any, U: Any, V: Any, frozen: bool) -> Any:
-    """`mask * (U.T @ V)`"""
+    """Return `mask * (U.T @ V)`, computed only where the mask is not zero."""
     if (support := _support(mask, frozen)) is None:
         return masked(U.T @ V, mask)
     dots = KernelCache(support.dispatcher, Values()).run(
@@ -113,13 +118,13 @@ has_no_gradient(masked_product)
 def _pruned_linear(
     wanted: set[str], G: Any, X: Any, weight: Any, mask: Any, bias: Any, transposed: bool, frozen: bool
 ) -> dict[str, Any]:
-    """Without a mask the zeros get gradients too, as they do in the dense layer."""
-    sides = G.reshape(-1, G.shape[-1]), X.reshape(-1, X.shape[-1])
-    U, V = sides[:: -1 if transposed else 1]
+    """Return the wanted gradients. Without a mask the zeros get gradients too, as in the dense layer."""
+    flat_G, flat_X = G.reshape(-1, G.shape[-1]), X.reshape(-1, X.shape[-1])
+    U, V = (flat_X, flat_G) if transposed else (flat_G, flat_X)
     gradients = {
         "X": lambda: pruned_linear(G, weight, mask, None, not transposed, frozen),
         "weight": lambda: U.T @ V if mask is None else masked_product(mask, U, V, frozen),
         "mask": lambda: U.T @ V * weight,
-        "bias": lambda: sides[0].sum(0),
+        "bias": lambda: flat_G.sum(0),
     }
     return {name: gradients[name]() for name in wanted}

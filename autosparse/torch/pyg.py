@@ -1,4 +1,4 @@
-"""PyTorch Geometric's layers. Their own code applies their rules, and only the aggregation is replaced.
+"""Replacements for PyTorch Geometric's layers. They keep PyG's code, and change only the aggregation.
 
 A call that the kernels do not cover, such as one with a sparse adjacency or message hooks, runs as before.
 """
@@ -26,9 +26,12 @@ _REDUCTIONS = {"add": "sum", "sum": "sum", "mean": "mean", "max": "max", "min": 
 _STEPS = ("propagate", "message", "aggregate", "edge_update")
 
 
-class _Aggregating:
+class _SparsePropagation:
+    """A mixin that runs a layer's `propagate` on sparse kernels."""
+
     @staticmethod
-    def objection(layer: Any) -> str | None:
+    def reason_to_skip(layer: Any) -> str | None:
+        """Return the reason why the layer cannot be replaced, or None if it can."""
         reductions = ("add", "sum") if isinstance(layer, GATConv) else tuple(_REDUCTIONS)
         if not isinstance(layer.aggr, str) or layer.aggr not in reductions:
             return f"it aggregates by {layer.aggr}"
@@ -48,6 +51,7 @@ class _Aggregating:
         layer.__class__ = cls
 
     def covers(self, x: Any, edge_index: Any) -> bool:
+        """Return whether the kernels can serve a call with these inputs."""
         x = _pair(x)[0]
         listed = type(edge_index) is EdgeIndex or (
             isinstance(edge_index, torch.Tensor) and edge_index.layout is torch.strided
@@ -57,7 +61,7 @@ class _Aggregating:
             listed
             and plain
             and x.device.type in ("cpu", "cuda")
-            and not self.objection(self)
+            and not self.reason_to_skip(self)
             and not is_transformed()
         )
 
@@ -74,43 +78,41 @@ class _Aggregating:
         else:
             message = "copy" if weight is None else "mul"
             operator = operator_text(OPERATORS["gspmm"], 1, message=message, reduce=reduce)
-        by_source = Matrix([_plain(edge_index)], sources.shape[0], _targets(x, size, edge_index))
+        by_source = Matrix([_plain(edge_index)], sources.shape[0], _target_count(x, size, edge_index))
         return by_source.T.apply(operator, weight, sources)
 
     _jinja_propagate = propagate  # PyG binds this to the layer when `explain` or `decomposed_layers` is reset
 
     def _set_jittable_templates(self, raise_on_error: bool = False) -> None:
-        """PyG would write a `propagate` of its own over this class's."""
+        """Do nothing. PyG's own method would overwrite this class's `propagate` with a generated one."""
 
 
-class SparseSAGEConv(_Aggregating, SAGEConv):
+class SparseSAGEConv(_SparsePropagation, SAGEConv):
     pass
 
 
-class SparseGINConv(_Aggregating, GINConv):
+class SparseGINConv(_SparsePropagation, GINConv):
     pass
 
 
-class SparseGCNConv(_Aggregating, GCNConv):
+class SparseGCNConv(_SparsePropagation, GCNConv):
     def forward(self, x: Any, edge_index: Any, edge_weight: Any = None) -> Any:
         learns_weights = edge_weight is not None and edge_weight.requires_grad
         is_pair = isinstance(x, tuple | list)
         if not self.normalize or self.cached or learns_weights or is_pair or not self.covers(x, edge_index):
             return super().forward(x, edge_index, edge_weight)
-        rules, edges = (
-            (x.shape[0], self.improved, self.add_self_loops, self.flow, x.dtype),
-            _plain(edge_index),
-        )
+        edges = _plain(edge_index)
+        rules = (x.shape[0], self.improved, self.add_self_loops, self.flow, x.dtype)
 
         def normalise() -> tuple[Any, Any]:
             index, weight = gcn_norm(edges, edge_weight, *rules)
             return index.clone(), weight
 
-        normalised = _once(("gcn", *rules), [edges, edge_weight], normalise)
-        return GCNConv.forward(_Altered(self, normalize=False), x, *normalised)
+        normalised = _cached(("gcn", *rules), [edges, edge_weight], normalise)
+        return GCNConv.forward(_LayerView(self, normalize=False), x, *normalised)
 
 
-class SparseGATConv(_Aggregating, GATConv):
+class SparseGATConv(_SparsePropagation, GATConv):
     def forward(
         self,
         x: Any,
@@ -125,15 +127,16 @@ class SparseGATConv(_Aggregating, GATConv):
         edges = given = _plain(edge_index)
         if self.add_self_loops:
             nodes = min(sources.shape[0], targets.shape[0]) if size is None else min(size)
-            edges = _once(
+            edges = _cached(
                 ("loops", nodes),
                 [given],
                 lambda: add_self_loops(remove_self_loops(given)[0], num_nodes=nodes)[0],
             )
-        fused = _Altered(self, add_self_loops=False, edge_updater=_scores_of_nodes, propagate=self._attend)
+        fused = _LayerView(self, add_self_loops=False, edge_updater=_scores_of_nodes, propagate=self._attend)
         return GATConv.forward(fused, x, edges, None, size)
 
     def _attend(self, edges: Any, x: Any, alpha: Any, size: Any) -> Any:
+        """Compute the scores, their softmax and the weighted sum in one kernel."""
         source, own = alpha
         operands = [own, source, x[0].to(source.dtype)]
         if self.training and self.dropout:
@@ -151,15 +154,18 @@ REPLACEMENTS = {
 
 
 def dropout_factors(like: Any, shape: tuple[int, int], share: float) -> Any:
-    """On a CPU torch draws these more slowly than the attention runs. So NumPy does, seeded by torch."""
+    """Return dropout's factors. On a CPU, NumPy draws them from torch's seed.
+
+    torch itself would take longer to draw them than the attention takes to run.
+    """
     if torch.compiler.is_compiling() or like.is_cuda:
         return like.new_empty(shape).bernoulli_(1 - share).div_(1 - share or 1)
     draws = np.random.default_rng(int(torch.randint(1 << 62, ()))).random(shape, np.float32)
     return torch.from_numpy(draws).ge_(share).to(like.dtype).div_(1 - share or 1)
 
 
-class _Altered:
-    """A layer as its own `forward` should see it for one call."""
+class _LayerView:
+    """A view of a layer with some attributes overridden, for one call of its own `forward`."""
 
     def __init__(self, layer: Any, **changes: Any) -> None:
         self._layer, self._changes = layer, changes
@@ -169,10 +175,12 @@ class _Altered:
 
 
 def _scores_of_nodes(edges: Any, alpha: Any, **others: Any) -> Any:
+    """Stand in for `edge_updater`, and pass on the nodes' scores without computing one for each edge."""
     return alpha
 
 
-def _once(tag: Hashable, tensors: list[Any], build: Callable[[], Any]) -> Any:
+def _cached(tag: Hashable, tensors: list[Any], build: Callable[[], Any]) -> Any:
+    """Return `build()`, cached by the tensors' contents unless the model is being compiled."""
     return build() if torch.compiler.is_compiling() else derived(tag, tensors, build)
 
 
@@ -184,11 +192,11 @@ def _plain(edge_index: Any) -> Any:
     return edge_index.as_tensor() if type(edge_index) is EdgeIndex else edge_index
 
 
-def _targets(x: Any, size: Any, edge_index: Any) -> int:
-    (sources, targets), size = (
-        _pair(x),
-        edge_index.sparse_size() if size is None and type(edge_index) is EdgeIndex else size,
-    )
+def _target_count(x: Any, size: Any, edge_index: Any) -> int:
+    """Return the number of target nodes."""
+    sources, targets = _pair(x)
+    if size is None and type(edge_index) is EdgeIndex:
+        size = edge_index.sparse_size()
     if size is not None and size[1] is not None:
         return size[1]
     return (sources if targets is None else targets).shape[0]

@@ -19,7 +19,7 @@ from autosparse.torch.nested_objects import reachable
 
 
 class RandomState:
-    """This is the state of the global generators of torch, NumPy and Python."""
+    """The state of the global random generators of torch, NumPy and Python."""
 
     def __init__(self) -> None:
         self._cpu = torch.get_rng_state()
@@ -35,7 +35,7 @@ class RandomState:
 
 
 class Snapshot:
-    """This records a model's classes, attributes, hooks and tensors, and the random state.
+    """A record of a model's classes, attributes, hooks and tensors, and of the random state.
 
     Restoring keeps every object's identity, so optimizers and hook handles stay valid.
     """
@@ -47,7 +47,7 @@ class Snapshot:
         }
 
     def restore(self, keep: Sequence[Any] = ()) -> None:
-        """Put everything back, but for what the modules in `keep` hold apart from their submodules."""
+        """Restore everything except the modules in `keep`. Their submodules are still restored."""
         kept = {id(module) for module in keep}
         kept.update(map(id, reachable([vars(module) for module in keep], lambda value: False)))
         for key, restorer in self._restorers.items():

@@ -1,4 +1,4 @@
-"""Products with torch's sparse tensors, caught inside the modules that hold them."""
+"""Intercepting products with torch's sparse tensors, inside the modules that hold them."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ PRODUCTS = (torch.sparse.mm, torch.spmm, *_AUTOCAST_PRODUCTS)
 
 
 def sparse_tensors_of(module: Any) -> list[Any]:
+    """Return the COO and CSR tensors among a module's own buffers and attributes."""
     held = (*module._buffers.values(), *vars(module).values())
     return [
         t for t in held if isinstance(t, torch.Tensor) and t.layout in (torch.sparse_coo, torch.sparse_csr)
@@ -55,7 +56,11 @@ def _parts(matrix: Any) -> tuple[list[Any], Any]:
 
 
 def _covers(matrix: Any, X: Any) -> bool:
-    """Not under a checkpoint, whose second run may come outside the module and must save the same tensors."""
+    """Return whether the kernels can serve this product.
+
+    They cannot under a checkpoint, whose second run may come outside the module and must save the same
+    tensors.
+    """
     if is_transformed() or torch._C._autograd._top_saved_tensors_default_hooks(True):
         return False
     if matrix.layout not in (torch.sparse_coo, torch.sparse_csr) or matrix.dim() != 2 or matrix.dense_dim():
@@ -70,7 +75,7 @@ def _covers(matrix: Any, X: Any) -> bool:
     return fits and X.device == matrix.device and not matrix.requires_grad
 
 
-def catch_products(module: Any) -> None:
+def intercept_products(module: Any) -> None:
     """Wrap the module's `forward` in `SparseProducts`. Hooks would leave it on after a KeyboardInterrupt."""
     module.forward = update_wrapper(partial(_forward, module.forward), module.forward)
 
@@ -82,6 +87,6 @@ def _forward(forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         return forward(*args, **kwargs)
 
 
-def is_caught(module: Any) -> bool:
+def is_intercepted(module: Any) -> bool:
     forward = vars(module).get("forward")
     return isinstance(forward, partial) and forward.func is _forward

@@ -1,4 +1,4 @@
-"""What the search knows about a pattern: a few numbers, found in time linear in its size."""
+"""The features of a pattern: statistics for the cost model, computed in time linear in its size."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from autosparse.matrix.pattern import Pattern, concatenated_ranges
 SIDES = (1, 2, 3, 4, 6, 8, 16)  # the block sides and slice heights that ratios are listed for
 _STRIPE = 48  # rows that are sampled together: a multiple of every side
 _SAMPLED_ENTRIES = 32_768
-_SCRAMBLE = 2654435761  # 2**32 over the golden ratio, whose multiples fall evenly
+_SCRAMBLE = 2654435761  # 2**32 over the golden ratio, a multiplicative hash that spreads columns evenly
 _LINE = 16  # float32 elements in a cache line
 _BATCH = 1 << 20
 _CAPACITIES = [4**n for n in range(1, 11)]  # the caches that misses are listed for, in rows of an operand
@@ -80,7 +80,7 @@ class Features:
 
     @property
     def is_plausible(self) -> bool:
-        """For those that come from a log."""
+        """Whether every number is in a possible range. Features that are read from a log may not be."""
         ratios = [self.fill(r, c) for r in SIDES for c in SIDES]
         ratios += [self.padding(height, sorted_rows=flag) for height in SIDES for flag in (False, True)]
         sizes = self.rows, self.cols, self.nnz, self.row_mean, self.row_variance, self.row_max, self.bandwidth
@@ -95,16 +95,16 @@ class Features:
         return all(0 < ratio < 2**32 for ratio in ratios) and all(0 <= n < 2**64 for n in (*sizes, *shares))
 
     def fill(self, block_rows: int, block_cols: int) -> float:
-        """The fill of this block shape, or of the next larger one that is listed."""
+        """Return the fill of this block shape, or of the next larger one that is listed."""
         return self.block_fill[f"{_listed(block_rows)}x{_listed(block_cols)}"]
 
     def padding(self, height: int, *, sorted_rows: bool) -> float:
-        """The padding of slices of this height, or of the next taller ones that are listed."""
+        """Return the padding of slices of this height, or of the next taller ones that are listed."""
         return (self.sorted_padding if sorted_rows else self.slice_padding)[str(_listed(height))]
 
     def miss_share(self, capacity: float) -> float:
-        """The share of entries whose column is not among the latest `capacity` that were read."""
-        if not self.misses:  # as if read at random, but for what the rows nearby have left in the cache
+        """Return the share of entries whose column is not among the last `capacity` that were read."""
+        if not self.misses:  # assume random reads, except for what nearby rows have left in the cache
             new = 1 - self.row_overlap
             at_random = max(0.0, 1 - capacity / max(self.cols, 1))
             return min(at_random, new) if capacity >= _STRIPE * self.row_mean * new else at_random
@@ -113,7 +113,7 @@ class Features:
 
 
 def thumbnail(pattern: Pattern, height: int = 32, width: int = 32) -> list[list[int]]:
-    """Entry counts on a grid of at most `height` by `width` cells."""
+    """Return entry counts on a grid of at most `height` by `width` cells."""
     rows, cols = pattern.shape
     cells = np.zeros((min(height, rows), min(width, cols)), np.int64)
     bounds = pattern.indptr[ceil_div(np.arange(len(cells) + 1) * rows, max(len(cells), 1))]
@@ -125,12 +125,12 @@ def thumbnail(pattern: Pattern, height: int = 32, width: int = 32) -> list[list[
 
 
 def row_histogram(pattern: Pattern) -> list[int]:
-    """How many rows have 0, 1, 2 to 3, 4 to 7, ... entries."""
+    """Return how many rows have 0, 1, 2 to 3, 4 to 7, ... entries."""
     return np.bincount(np.frexp(pattern.row_lengths)[1]).tolist()
 
 
 class _Sample:
-    """Stripes of rows, drawn at evenly spaced entries and weighted to stand for all entries."""
+    """A sample of stripes of rows, drawn at evenly spaced entries and weighted to stand for all entries."""
 
     def __init__(self, pattern: Pattern) -> None:
         rows, nnz = pattern.shape[0], pattern.nnz
@@ -151,6 +151,7 @@ class _Sample:
         self._col = pattern.indices[places].astype(np.int64)
 
     def blocks_per_entry(self, height: int, width: int) -> float:
+        """Estimate the number of nonempty blocks of this shape, divided by the number of entries."""
         if not len(self._col):
             return 1.0
         stripe, _ = self._groups(self._row // height, self._col // width)
@@ -161,13 +162,13 @@ class _Sample:
         return float(self._entry_weight[stripe] @ (size * (2 * size >= height)))
 
     def _groups(self, row: np.ndarray, col: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The stripe and the entry count of each distinct (stripe, row, col)."""
+        """Return the stripe and the entry count of each distinct (stripe, row, col)."""
         keys, sizes = np.unique(self._stripe << 40 | row << 32 | col, return_counts=True)
         return keys >> 40, sizes
 
 
 def _misses(pattern: Pattern) -> dict[str, float]:
-    """From the gaps between one read of a column and the next, with call after call.
+    """Estimate the miss rate at each cache capacity, from the reuse gaps of columns over repeated calls.
 
     A stretch of t entries reads, on average, the sum of min(gap, t) / nnz columns. A read misses if a
     stretch as long as its gap reads more columns than the cache holds.

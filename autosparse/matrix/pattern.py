@@ -1,4 +1,4 @@
-"""Where a matrix has entries: checked once, and never changed."""
+"""The positions of a matrix's entries, which are checked once and never changed."""
 
 from __future__ import annotations
 
@@ -20,14 +20,14 @@ from autosparse.matrix.integers import ceil_div
 MAX_SIZE = 2**31 - 1  # of rows, of columns and of entries: indices have 32 bits
 MAX_CELLS = 2**54  # of a tensor that is not a matrix
 
-_FOLD = 2**30  # the columns of the matrix that holds such a tensor
+_FOLD = 2**30  # such a tensor is stored as a matrix with this many columns
 
 Sorted = tuple[np.ndarray, np.ndarray, np.ndarray | None]  # a pattern's indptr, indices and order
 Sort = Callable[[Any, np.ndarray, np.ndarray], Sorted]  # from its shape, rows and columns
 
 
 class MatrixSize(NamedTuple):
-    """All that shape rules need of a matrix. Under a compiler the numbers may be symbolic."""
+    """All that shape rules need to know of a matrix. Under a compiler the numbers may be symbolic."""
 
     rows: int
     cols: int
@@ -53,7 +53,7 @@ class Pattern:
 
     @classmethod
     def from_coords(cls, coords: Sequence[ArrayLike], shape: Any, sort: Sort | None = None) -> Pattern:
-        """From an array of indices for each axis, whatever their number."""
+        """Check and return the pattern of a tensor of any rank, from an array of indices for each axis."""
         if len(coords) == 2:
             return cls.from_coo(coords[0], coords[1], shape, sort)
         shape = _sides(shape, len(coords))
@@ -67,12 +67,17 @@ class Pattern:
 
     @classmethod
     def from_coo(cls, row: ArrayLike, col: ArrayLike, shape: Any, sort: Sort | None = None) -> Pattern:
-        """Given a way to `sort`, it waits with that until the sorted arrays are first wanted."""
+        """Check and return a pattern.
+
+        With a `sort` function, sorting is put off until the arrays are used.
+        """
         rows, cols = shape = checked_shape(shape)
         row, col = _checked_indices("row", row, rows), _checked_indices("column", col, cols)
         if len(row) != len(col):
             raise InputError(f"there are {len(row)} row indices but {len(col)} column indices")
-        return _Unsorted(shape, row, col, sort) if sort else cls(shape, *sort_with_scipy(shape, row, col))
+        if sort:
+            return _Unsorted(shape, row, col, sort)
+        return cls(shape, *sort_with_scipy(shape, row, col))
 
     @classmethod
     def from_csr(cls, indptr: ArrayLike, indices: ArrayLike, shape: Any) -> Pattern:
@@ -81,6 +86,7 @@ class Pattern:
         return cls(shape, *_sort_rows(shape, checked_indptr(indptr, rows, len(indices)), indices, None))
 
     def viewed_as(self, tensor_shape: tuple[int, ...]) -> Pattern:
+        """Return a pattern that shares these arrays, for a tensor of another shape."""
         view = Pattern(self.shape, self.indptr, self.indices, self.order)
         view.tensor_shape = tensor_shape
         return view
@@ -116,7 +122,7 @@ class Pattern:
         return digest.hexdigest()[:32]
 
     def coords(self) -> tuple[np.ndarray, ...]:
-        """New arrays of each entry's index along each axis, in the caller's order."""
+        """Return new arrays of each entry's index along each axis, in the caller's order."""
         row = np.repeat(np.arange(self.shape[0], dtype=np.int32), self.row_lengths)
         row, col = self.to_given_order(row), self.to_given_order(self.indices.copy())
         if self.tensor_shape == self.shape:
@@ -147,21 +153,23 @@ class Pattern:
         return self.to_given_order(other.to_sorted_order(np.arange(self.nnz)))
 
     def to_scipy(self, sorted_values: np.ndarray) -> sp.csr_array:
-        """A SciPy matrix that shares this pattern's arrays, so it must not be changed."""
+        """Return a SciPy matrix that shares this pattern's arrays, and so must not be changed."""
         return sp.csr_array((sorted_values, self.indices, self.indptr), shape=self.shape)
 
 
 class _Unsorted(Pattern):
+    """A pattern that sorts its coordinates when its arrays are first read."""
+
     def __init__(self, shape: tuple[int, int], row: np.ndarray, col: np.ndarray, sort: Sort) -> None:
         self.shape, self.tensor_shape, self.nnz = shape, shape, len(row)
         self._sort: Callable[[], Sorted] = partial(sort, shape, row, col)
 
     def __getattr__(self, name: str) -> Any:
-        """Python calls this only while the arrays are missing."""
+        """Sort the entries. Python calls this only while the arrays are missing."""
         if name not in ("indptr", "indices", "order"):
             raise AttributeError(name)
         self.indptr, self.indices, self.order = arrays = self._sort()
-        self._sort = lambda: arrays  # lets the coordinates go
+        self._sort = lambda: arrays  # frees the coordinates
         return getattr(self, name)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -187,7 +195,7 @@ def _sort_rows(shape: Any, indptr: np.ndarray, indices: np.ndarray, order: np.nd
 
 
 def concatenated_ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """Each `range(start, start + length)`, one after another.
+    """Return each `range(start, start + length)`, one after another.
 
     >>> concatenated_ranges(np.array([7, 0, 2]), np.array([2, 0, 3])).tolist()
     [7, 8, 2, 3, 4]
@@ -218,7 +226,7 @@ def _sides(shape: Any, rank: int) -> tuple[int, ...]:
 
 
 def checked_indptr(indptr: ArrayLike, groups: int, nnz: int) -> np.ndarray:
-    """A private copy of the pointers that cut `nnz` entries into `groups` rows or columns."""
+    """Check and copy the pointers that split `nnz` entries into `groups` rows or columns."""
     pointers = integer_vector("indptr", indptr)
     if len(pointers) != groups + 1:
         raise InputError(f"indptr must have {groups + 1} elements, got {len(pointers)}")
@@ -237,9 +245,8 @@ def _within(axis: str, indices: ArrayLike, size: int) -> np.ndarray:
     array = integer_vector(f"{axis} indices", indices)
     # As unsigned numbers of 32 bits or more, negative ones are too large: one pass finds both faults.
     wide = array if array.itemsize >= 4 and array.dtype.isnative else array.astype(np.int64)
-    if checked_count(len(array)) and wide.view(f"u{wide.itemsize}").max() >= min(
-        size, 1 << 8 * wide.itemsize - 1
-    ):
+    limit = min(size, 2 ** (8 * wide.itemsize - 1))
+    if checked_count(len(array)) and wide.view(f"u{wide.itemsize}").max() >= limit:
         entry = np.flatnonzero((array < 0) | (array >= size))[0]
         raise InputError(f"entry {entry} has {axis} {array[entry]}, outside the {size} {axis}s")
     return array

@@ -1,4 +1,4 @@
-"""`D + A` for a dense D."""
+"""The sum `D + A` of a dense array and a sparse matrix."""
 
 from autosparse.ops.formulas import Scatter
 from autosparse.ops.registry import operator

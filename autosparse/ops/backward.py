@@ -25,7 +25,7 @@ from autosparse.ops.terms import COUNT, LEFT, RIGHT, TOTAL, VALUE, Index, Operan
 GRADIENT, RESULT = "the gradient", "the result"
 ONES, LENGTH = at_row("the ones"), at_row("the length")  # the second holds the size of the summed axis
 
-_WHERE: Any = np.where  # which takes terms too, as its type does not say
+_WHERE: Any = np.where  # it takes terms too, although its type does not say so
 _SAMPLES = np.array([[0.3, 0.9, 0.7, 2.5], [0.6, 0.2, 1.1, 3.0], [0.8, 0.4, 1.9, 0.5]])
 
 
@@ -53,7 +53,7 @@ class KernelStep:
         return KernelStep(PerEntry(self.formula.terms["result"].sum()))
 
 
-Step = KernelStep | Term  # a term alone reads arrays that all have a line for each row, or for each entry
+Step = KernelStep | Term  # a bare term is elementwise, on arrays that are all indexed by row or all by entry
 
 
 class Backward:
@@ -159,7 +159,7 @@ class Backward:
                 self._add_gradients([(leaf, self._per_entry(adjoint) if adjoint.has_sum else adjoint)])
 
     def _add_gradients(self, terms: list[tuple[Operand, Any]]) -> None:
-        """Each term is an entry's share of its operand's gradient."""
+        """Add the steps that sum each term, which is one entry's share of its operand's gradient."""
         for operand, term in terms:
             if operand.index == "entry":
                 array = self._per_entry(term)

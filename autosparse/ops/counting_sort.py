@@ -1,4 +1,4 @@
-"""Entries sorted by column and then, stably, by row."""
+"""Sorting entries into CSR order, by a counting sort on columns and then a stable one on rows."""
 
 from typing import Any
 
@@ -9,7 +9,8 @@ from autosparse.ops.structural import Launcher, PassBuilder
 
 
 def counting_sort(launch: Launcher, shape: Any, row: np.ndarray, col: np.ndarray) -> Sorted:
-    (rows, cols), count = shape, len(row)
+    rows, cols = shape
+    count = len(row)
     indptr, indices, order = (np.empty(size, np.int32) for size in (rows + 1, count, count))
     work = np.empty(cols + 1 + count, np.int32)
     moved = launch(_sort, 1, rows, cols, count, row, col, work, indptr, indices, order)
@@ -19,8 +20,10 @@ def counting_sort(launch: Launcher, shape: Any, row: np.ndarray, col: np.ndarray
 def _sort(
     k: PassBuilder, rows: Any, cols: Any, count: Any, row: Any, col: Any, work: Any, *result: Any
 ) -> Any:
-    """Returns 0 if the entries came sorted."""
-    (indptr, indices, order), by_column, moved = result, work + (cols + 1), k.variable(0)
+    """Sort the entries, and return 0 if they were in order already."""
+    indptr, indices, order = result
+    by_column = work + (cols + 1)
+    moved = k.variable(0)
     _find_ends(k, cols, count, col, work)
     _find_ends(k, rows, count, row, indptr)
     for back in k.range(0, count):
@@ -35,6 +38,7 @@ def _sort(
 
 
 def _find_ends(k: PassBuilder, groups: Any, count: Any, group_of: Any, ends: Any) -> None:
+    """Count each group's entries, and store where each group ends."""
     for group in k.range(0, groups + 1):
         ends[group] = 0
     for entry in k.range(0, count):
@@ -46,7 +50,7 @@ def _find_ends(k: PassBuilder, groups: Any, count: Any, group_of: Any, ends: Any
 
 
 def _take_last(k: PassBuilder, ends: Any, group: Any) -> Any:
-    """A group's last free place. Once all are taken, its end has become its start."""
+    """Take a group's last free place. Once all are taken, the group's end has become its start."""
     group = k.let(group)
     place = k.let(ends[group] - 1)
     ends[group] = place

@@ -1,4 +1,4 @@
-"""An entry in column 0 of each empty row. As in TensorFlow, entries come by row and then as given."""
+"""Adding an entry in column 0 of each empty row. As in TensorFlow, entries come by row, then as given."""
 
 import math
 from typing import Any
@@ -18,6 +18,8 @@ def fill_empty_rows(default: Any = 0) -> Structural:
 
 
 class FillEmptyRows(Structural):
+    """The passes of `fill_empty_rows`, which also report the rows that were empty."""
+
     name = "fill_empty_rows"
     moves_values = True
 
@@ -31,7 +33,9 @@ class FillEmptyRows(Structural):
         values = np.ones(pattern.nnz, np.float32) if values is None else values
         default = self._default_like(values)
         empty, indptr = np.empty(rows, bool), np.empty(rows + 1, np.int32)
-        count = checked_count(launch(point_rows, 1, rows, pattern.indptr, empty.view(np.uint8), indptr))
+        count = checked_count(
+            launch(write_row_pointers, 1, rows, pattern.indptr, empty.view(np.uint8), indptr)
+        )
         indices, new_values = np.empty(count, np.int32), np.empty((count, *values.shape[1:]), values.dtype)
         new_order = None if order is None else np.empty(count, np.int32)
         if order is not None:
@@ -54,6 +58,7 @@ class FillEmptyRows(Structural):
         return Pattern.from_coo(row[by_row], col[by_row], pattern.shape), values[by_row], empty
 
     def _default_like(self, values: np.ndarray) -> np.ndarray:
+        """Return the default as one entry's value, with the dtype and feature shape of `values`."""
         given, default = np.asarray(self.default), np.empty(values.shape[1:], values.dtype)
         if not is_number(given.dtype) or (given.dtype.kind == "c" and values.dtype.kind != "c"):
             raise InputTypeError(f"default must be a {values.dtype} number, got {self.default!r}")
@@ -67,7 +72,8 @@ class FillEmptyRows(Structural):
         return default
 
 
-def point_rows(k: PassBuilder, rows: Any, indptr: Any, empty: Any, new_indptr: Any) -> Any:
+def write_row_pointers(k: PassBuilder, rows: Any, indptr: Any, empty: Any, new_indptr: Any) -> Any:
+    """Mark the empty rows and write the new row pointers. Return the new number of entries."""
     added = k.variable(0)
     new_indptr[0] = 0
     for row in k.range(0, rows):
@@ -83,28 +89,33 @@ def _rank(
     indptr: Any,
     order: Any,
     new_indptr: Any,
-    homes: Any,
-    turns: Any,
+    locations: Any,
+    next_numbers: Any,
     new_order: Any,
 ) -> None:
     """Number each row's entries in the order in which the caller gave them."""
     for row in k.range(0, rows):
         new_order[new_indptr[row]] = new_indptr[row]
         for place in k.range(indptr[row], indptr[row + 1]):
-            homes[2 * order[place]], homes[2 * order[place] + 1] = row, place - indptr[row] + new_indptr[row]
+            locations[2 * order[place]], locations[2 * order[place] + 1] = (
+                row,
+                place - indptr[row] + new_indptr[row],
+            )
     for entry in k.range(0, indptr[rows]):
-        new_order[homes[2 * entry + 1]] = turns[homes[2 * entry]]
-        turns[homes[2 * entry]] += 1
+        new_order[locations[2 * entry + 1]] = next_numbers[locations[2 * entry]]
+        next_numbers[locations[2 * entry]] += 1
 
 
 def _move(k: PassBuilder, bounds: Any, words: Any, default: Any, *arrays: Any) -> None:
-    """A value is so many words, or one if `words` is None."""
+    """Copy the entries, and insert the default. A value is `words` words long, or one if that is None."""
     indptr, indices, order, values, new_indptr, new_indices, new_order, new_values = arrays
-    words, last = 1 if words is None else words, k.let(bounds[k.task + 1])
+    if words is None:
+        words = 1
+    last = k.let(bounds[k.task + 1])
     moved = k.variable(indptr[bounds[k.task]])
 
     def move_up_to(row: Any) -> None:
-        """The entries between two empty rows all move equally far."""
+        """Move the entries before this row. Those between two empty rows all move equally far."""
         shift = k.let(new_indptr[row] - indptr[row])
         for place in k.range(moved.value, indptr[row]):
             new_indices[place + shift] = indices[place]

@@ -37,20 +37,23 @@ _ON_INTEGERS = {"operand", "constant", "add", "subtract", "multiply", "negative"
 
 
 class Formula:
-    """An operator's math. An operand's first axis is a row, column or entry, and the rest are features."""
+    """The math of an operator.
+
+    An operand's first axis is a row, column or entry, and the rest are features.
+    """
 
     kind: ClassVar[str]
     space: ClassVar[str]  # the shipped search space for operators that bring none
 
     # What the result is
-    per_entry = False  # it has a line for each entry
-    sparse = False  # those lines are the values of a sparse tensor
-    reduces_rows = False  # it has a line for each row, which is accumulated over the row's entries
+    per_entry = False  # its first axis runs over the entries
+    sparse = False  # it is the values of a sparse tensor
+    reduces_rows = False  # its first axis runs over the rows, each accumulated over its entries
     fills_cells = False  # it is dense, with the matrix's shape
     moves_entries = False  # it is another sparse tensor, and nothing is computed
 
     # What a schedule may rely on
-    combines = False  # parts of a row can be reduced apart, and their totals combined
+    combines = False  # parts of a row can be reduced separately, and their totals combined
     adds = True  # nothing but addition combines entries
     finishes = False  # a row's total is changed before it is stored
     is_product = False  # it sums the values times one operand, so a zero value adds nothing
@@ -62,6 +65,7 @@ class Formula:
 
     @cached_property
     def terms(self) -> dict[str, Term]:
+        """The formula's terms, by the names of their attributes."""
         return {name: value for name, value in vars(self).items() if isinstance(value, Term)}
 
     @cached_property
@@ -81,6 +85,7 @@ class Formula:
 
     @cached_property
     def keeps_integers(self) -> bool:
+        """Whether integer operands give an integer result."""
         parts = [part for term in self.terms.values() for part in term.parts()]
         whole = all(isinstance(part.value, int) for part in parts if isinstance(part, Constant))
         return whole and all(part.function in _ON_INTEGERS for part in parts)
@@ -313,13 +318,14 @@ def _length(operand: Operand, size: MatrixSize) -> int:
 
 
 def _unsummed(what: str, term: Term) -> Term:
+    """Return the term, or raise `InputError` if it holds a sum."""
     if any(part.function in ("sum", "length") for part in term.parts()):
         raise InputError(f"{what} works on each feature alone, so it cannot hold a sum; got {term}")
     return term
 
 
 def _summed(term: Term) -> frozenset[str]:
-    """The operands under the term's sum."""
+    """Return the names of the operands inside the term's sum, after checking that it has at most one."""
     sums = {repr(part): part for part in term.parts() if part.function == "sum"}
     inside = frozenset(name for part in sums.values() for name in part.operands)
 
@@ -329,14 +335,17 @@ def _summed(term: Term) -> frozenset[str]:
         return set() if part.function in ("sum", "length") else set().union(*map(outside, part.args))
 
     if len(sums) > 1 or inside & outside(term):
-        raise InputError(f"a formula can hold one sum, whose operands stand nowhere else; got {term}")
+        raise InputError(f"a formula can hold one sum, whose operands appear nowhere else; got {term}")
     if any(part.function == "length" and not part.operands.keys() <= inside for part in term.parts()):
         raise InputError(f"only an operand that is summed has a length; got {term}")
     return inside
 
 
 def _identity(combine: Term, given: float | None) -> float:
-    """Tried on some numbers, which also shows most functions that depend on the entries' order."""
+    """Find or check the identity of `combine`, by trying it on sample numbers.
+
+    The samples also expose most functions whose result depends on the order of the entries.
+    """
 
     def both(left: Any, right: Any) -> np.ndarray:
         return combine.in_numpy({LEFT.name: left, RIGHT.name: right})
@@ -350,7 +359,7 @@ def _identity(combine: Term, given: float | None) -> float:
     if not isinstance(given, Real | None):
         raise InputTypeError(f"identity must be a number, got {given!r}")
     for identity in (0.0, 1.0, -math.inf, math.inf) if given is None else (given,):
-        tried = slice(None if given is None else 2)  # one that is given may hold for positive numbers alone
+        tried = slice(None if given is None else 2)  # a given identity may hold only for positive numbers
         if np.allclose(both(identity, a[tried]), a[tried]):
             return identity
     raise InputError(f"reduce needs identity=, a number that it leaves any other unchanged by; got {given}")

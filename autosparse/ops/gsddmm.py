@@ -1,4 +1,4 @@
-"""A message for each entry, from the features of its row and of its column."""
+"""Generalized SDDMM: a message for each entry, from the features of its row and of its column."""
 
 from autosparse.ops.formulas import PerEntry
 from autosparse.ops.gspmm import ARITHMETIC, Function

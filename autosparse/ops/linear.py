@@ -1,4 +1,4 @@
-"""A pruned layer: `X @ A.T + bias`, and perhaps a ReLU."""
+"""A pruned linear layer: `X @ A.T + bias`, with an optional ReLU."""
 
 from typing import Any
 

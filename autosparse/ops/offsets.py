@@ -1,4 +1,4 @@
-"""Sorted segment ids as the pointers of a CSR matrix, by a task for each entry and one more."""
+"""Converting sorted segment ids to CSR row pointers, with one task for each entry and one more."""
 
 from typing import Any
 
@@ -8,8 +8,9 @@ from autosparse.ops.structural import PassBuilder
 def find_offsets(
     k: PassBuilder, rows: Any, cols: Any, count: Any, ids: Any, indices: Any, *result: Any
 ) -> Any:
-    """Returns 1 if an id or index is out of place. The result's indices have 32 bits."""
-    (indptr, short_indices), faults = result, k.variable(0)
+    """Write the row pointers and 32-bit indices. Return 1 if an id or an index is out of place."""
+    indptr, short_indices = result
+    faults = k.variable(0)
     before, here = k.variable(-1), k.variable(rows)
     with k.when(k.task > 0):
         before.set(ids[k.task - 1])

@@ -1,4 +1,4 @@
-"""The operators by name, and an operator with its parameters settled."""
+"""The registry of operator definitions, and operators with their parameters bound."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from autosparse.ops.terms import VALUE, Operand, term_from_json
 
 Space = str | os.PathLike[str] | dict[str, Any] | None
 
-# By kernels, and by `tune` and `compile`.
+# Kernels, `tune` and `compile` use these names, so an operand or parameter cannot.
 _RESERVED = {
     *("values", "left", "right", "total", "count", "out", "width", "dtype", "format", "target", "threads"),
     *("db", "config", "budget", "trials", "space", "seed", "sampler", "expected_calls", "op", "A", "formula"),
@@ -28,7 +28,7 @@ _RESERVED = {
 
 @dataclass(frozen=True)
 class Operator:
-    """An operator with its parameters settled. It is plain data, and those that compute alike are equal."""
+    """An operator with its parameters bound. It is plain data, and two that compute the same are equal."""
 
     name: str
     formula: Formula = field(compare=False, repr=False)
@@ -117,18 +117,25 @@ class Definition:
             raise InputError(f"{min(taken)!r} cannot name an operand or parameter: autosparse uses it")
         self.required = sum(p.default is p.empty for p in parameters[: len(operands)])
         self.defaults = {p.name: p.default for p in parameters[len(operands) :]}
-        self._remembered = functools.lru_cache(maxsize=64, typed=True)(self._bind)
-        self._usual: dict[int, Operator] = {}  # without parameters, for calls that count microseconds
+        self._cached_bind = functools.lru_cache(maxsize=64, typed=True)(self._bind)
+        self._without_params: dict[
+            int, Operator
+        ] = {}  # without parameters, for calls that count microseconds
 
     def bind(self, count: int, /, **params: Any) -> Operator:
-        """The operator for so many operands. Users' functions may change, so they are traced anew."""
-        if not params and count in self._usual:
-            return self._usual[count]
+        """Return the operator for this many operands and these parameters.
+
+        Built-in operators are cached. A user's function may change, so it is traced again at each call.
+        """
+        if not params and count in self._without_params:
+            return self._without_params[count]
         plain = self.is_built_in and all(
             isinstance(value, str | int | float | None) for value in params.values()
         )
-        op = (self._remembered if plain else self._bind)(count, **params)
-        return self._usual.setdefault(count, op) if plain and not params else op
+        op = (self._cached_bind if plain else self._bind)(count, **params)
+        if plain and not params:
+            return self._without_params.setdefault(count, op)
+        return op
 
     def _bind(self, count: int, /, **params: Any) -> Operator:
         if not self.required <= count <= len(self.operands):
@@ -145,9 +152,9 @@ class Definition:
             raise InputTypeError(f"{self.name} must return a formula, got {type(formula).__name__}")
         if unknown := formula.operands.keys() - {VALUE.name, *(operand.name for operand in operands)}:
             raise InputError(f"{self.name} reads {min(unknown)}, which is not among its operands")
-        keyed = {} if formula.moves_entries else params  # their schedules depend on none
+        keyed = {} if formula.moves_entries else params  # no parameter affects such an operator's schedule
         described = {name: _described(v) for name, v in keyed.items() if v is not None and not callable(v)}
-        # A user's name may come to stand for other math, so the formula joins the key.
+        # A user may redefine a name with other math, so the formula is a part of the log's key.
         if not self.is_built_in or any(map(callable, keyed.values())):
             described["formula"] = formula_text(formula)
         return Operator(self.name, formula, operands, self.required, described, self._space)
@@ -176,13 +183,14 @@ def operator_named(name: str) -> Definition:
 
 
 def one_of(name: str, value: Any, choices: Collection[str]) -> str:
+    """Return the value if it is one of the choices, and otherwise raise an error that names the parameter."""
     if not isinstance(value, str) or value not in choices:
         raise InputError(f"{name} must be a function or one of {', '.join(choices)}; got {value!r}")
     return value
 
 
 def _described(value: Any) -> Any:
-    """A parameter as JSON holds it."""
+    """Return a parameter in a form that JSON can hold."""
     value = value.item() if isinstance(value, np.generic) else value
     is_plain = isinstance(value, str | int) or (isinstance(value, float) and np.isfinite(value))
     return value if is_plain else str(value)

@@ -1,4 +1,4 @@
-"""A new shape for the same row-major positions. Sorted entries stay sorted, so nothing moves."""
+"""Giving the same row-major positions a new shape. Sorted entries stay sorted, so nothing moves."""
 
 import math
 from operator import index
@@ -24,6 +24,7 @@ class Reshape(Structural):
         self._shape = shape
 
     def shape_for(self, old: tuple[int, ...]) -> tuple[int, ...]:
+        """Check the requested shape against the old one, and return it with any -1 filled in."""
         try:
             sides = [index(side) for side in np.atleast_1d(np.asarray(self._shape, object))]
         except TypeError:
@@ -38,7 +39,7 @@ class Reshape(Structural):
         return tuple(sides)
 
     def sample(self, pattern: Pattern) -> Structural:
-        """Each new row is as few old ones as divide their number."""
+        """Return the reshape that tuning times, which joins the fewest rows that divide their number."""
         rows = pattern.shape[0]
         factors = (n for n in range(2, math.isqrt(rows) + 1) if rows % n == 0)
         joined = next(factors, rows) if pattern.shape[1] else 1
@@ -73,7 +74,7 @@ def renumber(
     new_indptr: Any,
     new_indices: Any,
 ) -> None:
-    """A task writes the pointer of each new row that starts inside its own old rows."""
+    """Write the new columns, and the pointer of each new row that starts inside the task's old rows."""
     first, last = k.let(bounds[k.task]), k.let(bounds[k.task + 1])
     opened = k.variable((first * cols + new_cols - 1) // new_cols)  # the new rows that have a pointer
     for row in k.range(first, last):

@@ -1,4 +1,4 @@
-"""`A * (U @ V.T)`, worked out only where A has entries."""
+"""`A * (U @ V.T)`, computed only where A has entries."""
 
 from autosparse.ops.formulas import PerEntry
 from autosparse.ops.registry import operator

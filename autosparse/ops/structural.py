@@ -1,6 +1,6 @@
 """Operators that move entries and compute nothing. They are a few passes over plain arrays.
 
-A pass is a Python function of a `Builder` and of arrays, integers and Nones. It is traced into a kernel
+A pass is a Python function of a `PassBuilder` and of arrays, integers and Nones. It is traced into a kernel
 that all of its tasks run. An array's elements read as int64.
 """
 
@@ -17,16 +17,23 @@ from autosparse.dtypes import name_of
 from autosparse.matrix.pattern import Pattern
 from autosparse.ops.formulas import Formula
 
-Kinds = tuple[
-    str | None, ...
-]  # for each argument of a pass: an array's dtype, "size" for an integer, or None
+# The type of each argument of a pass: an array's dtype, "size" for an integer, or None.
+Kinds = tuple[str | None, ...]
 
 
 def kinds_of(args: Sequence[Any]) -> Kinds:
-    return tuple([None if a is None else name_of(a.dtype) if getattr(a, "ndim", 0) else "size" for a in args])
+    return tuple([_kind_of(arg) for arg in args])
+
+
+def _kind_of(arg: Any) -> str | None:
+    if arg is None:
+        return None
+    return name_of(arg.dtype) if getattr(arg, "ndim", 0) else "size"
 
 
 class Variable(Protocol):
+    """A mutable integer inside a pass."""
+
     @property
     def value(self) -> Any: ...
 
@@ -34,7 +41,9 @@ class Variable(Protocol):
 
 
 class PassBuilder(Protocol):
-    task: Any
+    """The statements that a pass is written in. Each back end implements them."""
+
+    task: Any  # the number of the task that is running
 
     def range(self, start: Any, stop: Any) -> Iterator[Any]: ...
 
@@ -51,38 +60,42 @@ class PassBuilder(Protocol):
 
 
 class Launcher(Protocol):
+    """A launcher builds passes and runs them on one device."""
+
     @property
     def tasks(self) -> int:
-        """How many the schedule asks for."""
+        """The number of tasks that the schedule asks for."""
 
     def beside(self, torch: bool) -> Launcher:
-        """The same for a caller who works in torch, or does not."""
+        """Return the launcher for a caller who works in torch, or for one who does not."""
 
     def __call__(self, function: Callable[..., Any], tasks: int, *args: Any) -> int:
         """Run a pass. The result is the bitwise or of the integers that its tasks return."""
 
 
 class Structural(Formula, ABC):
+    """The formula of an operator that rearranges a sparse tensor's entries."""
+
     name: ClassVar[str]  # its operator's
     kind, space = "structural", "add"
     moves_entries = True
     moves_values = False
 
     def sample(self, pattern: Pattern) -> Structural:
-        """The call that is timed in tuning, which serves all others."""
+        """Return the call that tuning times. Its result serves all other calls."""
         return self
 
     @abstractmethod
     def run(self, launch: Launcher, pattern: Pattern, values: np.ndarray | None) -> tuple[Any, ...]:
-        """The new pattern, its values, and any further arrays."""
+        """Return the new pattern, its values, and any further arrays."""
 
     @abstractmethod
     def reference(self, pattern: Pattern, values: np.ndarray) -> tuple[Any, ...]:
-        """The same by NumPy."""
+        """Return the same as `run`, computed by NumPy."""
 
 
 def row_bounds(pattern: Pattern, tasks: int) -> np.ndarray:
-    """Task `t` takes rows `bounds[t]` to `bounds[t + 1]`, and all take about as many entries."""
+    """Split the rows evenly by entries. Task `t` takes rows `bounds[t]` to `bounds[t + 1]`."""
     shares = np.array([pattern.nnz * task // tasks for task in range(tasks + 1)], np.int32)
     bounds = pattern.indptr.searchsorted(shares)
     bounds[-1] = pattern.shape[0]

@@ -1,4 +1,4 @@
-"""Arithmetic as data. A Python function that is called on terms leaves a record of what it computes."""
+"""Arithmetic as data. Calling a Python function on terms traces it into an expression tree."""
 
 from __future__ import annotations
 
@@ -14,7 +14,8 @@ from autosparse.errors import InputTypeError
 _COMMUTING = ("add", "multiply", "maximum", "minimum", "equal")
 _ORDERED = ("subtract", "divide", "power", "less", "less_equal", "where")
 _UNARY = ("negative", "absolute", "exp", "log", "sqrt", "tanh")
-FUNCTIONS = (*_COMMUTING, *_ORDERED, *_UNARY)  # by NumPy's names; each generator knows them all
+FUNCTIONS = (*_COMMUTING, *_ORDERED, *_UNARY)  # by NumPy's names; every back end implements them all
+_ARITY = {**dict.fromkeys(_UNARY, 1), "where": 3}  # the others take two arguments
 
 _REWRITES: dict[str, Callable[..., Any]] = {
     "greater": lambda a, b: np.less(b, a),
@@ -39,7 +40,7 @@ _TORCH_NAMES = {
 
 
 class Term(np.lib.mixins.NDArrayOperatorsMixin):
-    """A function of other terms. Those that print alike compute alike.
+    """A node of an expression tree: a function applied to other terms. Terms that print alike are equal.
 
     >>> x = at_column("x")
     >>> np.maximum(VALUE * x, 0)
@@ -51,7 +52,7 @@ class Term(np.lib.mixins.NDArrayOperatorsMixin):
         self._text = f"{function}({', '.join(map(repr, self.args))})"
 
     def sum(self, axis: int = -1, *, dim: int = -1) -> Term:
-        """The sum over the last feature axis."""
+        """Return the sum over the last feature axis."""
         if (axis, dim) != (-1, -1):
             raise InputTypeError(f"only the last feature axis can be summed, got axis {max(axis, dim)}")
         return Term("sum", self)
@@ -74,6 +75,7 @@ class Term(np.lib.mixins.NDArrayOperatorsMixin):
         return self._text
 
     def parts(self) -> Iterator[Term]:
+        """Yield this term and all of its subterms."""
         yield self
         for arg in self.args:
             yield from arg.parts()
@@ -106,7 +108,7 @@ class Term(np.lib.mixins.NDArrayOperatorsMixin):
         return [self.function, *(arg.to_json() for arg in self.args)]
 
     def evaluate(self, leaf: Callable[[Term], Any], functions: Mapping[str, Callable[..., Any]]) -> Any:
-        """Work out each part once: by `functions` if it has one, and otherwise by `leaf`."""
+        """Evaluate each subterm once, with its entry in `functions` or else with `leaf`."""
         known: dict[str, Any] = {}
 
         def value(term: Term) -> Any:
@@ -118,6 +120,8 @@ class Term(np.lib.mixins.NDArrayOperatorsMixin):
         return value(self)
 
     def in_numpy(self, arrays: Mapping[str, Any]) -> np.ndarray:
+        """Evaluate the term in NumPy, with the operands given by name."""
+
         def leaf(term: Any) -> Any:
             return term.value if isinstance(term, Constant) else arrays[term.name]
 
@@ -126,6 +130,8 @@ class Term(np.lib.mixins.NDArrayOperatorsMixin):
 
 
 class Constant(Term):
+    """A number in a term."""
+
     def __init__(self, value: float) -> None:
         super().__init__("constant")
         is_integer = isinstance(value, int) and abs(value) < 2**63  # 2.0 makes integers floats, as in NumPy
@@ -140,7 +146,7 @@ Index = Literal["row", "column", "entry", "cell", "kernel"]
 
 
 class Operand(Term):
-    """An array's features at an entry's row, column or own number, or a value that the kernel has."""
+    """An array's features at an entry's row, column or own number, or a value that the kernel supplies."""
 
     def __init__(self, name: str, index: Index, *, scalar: bool = False, label: str = "") -> None:
         super().__init__("operand")
@@ -158,21 +164,21 @@ class Operand(Term):
 
 
 def at_row(name: str, *, scalar: bool = False) -> Operand:
-    """An operand with features for each row of the matrix, or with one number if `scalar`."""
+    """Return an operand with features for each row of the matrix, or with one number if `scalar`."""
     return Operand(name, "row", scalar=scalar)
 
 
 def at_column(name: str, *, scalar: bool = False) -> Operand:
-    """An operand with features for each column."""
+    """Return an operand with features for each column of the matrix."""
     return Operand(name, "column", scalar=scalar)
 
 
 def at_entry(name: str, *, scalar: bool = False) -> Operand:
-    """An operand with features for each entry, in the order of `coords`."""
+    """Return an operand with features for each entry, in the order of `coords`."""
     return Operand(name, "entry", scalar=scalar)
 
 
-VALUE = at_entry("values")  # the matrix's own
+VALUE = at_entry("values")  # the matrix's own values
 LEFT, RIGHT, TOTAL, COUNT = (Operand(name, "kernel") for name in ("left", "right", "total", "count"))
 
 
@@ -194,7 +200,7 @@ def term_from_json(data: Any) -> Any:
 
 
 def trace(name: str, function: Any, *args: Term) -> Term:
-    """What a user's function computes from these terms."""
+    """Call a user's function on terms, and return the term that it computes. Errors call it `name`."""
     try:
         return as_term(function(*args))
     except (TypeError, AttributeError) as error:
@@ -204,19 +210,21 @@ def trace(name: str, function: Any, *args: Term) -> Term:
 
 
 def _apply(name: str, args: Any, options: Any) -> Term:
+    """Return the term for a NumPy or torch function. Small whole powers become products."""
     name = _TORCH_NAMES.get(name, name)
     if name in _REWRITES:
         return _REWRITES[name](*args, **(options or {}))
     if name not in FUNCTIONS:
         raise InputTypeError(f"a kernel has no {name}: it has {', '.join([*FUNCTIONS, *_REWRITES])}")
-    if len(args) != (count := 1 if name in _UNARY else 3 if name == "where" else 2) or options:
+    count = _ARITY.get(name, 2)
+    if len(args) != count or options:
         raise InputTypeError(f"{name} in a kernel takes just its {count} values, by position")
     terms = list(map(as_term, args))
     if name == "power" and isinstance(terms[1], Constant) and terms[1].value in range(1, 9):
-        as_float = [Constant(1.0)] * isinstance(terms[1].value, float)
-        return functools.reduce(
-            lambda a, b: Term("multiply", a, b), terms[:1] * int(terms[1].value) + as_float
-        )
+        factors = [terms[0]] * int(terms[1].value)
+        if isinstance(terms[1].value, float):  # as in NumPy, the result is then a float
+            factors.append(Constant(1.0))
+        return functools.reduce(lambda a, b: Term("multiply", a, b), factors)
     return Term(name, *terms)
 
 

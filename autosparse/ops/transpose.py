@@ -18,13 +18,14 @@ class Transpose(Structural):
     name = "transpose"
 
     def run(self, launch: Launcher, pattern: Pattern, values: np.ndarray | None) -> tuple[Any, ...]:
-        (rows, cols), nnz = pattern.shape, pattern.nnz
-        tasks = min(launch.tasks, 1 + nnz // max(cols, 1))  # each has a counter for every column
+        rows, cols = pattern.shape
+        nnz = pattern.nnz
+        tasks = min(launch.tasks, 1 + nnz // max(cols, 1))  # each task has a counter for every column
         bounds, counters = row_bounds(pattern, tasks), np.empty(tasks * cols, np.int32)
         indptr, indices, order = (np.empty(size, np.int32) for size in (cols + 1, nnz, nnz))
         source = (cols, bounds, pattern.indptr, pattern.indices, counters)
         launch(count_columns, tasks, *source)
-        launch(allot_places, 1, tasks, cols, counters, indptr)
+        launch(counts_to_offsets, 1, tasks, cols, counters, indptr)
         launch(place_entries, tasks, *source, pattern.order, indices, order)
         return Pattern((cols, rows), indptr, indices, order), values
 
@@ -33,6 +34,7 @@ class Transpose(Structural):
 
 
 def count_columns(k: PassBuilder, cols: Any, bounds: Any, indptr: Any, indices: Any, counters: Any) -> None:
+    """Count the task's entries in each column."""
     own = counters + k.let(k.task * cols)
     for column in k.range(0, cols):
         own[column] = 0
@@ -40,7 +42,7 @@ def count_columns(k: PassBuilder, cols: Any, bounds: Any, indptr: Any, indices: 
         own[indices[place]] += 1
 
 
-def allot_places(k: PassBuilder, tasks: Any, cols: Any, counters: Any, indptr: Any) -> None:
+def counts_to_offsets(k: PassBuilder, tasks: Any, cols: Any, counters: Any, indptr: Any) -> None:
     """Turn each count into the place where that task's entries of that column start."""
     total = k.variable(0)
     for column in k.range(0, cols):
@@ -63,6 +65,7 @@ def place_entries(
     new_indices: Any,
     new_order: Any,
 ) -> None:
+    """Write each of the task's entries to its place in the transpose."""
     own = counters + k.let(k.task * cols)
     for row in k.range(bounds[k.task], bounds[k.task + 1]):
         for place in k.range(indptr[row], indptr[row + 1]):

@@ -133,7 +133,7 @@ def _transposed(k: PassBuilder, rows: Any, cols: Any, indptr: Any, indices: Any,
     new_indptr, new_indices, order, counters = result
     k.task = 0
     transpose.count_columns(k, cols, [0, rows], indptr, indices, counters)
-    transpose.allot_places(k, 1, cols, counters, new_indptr)
+    transpose.counts_to_offsets(k, 1, cols, counters, new_indptr)
     transpose.place_entries(k, cols, [0, rows], indptr, indices, counters, None, new_indices, order)
 
 
@@ -154,7 +154,7 @@ def _reshaped(
 
 
 def _counted(k: PassBuilder, rows: Any, indptr: Any, empty: Any, new_indptr: Any, count: Any) -> None:
-    count[0] = fill_empty_rows.point_rows(k, rows, indptr, empty, new_indptr)
+    count[0] = fill_empty_rows.write_row_pointers(k, rows, indptr, empty, new_indptr)
 
 
 def _filled(

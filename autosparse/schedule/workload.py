@@ -36,7 +36,7 @@ class Workload:
     ) -> Workload:
         """Check a user's arguments and fill in the machine's."""
         if signature.op.name != "reshape":
-            pattern.require_matrix(signature.op.name)
+            pattern.require_matrix(signature.op.label)
         device = target if isinstance(target, Device) else device_for(target)
         device.require_dtype(signature.dtype)
         return cls(signature, pattern, device, device.thread_limit(threads))

@@ -11,7 +11,7 @@ from autosparse.matrix.io.options import Options
 
 
 def read(source: str | os.PathLike[str], options: Options | None = None) -> tuple[Entries, str]:
-    """The matrix in a file or from a generator, and a short name for it."""
+    """Return the matrix in a file or from a generator, and a short name for it."""
     if not isinstance(source, str | os.PathLike):
         raise InputTypeError(f"expected a path or a generator's name, got {type(source).__name__}")
     if isinstance(source, str) and source.startswith(PREFIX):

@@ -23,7 +23,7 @@ _MAT_HEADER, _MAT_COMPRESSED = 128, 15
 
 
 def read_npz(path: Path, options: Options) -> Entries:
-    """SciPy's, or a graph benchmark's with arrays such as adj_indptr or adj_matrix.indptr."""
+    """Read SciPy's archive, or a graph benchmark's with arrays such as adj_indptr or adj_matrix.indptr."""
     if not zipfile.is_zipfile(path):
         raise InputError(f"not an .npz archive, or one that is cut off at byte {path.stat().st_size:,}")
     with zipfile.ZipFile(path) as archive:
@@ -45,7 +45,7 @@ def read_npz(path: Path, options: Options) -> Entries:
 
 
 def read_mat(path: Path, options: Options) -> Entries:
-    """A MATLAB variable or a struct's field, such as SuiteSparse's Problem.A. Sparse ones come first."""
+    """Read a MATLAB variable or struct field, such as SuiteSparse's Problem.A. Sparse ones are preferred."""
     from scipy.io import matlab
 
     try:
@@ -66,8 +66,8 @@ def read_mat(path: Path, options: Options) -> Entries:
 
 
 def read_safetensors(path: Path, options: Options) -> Entries:
-    """A weight's elements that are not zero. The axes after the first are flattened, as for a convolution."""
-    import ml_dtypes  # noqa: F401 (teaches NumPy bfloat16)
+    """Read a weight's nonzero elements. The axes after the first are flattened, as for a convolution."""
+    import ml_dtypes  # noqa: F401 (registers bfloat16 with NumPy)
     from safetensors import SafetensorError, safe_open
 
     try:
@@ -84,6 +84,7 @@ def read_safetensors(path: Path, options: Options) -> Entries:
 
 
 def _matrices(prefix: str, variables: dict[str, Any]) -> dict[str, Any]:
+    """Return the matrices among MATLAB variables and inside their structs, by dotted name."""
     found = {}
     for name, value in variables.items():
         if sp.issparse(value) or (
@@ -96,7 +97,10 @@ def _matrices(prefix: str, variables: dict[str, Any]) -> dict[str, Any]:
 
 
 def _check_mat_sizes(path: Path) -> None:
-    """Each variable starts with its size, and so do the contents of one that is compressed."""
+    """Check that the file is whole and fits in memory, from the size that starts each variable.
+
+    The contents of a compressed variable start with their own size.
+    """
     end, total = path.stat().st_size, 0
     with path.open("rb") as file:
         tag = struct.Struct("<II" if file.read(_MAT_HEADER).endswith(b"IM") else ">II")

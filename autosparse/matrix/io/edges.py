@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from autosparse.errors import InputError
-from autosparse.matrix.io.edge_doubts import refuse_if_ambiguous
-from autosparse.matrix.io.edge_heads import COLUMNS, DENSE, AmbiguousFile, Head, table_lines
+from autosparse.matrix.io.edge_ambiguity import refuse_if_ambiguous
+from autosparse.matrix.io.edge_layout import COLUMNS, DENSE, AmbiguousFile, EdgeLayout, table_lines
 from autosparse.matrix.io.entries import Entries, from_triangle
 from autosparse.matrix.io.konect import Declaration
 from autosparse.matrix.io.limits import require_room
@@ -27,7 +27,7 @@ Numbered = tuple[tuple[int, int], np.ndarray, np.ndarray]  # the shape, the rows
 
 
 def read_edges(content: Any, options: Options) -> Entries:
-    """Read an edge list. A refusal suggests `renumber` only if that option gets past the fault."""
+    """Read an edge list. An error suggests `renumber` only if that option would get past it."""
     start = with_quoted_breaks_hidden(bytes(content[:_HEAD_BYTES]), ",;\t|")
     lines = list(itertools.islice(lines_of(start), _HEAD_LINES))
     rows = table_lines(lines, named=options.renumber)
@@ -53,41 +53,44 @@ def _renumbering_helps(content: Any, lines: list[Line], options: Options) -> boo
 
 def _read(content: Any, lines: list[Line], options: Options) -> Entries:
     konect = Declaration.find(content)
-    head = Head.of(lines, options, is_konect=konect is not None)
-    table, columns = _parse(content, head, options.renumber)
-    source, target, weights = columns[0], columns[1], columns[2] if len(columns) == 3 else None
-    claims = [int(claim[1]) for line in lines if (claim := _SNAP_COUNT.match(line.text))]
-    if len(source) < (claimed := max([*claims, (konect and konect.edges) or 0])):
-        raise table.line_of(len(source) - 1).refusal(
-            f"the file is cut off here, after {len(source):,} of the {claimed:,} edges that it declares"
+    layout = EdgeLayout.of(lines, options, is_konect=konect is not None)
+    table, columns = _parse(content, layout, options.renumber)
+    source, target = columns[:2]
+    weights = columns[2] if len(columns) == 3 else None
+    snap_counts = [int(match[1]) for line in lines if (match := _SNAP_COUNT.match(line.text))]
+    konect_count = konect.edges if konect else None
+    if len(source) < (declared := max([*snap_counts, konect_count or 0])):
+        raise table.line_of(len(source) - 1).error(
+            f"the file is cut off here, after {len(source):,} of the {declared:,} edges that it declares"
         )
-    shape, row, col = (_renumbered if options.renumber else _numbered)(table, source, target, konect)
+    to_indices = _renumbered if options.renumber else _numbered
+    shape, row, col = to_indices(table, source, target, konect)
     if konect:
         _check_declaration(konect, table, row, col, None if options.columns else weights)
-    elif len(source) not in claims:
-        refuse_if_ambiguous(head, columns, options)
+    elif len(source) not in snap_counts:
+        refuse_if_ambiguous(layout, columns, options)
     is_symmetric = konect is not None and konect.kind == "sym"
     require_room(shape, 2 * len(row) if is_symmetric else len(row))
     return from_triangle(shape, row, col, weights, "symmetric" if is_symmetric else "general")
 
 
-def _parse(content: Any, head: Head, renumber: bool) -> tuple[Table, list[np.ndarray]]:
+def _parse(content: Any, layout: EdgeLayout, renumber: bool) -> tuple[Table, list[np.ndarray]]:
     """Parse the source, the target and any weight of every edge."""
-    first, width, weighted = head.first, len(head.fields), len(head.columns) == 3
-    decimal = decimal_mark(content, first, head.separator) if weighted else "."
+    first, width, weighted = layout.first, len(layout.fields), len(layout.columns) == 3
+    decimal = decimal_mark(content, first, layout.separator) if weighted else "."
     expected = f"{width} fields" if renumber else f"{width} fields, with whole numbers as ids"
     if weighted:
         expected += ", and a number as the weight"
 
     def with_ids(dtype: str) -> tuple[Table, list[np.ndarray]]:
-        dtypes = dict(zip(head.columns, (dtype, dtype, "float64"), strict=False))
-        table = Table(content, first.start, first.number, head.separator, width, dtypes, decimal)
+        dtypes = dict(zip(layout.columns, (dtype, dtype, "float64"), strict=False))
+        table = Table(content, first.start, first.number, layout.separator, width, dtypes, decimal)
         return table, table.columns(expected)
 
-    whole = all(id.lstrip("+-").isdecimal() for id in head.ids)
+    whole = all(id.lstrip("+-").isdecimal() for id in layout.ids)
     if not renumber:
-        if head.separator == ";" and any(re.fullmatch(r"\d+\.\d{3}", id) for id in head.ids):
-            raise first.refusal(
+        if layout.separator == ";" and any(re.fullmatch(r"\d+\.\d{3}", id) for id in layout.ids):
+            raise first.error(
                 "the point could mark decimals or thousands: write ids as plain digits", AmbiguousFile
             )
         return with_ids("int32" if whole else "float64")

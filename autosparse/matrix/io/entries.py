@@ -11,6 +11,8 @@ from autosparse.matrix.pattern import Pattern, checked_indptr, sort_with_scipy
 
 
 class Entries(NamedTuple):
+    """A matrix as it was read: its pattern and its values."""
+
     pattern: Pattern
     values: Any  # in the caller's order, not yet copied; None for all ones
 
@@ -25,7 +27,10 @@ def in_row_order(entries: Entries) -> Entries:
 
 
 def from_scipy(matrix: Any) -> Entries:
-    """SciPy's own conversions trust the indices and may crash on wrong ones, so they are checked first."""
+    """Convert a SciPy matrix.
+
+    Its indices are checked first, since SciPy's conversions may crash on bad ones.
+    """
     if matrix.ndim != 2:
         raise InputError(f"a matrix must have two axes, got shape {matrix.shape}")
     if matrix.format in ("csr", "csc"):
@@ -69,9 +74,8 @@ def from_sparse_torch(tensor: Any) -> Entries:
         indptr, indices = (getattr(tensor, f"{part}_indices")().cpu() for part in parts)
         return from_compressed(layout, indptr, indices, tensor.values(), tensor.shape)
     coo = tensor.to_sparse_coo()
-    coo = (
-        coo.coalesce() if coo.requires_grad else coo
-    )  # torch has a gradient only for a coalesced one's values
+    if coo.requires_grad:  # torch has a gradient only for the values of a coalesced tensor
+        coo = coo.coalesce()
     values = coo.values() if coo.requires_grad else coo._values()
     row, col = coo._indices().cpu()  # unlike indices(), these keep duplicates and the order
     return Entries(Pattern.from_coo(row, col, coo.shape), values)

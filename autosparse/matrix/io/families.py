@@ -1,4 +1,4 @@
-"""Seeded patterns like those that users have. A function's keywords are its generator's options."""
+"""Seeded generators of realistic patterns. A function's keywords are its generator's options."""
 
 from collections.abc import Callable
 
@@ -156,6 +156,7 @@ FAMILIES: dict[str, Callable[..., sp.csr_array]] = {
 
 
 def _popularity(rng: np.random.Generator, count: int, skew: float, ordered: float) -> np.ndarray:
+    """Return log-normal probabilities, which `ordered` takes from shuffled (0) to descending (1)."""
     draws = np.sort(rng.standard_normal(count))[::-1]
     odds = np.exp(skew * (draws - draws[0]))
     return (odds / odds.sum())[np.argsort(rng.standard_normal(count) * (1 - ordered) - draws * ordered)]
@@ -172,6 +173,7 @@ def _share(name: str, value: float) -> float:
 
 
 def _line(side: int) -> sp.csr_array:
+    """Return the pattern of a chain of points, each coupled to itself and its neighbours."""
     return sum(sp.eye_array(side, k=k, dtype=np.float32, format="csr") for k in (-1, 0, 1))
 
 

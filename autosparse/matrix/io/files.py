@@ -29,7 +29,7 @@ _BINARY = {
 _TEXT = {".mtx": read_matrix_market, ".mm": read_matrix_market, ".smtx": read_smtx}
 _EDGES = (".txt", ".csv", ".tsv", ".edges", ".edgelist", ".el")
 _KONECT = "out.NAME"  # stands for the suffix of those files, which have none
-_DAMAGE = (
+_DAMAGED_FILE_ERRORS = (
     *(ValueError, TypeError, KeyError, AttributeError, ArithmeticError, EOFError, RuntimeError),
     *(zlib.error, lzma.LZMAError, zipfile.BadZipFile, csv.Error),
 )
@@ -56,6 +56,7 @@ def _is_text_or_tar(suffix: str) -> bool:
 
 
 def read_file(path: Path, options: Options) -> Entries:
+    """Read a file by the reader that its name calls for. Every failure is an `InputError` that names it."""
     try:
         path.open("rb").close()
         if not _has_matrix_name(path):
@@ -63,12 +64,14 @@ def read_file(path: Path, options: Options) -> Entries:
             raise InputError(f"unknown kind of file; its name must end in one of {kinds}, or be {_KONECT}")
         if reader := _BINARY.get(suffix := _suffix(path)):
             return reader(path, options)
-        return (_read_tar if suffix == ".tar" else _read_text)(suffix, content_of(path), options)
+        if suffix == ".tar":
+            return _read_tar(content_of(path), options)
+        return _read_text(suffix, content_of(path), options)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror or error}") from None
     except MemoryError:
         raise InputError(f"{path}: the matrix is too large for this machine's memory") from None
-    except _DAMAGE as error:
+    except _DAMAGED_FILE_ERRORS as error:
         raise InputError(f"{path}: {error}") from None
 
 
@@ -95,8 +98,11 @@ def _read_text(suffix: str, content: Any, options: Options) -> Entries:
     return read_dense(content, options) if options.dense else read_edges(content, options)
 
 
-def _read_tar(_: str, content: Any, options: Options) -> Entries:
-    """SuiteSparse names the matrix after its folder. Beside it may be right-hand sides, and notes as text."""
+def _read_tar(content: Any, options: Options) -> Entries:
+    """Read the matrix in a tar archive.
+
+    SuiteSparse names the matrix after its folder. Right-hand sides and notes in text may lie beside it.
+    """
     try:
         with tarfile.open(fileobj=io.BytesIO(content), mode="r:") as archive:
             files = {PurePath(member.name): member for member in archive if member.isfile()}
@@ -106,9 +112,9 @@ def _read_tar(_: str, content: Any, options: Options) -> Entries:
                 if _has_matrix_name(p) and p.suffix.lower() not in (".tar", *_BINARY, *COMPRESSED)
             ]
             paths = [path for path in paths if not path.name.startswith("._")]  # which macOS adds
-            matrices = [
-                path for path in paths if _suffix(path) not in _EDGES and options.key is None
-            ] or paths
+            matrices = paths
+            if options.key is None:
+                matrices = [path for path in paths if _suffix(path) not in _EDGES] or paths
             usual = (str(path) for path in matrices if path.stem == path.parent.name)
             path = PurePath(options.pick(list(map(str, matrices)), *usual))
             require_memory(2 * files[path].size, str(path))

@@ -15,7 +15,7 @@ PREFIX = "gen:"
 
 
 def generate(name: str) -> Entries:
-    """The matrix that a name describes, with standard normal float32 values."""
+    """Return the matrix that a name describes, with standard normal float32 values."""
     family, *settings = re.split("[:,]", name.removeprefix(PREFIX))
     if family not in FAMILIES:
         raise InputError(f"unknown generator {family!r}: choose from {', '.join(FAMILIES)}")

@@ -1,4 +1,4 @@
-"""What a file may claim. Each claim is checked before any memory is taken for it."""
+"""Limits on the sizes that a file declares, which are checked before any memory is allocated."""
 
 import os
 from pathlib import Path
@@ -10,6 +10,7 @@ _BYTES_PER_ROW, _BYTES_PER_ENTRY = 24, 40  # at the peak of loading and sorting
 
 
 def require_room(shape: tuple[int, int], entries: int) -> tuple[int, int]:
+    """Return the checked shape, or raise `InputError` if a matrix of this size cannot be loaded."""
     rows, cols = checked_shape(shape)
     needed = _BYTES_PER_ROW * rows + _BYTES_PER_ENTRY * checked_count(entries)
     require_memory(needed, f"a {rows:,} x {cols:,} matrix of {entries:,} entries")
@@ -24,10 +25,8 @@ def require_memory(needed: int, what: str) -> None:
 
 
 def _memory() -> int:
-    """The machine's, or its container's."""
-    physical, quota = (
-        os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
-        Path("/sys/fs/cgroup/memory.max"),
-    )
+    """Return the bytes of memory that the machine has, or its container if that has fewer."""
+    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    quota = Path("/sys/fs/cgroup/memory.max")
     allowed = quota.read_text().strip() if quota.exists() else ""
     return min(physical, int(allowed)) if allowed.isdigit() else physical

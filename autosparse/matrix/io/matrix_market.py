@@ -42,24 +42,22 @@ def read_matrix_market(content: Any) -> Entries:
     layout, field, symmetry = _kind(banner)
     size = next((line for line in lines if not line.text.lstrip().startswith(("%", "#"))), None)
     if size is None:
-        raise banner.refusal("the file is cut off before its size")
-    indices = ["int32", "int32"] * (layout == "coordinate")
-    shape, count = _size(size, bool(indices), symmetry)
+        raise banner.error("the file is cut off before its size")
+    is_sparse = layout == "coordinate"
+    indices = ["int32", "int32"] if is_sparse else []
+    shape, count = _size(size, is_sparse, symmetry)
 
     dtypes = dict(enumerate(indices + _VALUES[field]))
     table = Table(content, size.end, size.number + 1, " ", len(dtypes), dtypes)
-    value = f"one {field} value" + " with a decimal point" * (field == "real")
-    columns = table.columns(
-        " and ".join(["a row, a column"] * bool(indices) + [value] * (field != "pattern"))
-    )
+    columns = table.columns(_expected_fields(is_sparse, field))
     if (found := len(columns[0])) > count:
-        raise table.line_of(count).refusal(f"line {size.number} promises only {count:,} entries")
+        raise table.line_of(count).error(f"line {size.number} promises only {count:,} entries")
     if found < count:
         last = table.line_of(found - 1) if found else size
-        raise last.refusal(f"the file is cut off here, after {found:,} of {count:,} entries")
+        raise last.error(f"the file is cut off here, after {found:,} of {count:,} entries")
     numbers = columns[len(indices) :]
     values = np.column_stack(numbers).view(complex)[:, 0] if field == "complex" else next(iter(numbers), None)
-    if not indices:
+    if not is_sparse:
         return _array(shape, values, symmetry)
     for name, index, side in zip(("row", "column"), columns, shape, strict=False):
         index -= 1
@@ -67,13 +65,24 @@ def read_matrix_market(content: Any) -> Entries:
     return from_triangle(shape, *_summed(columns[0], columns[1], values), symmetry)
 
 
+def _expected_fields(is_sparse: bool, field: str) -> str:
+    """Describe what a line of entries holds, for an error message."""
+    parts = ["a row, a column"] if is_sparse else []
+    if field == "real":
+        parts.append("one real value with a decimal point")
+    elif field != "pattern":
+        parts.append(f"one {field} value")
+    return " and ".join(parts)
+
+
 def _summed(row: np.ndarray, col: np.ndarray, values: Any) -> tuple[np.ndarray, np.ndarray, Any]:
-    """Lines for one position add up, in the place of the first. A sorted file soon shows it has none."""
+    """Add up the lines for one position, in the place of the first. A sorted file is quick to check."""
     if _ascend(col, row) or _ascend(row, col) or _all_differ(row, col):
         return row, col, values
     _, first, which = np.unique(row.astype(np.int64) << 32 | col, return_index=True, return_inverse=True)
     values = np.ones(len(row), np.float32) if values is None else values
-    np.add.at(sums := np.zeros_like(values), first[which], values)
+    sums = np.zeros_like(values)
+    np.add.at(sums, first[which], values)
     first.sort()
     return row[first], col[first], sums[first]
 
@@ -86,44 +95,51 @@ def _ascend(major: np.ndarray, minor: np.ndarray) -> bool:
 def _all_differ(row: np.ndarray, col: np.ndarray) -> bool:
     positions = np.column_stack([row, col]).view(np.int64)[:, 0]
     positions.partition(middle := len(positions) // 2)
-    lower = in_background(positions[:middle].sort)  # or sorting takes half as long as parsing did
+    lower = in_background(positions[:middle].sort)  # on one thread, sorting adds half to the parsing time
     positions[middle:].sort()
     lower.result()
     return bool((positions[1:] != positions[:-1]).all())
 
 
 def _kind(banner: Line) -> list[str]:
+    """Return the banner's layout, field and symmetry."""
     words = _BANNER.sub("", banner.text).lower().split()
     for word, choices in itertools.zip_longest(words[: len(_WORDS)], _WORDS):
         if word not in choices:
-            raise banner.refusal(f"expected {' or '.join(choices)}, got {word or 'nothing'}")
+            raise banner.error(f"expected {' or '.join(choices)}, got {word or 'nothing'}")
     if words[1:3] == ["array", "pattern"]:
-        raise banner.refusal("an array cannot be a pattern")
+        raise banner.error("an array cannot be a pattern")
     return words[1:4]
 
 
 def _size(line: Line, is_sparse: bool, symmetry: str) -> tuple[tuple[int, int], int]:
-    """The shape, and the lines that are to come."""
+    """Return the shape, and the number of lines that are to come."""
     words = line.text.partition("%")[0].split()
-    if len(words) != 2 + is_sparse or not all(word.isdecimal() for word in words):
-        raise line.refusal(
+    if len(words) != (3 if is_sparse else 2) or not all(word.isdecimal() for word in words):
+        raise line.error(
             f"expected the numbers of rows{', columns and entries' if is_sparse else ' and columns'}"
         )
     rows, cols, *entries = map(int, words)
     if symmetry != "general" and rows != cols:
-        raise line.refusal(f"a {symmetry} matrix must be square")
-    triangle = rows * (rows - 1) // 2 + rows * (symmetry != "skew-symmetric")
-    count = entries[0] if is_sparse else rows * cols if symmetry == "general" else triangle
+        raise line.error(f"a {symmetry} matrix must be square")
+    if is_sparse:
+        count = entries[0]
+    elif symmetry == "general":
+        count = rows * cols
+    elif symmetry == "skew-symmetric":  # its diagonal is not stored
+        count = rows * (rows - 1) // 2
+    else:
+        count = rows * (rows + 1) // 2
     try:
         return require_room((rows, cols), count), count
     except InputError as error:
-        raise line.refusal(str(error)) from None
+        raise line.error(str(error)) from None
 
 
 def _array(shape: tuple[int, int], values: Any, symmetry: str) -> Entries:
-    """It is stored by columns."""
+    """Return the nonzero elements of a dense array, which the file stores by columns."""
     if symmetry == "general":
         return from_dense(values.reshape(shape, order="F"))
-    col, row = np.triu_indices(shape[0], symmetry == "skew-symmetric")
+    col, row = np.triu_indices(shape[0], 1 if symmetry == "skew-symmetric" else 0)
     pattern, values = from_triangle(shape, row, col, values, symmetry)
     return from_dense(pattern.to_scipy(values).toarray())

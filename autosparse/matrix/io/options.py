@@ -1,4 +1,4 @@
-"""What a user can say where a file leaves something open."""
+"""The options with which a user settles how a file is read."""
 
 from __future__ import annotations
 
@@ -12,6 +12,8 @@ _LISTED = 12  # names in a message
 
 @dataclass(frozen=True)
 class Options:
+    """The options of `asp.load`, which docs/files.md describes."""
+
     key: str | None = None  # which of a file's matrices
     columns: Sequence[str | int] | None = None  # an edge list's source, target and perhaps weight
     renumber: bool = False  # whether an edge list's ids are names, to be numbered in sorted order
@@ -38,15 +40,16 @@ class Options:
             raise InputError(f"columns must be a source, a target and perhaps a weight; got {self.columns!r}")
 
     def pick(self, names: Collection[str], *usual: str) -> str:
-        """The matrix that `key` names, or else the only one, or the one that by custom is meant."""
-        shown = ", ".join([*list(names)[:_LISTED], *["..."] * (len(names) > _LISTED)])
+        """Return the matrix that `key` names, or else the only one, or the one with a `usual` name."""
+        shown = ", ".join(list(names)[:_LISTED])
+        if len(names) > _LISTED:
+            shown += ", ..."
         if not names:
             raise InputError("it holds no matrix")
         if self.key is not None and self.key not in names:
             raise InputError(f"it has no matrix {self.key!r}: key= (or --key) takes one of {shown}")
-        meant = [name for name in names if name == self.key or (self.key is None and name in usual)] or list(
-            names
-        )
+        wanted = usual if self.key is None else (self.key,)
+        meant = [name for name in names if name in wanted] or list(names)
         if len(meant) > 1:
             raise InputError(f"it holds {len(names)} matrices: choose one with key= (or --key) from {shown}")
         return meant[0]

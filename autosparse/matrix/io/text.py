@@ -1,7 +1,7 @@
 """Lines of numbers, as Matrix Market files and edge lists hold them.
 
-Arrow parses them, as fast as SciPy's reader. That one takes the longest number at the start of a value
-and skips the rest of the line, so it reads "1,5" as 1 and can lose entries.
+Arrow parses them, as fast as SciPy's reader. SciPy's is not used because it takes the longest number at the
+start of a value and skips the rest of the line, so it reads "1,5" as 1 and can lose entries.
 """
 
 from __future__ import annotations
@@ -33,29 +33,33 @@ _RETURN_SECONDS = 5
 
 
 class Line(NamedTuple):
+    """A line of a file, with its number from 1 and its range of bytes."""
+
     number: int
     text: str
     start: int
     end: int
 
-    def refusal(self, cause: str, kind: type[InputError] = InputError) -> InputError:
+    def error(self, cause: str, kind: type[InputError] = InputError) -> InputError:
+        """Return an error that quotes this line."""
         return kind(f"line {self.number:,}, {self.text[:60]!r}: {cause}")
 
 
 def in_utf8(content: Any) -> Any:
+    """Return the content in UTF-8, without a byte-order mark."""
     encoding = json.detect_encoding(bytes(content[:4]))  # by its byte-order mark
     return content if encoding == "utf-8" else str(content, encoding, "replace").encode()
 
 
 def lines_of(content: Any) -> Iterator[Line]:
-    """Those that are not blank."""
+    """Yield the lines that are not blank."""
     for number, match in enumerate(_LINE.finditer(content), start=1):
         if match[1].strip():
             yield Line(number, match[1].decode(errors="replace").rstrip(" "), *match.span())
 
 
 def uncommented(text: bytes, *, named: bool) -> bytes:
-    """Lines between newlines, with comments and empty rows left blank.
+    """Blank out the comments and empty rows in text that starts and ends with a newline.
 
     Where ids are `named`, one may hold a # or start with it: a comment is then a line that starts with "# ".
     """
@@ -91,7 +95,10 @@ def decimal_mark(content: Any, first: Line, separator: str) -> str:
 
 @dataclass(frozen=True)
 class Table:
-    """All from byte `start`, which is on line `first_line`. A separator of " " is any run of blanks."""
+    """The rows of a file from byte `start`, which is on line `first_line`.
+
+    A separator of " " stands for any run of blanks.
+    """
 
     content: Any
     start: int
@@ -102,7 +109,7 @@ class Table:
     decimal: str = "."
 
     def columns(self, expected: str) -> list[np.ndarray]:
-        """`expected` says in words what a line should hold."""
+        """Parse the wanted columns. `expected` describes a good line, for the error about a bad one."""
         from pyarrow import ArrowInvalid
 
         # Among names a comment would pass for a row, and so would the second line of a quoted field.
@@ -110,16 +117,18 @@ class Table:
             with suppress(ArrowInvalid):
                 return self._parsed(memoryview(self.content)[self.start :], quoted=False)
         if (columns := self._if_valid(self._tidy)) is None:
-            raise self._first_bad_line().refusal(f"expected {expected}")
+            raise self._first_bad_line().error(f"expected {expected}")
         return columns
 
     def line_of(self, entry: int) -> Line:
+        """Return the line that holds the row with this number."""
         match = next(itertools.islice(re.finditer(rb"[^\n]+", self._tidy), entry, None))
         return self._line_at(match.start())
 
-    def require(self, right: np.ndarray, cause: str) -> None:
-        if not right.all():
-            raise self.line_of(int(right.argmin())).refusal(cause)
+    def require(self, valid: np.ndarray, cause: str) -> None:
+        """Raise an error that names the line of the first row that is not `valid`."""
+        if not valid.all():
+            raise self.line_of(int(valid.argmin())).error(cause)
 
     @property
     def _named(self) -> bool:
@@ -127,7 +136,7 @@ class Table:
 
     @cached_property
     def _tidy(self) -> bytes:
-        """Without comments, empty rows and spare blanks, but with every line still in its place."""
+        """The text without comments, empty rows and spare blanks, but with every line still in its place."""
         text = b"\n" + bytes(self.content[self.start :]).replace(b"\r\n", b"\n").replace(b"\r", b"\n") + b"\n"
         separators = " \t" if self.separator == " " else self.separator
         text = uncommented(with_quoted_breaks_hidden(text, separators), named=self._named)
@@ -151,22 +160,20 @@ class Table:
         table = _read_csv(
             text.decode("latin-1").encode() if self._named else text,  # any bytes may name a node
             csv.ReadOptions(column_names=list(map(str, range(self.width)))),
-            csv.ParseOptions(delimiter=self.separator, quote_char=quoted and '"'),
+            csv.ParseOptions(delimiter=self.separator, quote_char='"' if quoted else False),
             csv.ConvertOptions(
                 column_types=names, include_columns=list(names), null_values=[], decimal_point=self.decimal
             ),
         )
-        return [
-            np.concatenate(
-                [
-                    part.to_numpy(zero_copy_only=False)
-                    for part in column.chunks or [pyarrow.array([], column.type)]
-                ]
-            )
-            for column in table
-        ]
+
+        def to_numpy(column: Any) -> np.ndarray:
+            chunks = column.chunks or [pyarrow.array([], column.type)]
+            return np.concatenate([chunk.to_numpy(zero_copy_only=False) for chunk in chunks])
+
+        return [to_numpy(column) for column in table]
 
     def _if_valid(self, text: bytes) -> list[np.ndarray] | None:
+        """Parse the text, or return None if a line of it is bad."""
         from pyarrow import ArrowInvalid
 
         try:
@@ -177,6 +184,7 @@ class Table:
         return None if swallowed else columns
 
     def _first_bad_line(self) -> Line:
+        """Find the first line that does not parse: piece by piece, and then by bisection."""
         text, start = self._tidy, 0
         while (stop := text.find(b"\n", start + _PIECE) + 1) and self._if_valid(text[start:stop]) is not None:
             start = stop
@@ -191,7 +199,10 @@ class Table:
 
 
 def _read_csv(text: Any, *options: Any) -> Any:
-    """It waits for Arrow's threads to let go of the text: one that did so as Python exits would abort it."""
+    """Parse with Arrow, and wait for its threads to release the text.
+
+    A thread that released it while Python exits would abort the process.
+    """
     import pyarrow.csv
 
     lent, returned = [np.frombuffer(text, np.uint8)], threading.Event()

@@ -14,11 +14,11 @@ from autosparse.matrix.io.limits import require_memory
 COMPRESSED: dict[str, Any] = {".gz": gzip.open, ".tgz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
 _BLOCK = 1 << 22
-_ANY_RATIO_UP_TO, _MOST_RATIO = 64 << 20, 200  # matrices as text shrink about five times
+_ANY_RATIO_UP_TO, _MAX_RATIO = 64 << 20, 200  # matrices as text shrink about five times
 
 
 def content_of(path: Path) -> Any:
-    """Bytes or, for a large plain file, a map of it, which spares a copy."""
+    """Return a file's uncompressed bytes. A large plain file is memory-mapped, which saves a copy."""
     with path.open("rb") as file:
         if not (opener := COMPRESSED.get(path.suffix.lower())):
             is_large = os.fstat(file.fileno()).st_size > _BLOCK
@@ -27,8 +27,8 @@ def content_of(path: Path) -> Any:
         try:
             while block := unpacked.read1(_BLOCK):
                 content += block
-                if len(content) > max(_ANY_RATIO_UP_TO, _MOST_RATIO * file.tell()):
-                    raise InputError(f"it unpacks to over {_MOST_RATIO} times its size, which is the limit")
+                if len(content) > max(_ANY_RATIO_UP_TO, _MAX_RATIO * file.tell()):
+                    raise InputError(f"it unpacks to over {_MAX_RATIO} times its size, which is the limit")
                 if len(content) // _BLOCK != (len(content) - len(block)) // _BLOCK:
                     require_memory(2 * len(content), "unpacking it")
         except EOFError:

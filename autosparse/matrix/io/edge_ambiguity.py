@@ -1,29 +1,29 @@
-"""Refusing a table that reads as an edge list, but could as well be something else."""
+"""Refusing a table that parses as an edge list, but could equally be something else."""
 
 import numpy as np
 
-from autosparse.matrix.io.edge_heads import COLUMNS, DENSE, HEADER, NUMBER, AmbiguousFile, Head
+from autosparse.matrix.io.edge_layout import COLUMNS, DENSE, HEADER, NUMBER, AmbiguousFile, EdgeLayout
 from autosparse.matrix.io.options import Options
 
 _UNDER_A_TITLE = "make it a comment, or pass header=False (or --no-header) if it is an edge"
 
 
-def refuse_if_ambiguous(head: Head, columns: list[np.ndarray], options: Options) -> None:
+def refuse_if_ambiguous(layout: EdgeLayout, columns: list[np.ndarray], options: Options) -> None:
     """Raise `AmbiguousFile` unless a header or an option says what the parsed `columns` are."""
-    if head.has_header:
+    if layout.has_header:
         return
     source, target = columns[:2]
     if not options.columns and not options.renumber and _could_be_dense(columns):
-        raise head.first.refusal(
+        raise layout.first.error(
             f"the rows could be edges or a dense matrix. For edges, {COLUMNS}; {DENSE}", AmbiguousFile
         )
     if options.header is not None or len(source) < 2:
         return
-    remedy = HEADER if head.is_first_line else _UNDER_A_TITLE
-    if _could_be_sizes(head.fields, source[1:], target[1:]):
-        raise head.first.refusal(f"this could be the file's sizes or an edge: {remedy}", AmbiguousFile)
-    if _could_be_header(head, source, target):
-        raise head.first.refusal(f"this could be a header or an edge: {remedy}", AmbiguousFile)
+    remedy = HEADER if layout.is_first_line else _UNDER_A_TITLE
+    if _could_be_sizes(layout.fields, source[1:], target[1:]):
+        raise layout.first.error(f"this could be the file's sizes or an edge: {remedy}", AmbiguousFile)
+    if _could_be_header(layout, source, target):
+        raise layout.first.error(f"this could be a header or an edge: {remedy}", AmbiguousFile)
 
 
 def _could_be_dense(columns: list[np.ndarray]) -> bool:
@@ -62,18 +62,18 @@ def _could_be_sizes(fields: list[str], source: np.ndarray, target: np.ndarray) -
 
 
 def _could_count(nodes: int, *columns: np.ndarray) -> bool:
-    """Return whether a graph of so many nodes could have these ids: from 0, from 1, or as names."""
+    """Return whether a graph of this many nodes could have these ids: from 0, from 1, or as names."""
     ids = np.unique(np.concatenate(columns))
     return nodes == len(ids) or (ids.dtype.kind != "O" and nodes >= ids[-1] + (ids[0] == 0))
 
 
-def _could_be_header(head: Head, source: np.ndarray, target: np.ndarray) -> bool:
+def _could_be_header(layout: EdgeLayout, source: np.ndarray, target: np.ndarray) -> bool:
     """Return whether the first row could be names, or the column numbers that pandas writes."""
-    is_numbering = head.fields == [str(n) for n in range(len(head.fields))]
-    if is_numbering and len(head.fields) > 2:
+    is_numbering = layout.fields == [str(n) for n in range(len(layout.fields))]
+    if is_numbering and len(layout.fields) > 2:
         return True
-    is_words = len(head.columns) == 2 and not any(map(NUMBER.fullmatch, head.ids))
-    if not is_words and not (is_numbering and head.separator == ","):
+    is_words = len(layout.columns) == 2 and not any(map(NUMBER.fullmatch, layout.ids))
+    if not is_words and not (is_numbering and layout.separator == ","):
         return False
     # Many edge lists start with 0,1 or with two names, so these count only if they do not fit the rest.
     ends = [source[0], target[0]]

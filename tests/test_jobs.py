@@ -103,7 +103,7 @@ def test_a_job_goes_past_a_bad_matrix_and_then_does_only_what_is_missing(folder,
     assert len(logged(db, "trials")) == 6
 
 
-def test_the_board_gives_a_task_once_or_once_for_each_kind():
+def test_the_queue_gives_a_task_once_or_once_for_each_kind():
     small, large, gpu = (
         DeviceSlot(host_cpu(), 2),
         DeviceSlot(replace(host_cpu(), name="large"), 64),
@@ -118,7 +118,7 @@ def test_the_board_gives_a_task_once_or_once_for_each_kind():
         for machine in (first, first, second)
         for a in iter(lambda machine=machine: queue.take(machine), None)
     ]
-    assert [(a.task.source, a.kind) for a in taken] == [("a", small), ("b", small), ("b", large), ("b", gpu)]
+    assert [(a.task.source, a.slot) for a in taken] == [("a", small), ("b", small), ("b", large), ("b", gpu)]
     assert (queue.equivalent_slots(taken[0]), queue.equivalent_slots(taken[1])) == ([small, large], [small])
     queue.give_back(taken[1])
     assert ([task.source for task in queue.undone()], queue.take(second)) == (["b", "c"], None)

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 if sys.platform == "win32":
     raise ImportError("autosparse does not run on Windows: use Linux, for example through WSL 2")
 
+from autosparse.hardware.threads import register_with_threadpoolctl
+
 if TYPE_CHECKING:
     from autosparse.api.functions import *  # noqa: F403
     from autosparse.api.kernel import Kernel
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
     from autosparse.api.tuning import best, compile, load, tune
     from autosparse.errors import (
         AutosparseError,
+        CompileError,
         DeviceError,
         InputError,
         InputTypeError,
@@ -36,7 +39,7 @@ if TYPE_CHECKING:
 # Names load at first use, so that the command line starts quickly and the lower layers stand alone.
 _MODULES = {
     "api.tuning": "best compile load tune",
-    "errors": "AutosparseError DeviceError InputError InputTypeError LogError TuningError",
+    "errors": "AutosparseError CompileError DeviceError InputError InputTypeError LogError TuningError",
     "matrix.features": "Features",
     "formats": "declare_format",
     "api.functions": "add attention fill_empty_rows gsddmm gspmm linear operator reshape sddmm segment_mean "
@@ -54,6 +57,9 @@ _MODULES = {
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
 
 __all__ = list(_HOMES)
+
+
+register_with_threadpoolctl()
 
 
 def __getattr__(name: str) -> Any:

@@ -21,5 +21,9 @@ class TuningError(AutosparseError):
     """A search ended without a kernel that works."""
 
 
+class CompileError(AutosparseError):
+    """A kernel is not in the cache, and cannot be compiled here."""
+
+
 class DeviceError(AutosparseError):
     """A GPU or its compiler failed. After a kernel's fault, the process cannot use that GPU again."""

@@ -18,9 +18,12 @@ from summary import SPMM, over_peers, read
 from autosparse.backends.codegen import compiler, ir
 from autosparse.backends.codegen.compiler import IRBuilder, T
 from autosparse.backends.cpu.modules import load_pool
-from autosparse.hardware.devices import allowed_threads, device_for
+from autosparse.hardware.devices import device_for
+from autosparse.hardware.threads import allowed_threads
 from autosparse.measure.timing import sample
 from autosparse.runtime.arrays import aligned_empty
+from autosparse.runtime.ffi import Module
+from autosparse.runtime.pool import Code
 
 CPU, THREADS = device_for("cpu"), allowed_threads()
 LANES, CHAINS = CPU.vector_bits // 32, 12
@@ -42,7 +45,8 @@ def probe(*, loads):
                     total.set(total.value + term * factor)
         for n, total in enumerate(sums):
             row.store(total.value, n * LANES, LANES)
-    return compiler.build({"probe": builder.get()}, compiler.llvm_target(CPU))["probe"]
+    module = compiler.build({"probe": builder.get()}, compiler.llvm_target(CPU))
+    return Code(load_pool(), Module.from_object_code(compiler.object_code(module))["probe"])
 
 
 def elements_per_second(kernel, total_bytes):
@@ -51,7 +55,7 @@ def elements_per_second(kernel, total_bytes):
     memory = aligned_empty((THREADS, length), np.dtype("float32"))
     memory[...] = 0
     passes = max(1, (64 << 20) // memory.nbytes)
-    call = partial(load_pool().launchers[0], kernel, THREADS, THREADS, passes, memory)
+    call = partial(kernel.run, False, THREADS, THREADS, passes, memory)
     return passes * memory.size / min(sample(call) for _ in range(400))
 
 

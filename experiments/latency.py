@@ -2,7 +2,7 @@
 
     python experiments/latency.py FOLDER
 
-TVM and the model are loaded, and the worker is up. The log and the kernel cache are empty for each case.
+The helper process and the measuring one are up. The log and the kernel cache are empty for each case.
 """
 
 import os

@@ -10,7 +10,7 @@ import statistics
 import time
 from collections import defaultdict
 
-from autosparse.hardware.devices import allowed_threads
+from autosparse.hardware.threads import allowed_threads
 
 THREAD_COUNTS = sorted({1, allowed_threads()})
 ROUNDS = 9

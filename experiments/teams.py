@@ -61,7 +61,7 @@ def memory(scratch):
     def resident(pid):
         return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") >> 20
 
-    job = kills.KernelRequest(scratch, db := scratch / "log.db", 1, 5100, "--threads", 1)
+    job = kills.Job(scratch, db := scratch / "log.db", 1, 5100, "--threads", 1)
     job.await_a_trial()
     for trials in (100, 500, 1000, 2000, 3000, 4000, 5000):
         while execute(db, "select count(*) as n from trials")[0]["n"] < trials:
@@ -107,15 +107,13 @@ def workers(scratch):
 def kill_rounds(scratch):
     """Sixty on this machine, and forty on a cluster."""
     rng = random.Random(0)
-    job = kills.KernelRequest(scratch, scratch / "here.db", 12, 8, "--threads", 1)
+    job = kills.Job(scratch, scratch / "here.db", 12, 8, "--threads", 1)
     kills.kill_repeatedly(job, rng.sample(["tuner", "measuring"] * 30, 60), rng)
     print(f"60 kills here: {len(job.rows())} trials, none lost or doubled", flush=True)
     with closing(Cluster(scratch)) as cluster:
         cluster.add_worker()
         cluster.add_worker()
-        job = kills.KernelRequest(
-            scratch, scratch / "there.db", 20, 8, "--threads", 1, "--scheduler", cluster.address
-        )
+        job = kills.Job(scratch, scratch / "there.db", 20, 8, "--threads", 1, "--scheduler", cluster.address)
         kills.kill_repeatedly(
             job, rng.sample(["dask", "dask", "dask", "tuner", "measuring"] * 8, 40), rng, cluster
         )

@@ -24,14 +24,14 @@ def measuring_processes():
     for process in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
             if (
-                b"measure.worker" in (process / "cmdline").read_bytes()
+                b"cpu.codegen.kernel" in (process / "cmdline").read_bytes()
                 and mark in (process / "environ").read_bytes()
             ):
                 found.append(int(process.name))
     return found
 
 
-class KernelRequest:
+class Job:
     def __init__(self, folder, db, matrices, trials, *options):
         self.matrices = [f"gen:social:nodes={300 + n}" for n in range(matrices)]
         self.db, self.trials, self._options, self._output = db, trials, options, folder / "output.txt"

@@ -10,7 +10,7 @@ from support import random_matrix, workload_of
 
 from autosparse.backends.codegen import compiler
 from autosparse.backends.codegen.compiler import tvm
-from autosparse.backends.cpu import modules as cpu
+from autosparse.backends.cpu import building
 from autosparse.backends.cpu.plan import CpuPlan
 from autosparse.backends.defaults import with_defaults
 from autosparse.hardware import devices as device
@@ -33,7 +33,7 @@ def host_with(monkeypatch, llvm_name, flags):
 def assembly_for(host, dtype):
     workload = workload_of(A.astype(dtype), 64, dtype, target=host)
     spec = CpuPlan.of(workload, with_defaults({}, workload)).spec
-    return cpu.named_module(spec, "").inspect_source("asm")
+    return building.kernel_module(spec).inspect_source("asm")
 
 
 @on_x86
@@ -78,21 +78,6 @@ def test_flags_leave_the_logs_key_and_facts_alone(monkeypatch):
     assert [plain.widest(x) for x in ("int8_dot", "bfloat16_dot", "permute_pair")] == [0, 0, 512]
     assert [rich.widest(x) for x in ("int8_dot", "bfloat16_dot", "permute_pair")] == [512, 512, 512]
     assert Cpu(**rich.facts).widest("permute") == 512  # as the log gives it back
-
-
-@pytest.mark.parametrize(
-    ("files", "cores"),
-    [
-        ({"cpu.max": "150000 100000\n"}, 2),
-        ({"cpu.max": "max 100000\n"}, None),
-        ({"cpu/cpu.cfs_quota_us": "300000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 3),
-        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, None),
-        ({}, None),
-    ],
-)
-def test_a_containers_quota(files, cores, monkeypatch):
-    monkeypatch.setattr(device, "_read", lambda path: files.get(path.removeprefix("/sys/fs/cgroup/"), ""))
-    assert device._quota.__wrapped__() == cores
 
 
 def test_windows_is_refused_at_import():

@@ -53,7 +53,7 @@ def test_loading_needs_no_compiler_and_no_log(file):
 
 def test_a_processor_that_lacks_its_instructions(file, monkeypatch):
     monkeypatch.setattr("autosparse.runtime.exported.instructions", set)
-    monkeypatch.setattr("autosparse.runtime.exported.load_library", None)
+    monkeypatch.setattr("autosparse.runtime.ffi.Module.from_library", None)
     with pytest.raises(asp.InputError, match="which this processor lacks"):
         asp.load_kernel(file)
 

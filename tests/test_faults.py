@@ -37,11 +37,11 @@ def assert_tune_stops(cause):
 
 
 def test_kills_of_the_tuner_and_the_measuring_process(tmp_path, db):
-    kills.kill_repeatedly(kills.KernelRequest(tmp_path, db, 2, 5), ["measuring", "tuner"], random.Random(1))
+    kills.kill_repeatedly(kills.Job(tmp_path, db, 2, 5), ["measuring", "tuner"], random.Random(1))
 
 
 def test_postgres_restarts_in_the_middle_of_a_job(tmp_path, postgres):
-    job = kills.KernelRequest(tmp_path, postgres.new_database(), 1, 10)
+    job = kills.Job(tmp_path, postgres.new_database(), 1, 10)
     job.await_a_trial()
     seen = job.rows()
     postgres.stop()
@@ -66,7 +66,7 @@ def test_a_full_disk_stops_the_job_and_spoils_nothing(tmp_path, db):
     )
     seen = {row["id"]: row for row in kills.logged(db, "trials")}
     assert 0 < len(seen) < 60
-    kills.KernelRequest(tmp_path, db, 1, len(seen) + 1).finish(seen)
+    kills.Job(tmp_path, db, 1, len(seen) + 1).finish(seen)
 
 
 def test_a_corrupt_log(db):

@@ -258,7 +258,7 @@ def test_a_bad_file_is_named_with_the_place(load, name, content, cause):
 
 
 def test_claims_beyond_memory_are_refused_unread(load, monkeypatch):
-    monkeypatch.setattr("autosparse.matrix.io.limits._memory", lambda: 2**30)
+    monkeypatch.setattr("autosparse.matrix.io.limits.memory_limit", lambda: 2**30)
     with zipfile.ZipFile(npz := io.BytesIO(), "w") as archive:
         archive.writestr("adj_indptr.npy", "")
         archive.filelist[0].file_size = 2**31

@@ -140,7 +140,7 @@ def test_claims_never_share_a_core_or_a_gpu():
 
 def test_a_job_waits_for_cores_that_are_taken(tmp_path, db):
     (other := DeviceLock()).take(256)
-    job = kills.KernelRequest(tmp_path, db, 1, 2)
+    job = kills.Job(tmp_path, db, 1, 2)
     wait_for(lambda: "waiting for another run" in job.output)
     assert not job.rows()
     other.release()
@@ -150,7 +150,7 @@ def test_a_job_waits_for_cores_that_are_taken(tmp_path, db):
 def test_a_cluster_loses_nothing_to_kills(tmp_path, db):
     with closing(Cluster(tmp_path)) as cluster:
         cluster.add_worker()
-        job = kills.KernelRequest(tmp_path, db, 2, 5, "--scheduler", cluster.address, "--target", "all")
+        job = kills.Job(tmp_path, db, 2, 5, "--scheduler", cluster.address, "--target", "all")
         kills.kill_repeatedly(job, ["dask", "tuner"], random.Random(0), cluster)
         assert {row["device"] for row in logged(db, "workloads")} == {host_cpu().name}
         assert not list(tmp_path.rglob("never.db"))

@@ -4,6 +4,7 @@ import json
 import math
 import os
 import sqlite3
+import time
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -20,7 +21,6 @@ import autosparse as asp
 from autosparse.backends.cpu.effort import break_even
 from autosparse.backends.defaults import default_config
 from autosparse.backends.space import Space
-from autosparse.dispatch import choice as dispatch
 from autosparse.measure.result import Result
 from autosparse.model import files
 from autosparse.model.cost import CostModel
@@ -238,23 +238,27 @@ def test_packing_is_weighed_against_the_calls():
             asp.spmv(A, np.ones(A.shape[1]), expected_calls=wrong)
 
 
-def test_a_matrix_that_is_called_again_and_again_gets_its_format(monkeypatch):
-    chosen, choose = [], dispatch.choose
-    monkeypatch.setattr(dispatch, "choose", lambda *args: chosen.append(choose(*args)) or chosen[-1])
+def test_only_values_that_are_used_again_and_again_start_an_upgrade(monkeypatch):
+    jobs = []
+    monkeypatch.setattr("autosparse.runtime.service.start", jobs.append)
     A = asp.load(BLOCKS)
-    install_a_model_that_likes("bsr", workload_of(A, 64), workload_of(A))
+    install_a_model_that_likes("bsr", workload_of(A, 64))
     X, calls = np.ones((A.shape[1], 64), np.float32), break_even(workload_of(A, 64))
     for _ in range(calls - 1):
         A @ X
     for _ in range(calls):
         A.with_values(A.values) @ X
-    assert [origin for _, origin in chosen] == ["default"]
+    assert not jobs
     assert_product(A @ X, A, X)
-    assert_product(A @ X, A, X)
-    assert [(config.format, origin) for config, origin in chosen[1:]] == [("bsr", "predicted")]
-    assert_product(asp.spmv(A, X[:, 0]), A, X[:, 0])
-    assert_product(asp.spmv(A, X[:, 0], expected_calls=10**7), A, X[:, 0])
-    assert [origin for _, origin in chosen[2:]] == ["default", "predicted"]
+    assert "bsr" in [kernel.plan.config.format for kernel, _ in jobs[0]()]
+
+
+def test_a_remembered_prediction_follows_the_model():
+    A = asp.load(BLOCKS)
+    for format in ("bsr", "sell"):
+        install_a_model_that_likes(format, workload_of(A, 32))
+        time.sleep(0.1)  # a file that has only just changed is not trusted to stay as it is
+        assert [asp.compile("spmm", A, width=32).config.format for _ in range(2)] == [format] * 2
 
 
 @settings(max_examples=12)

@@ -26,8 +26,8 @@ def test_cg_eigsh_and_lsqr():
 @pytest.mark.parametrize("kind", [sp.csr_array, asp.SparseTensor])
 def test_a_shrinking_block_compiles_nothing(kind, monkeypatch):
     operator, start = asp.aslinearoperator(kind(SQUARE)), RNG.random((120, 6))
-    operator @ start, operator @ start[:, 0]
-    monkeypatch.setattr("autosparse.backends.cpu.modules.named_module", None)
+    operator @ start, operator @ start[:, :5], operator @ start[:, 0], operator @ start[:, :1]
+    monkeypatch.setattr("autosparse.runtime.service.run", None)
     values = linalg.lobpcg(operator, start, tol=1e-6, maxiter=500)[0]
     np.testing.assert_allclose(sorted(values), np.linalg.eigvalsh(SQUARE.toarray())[-6:])
 
@@ -48,7 +48,7 @@ def test_it_acts_as_scipys_own(matrix, kind):
 
 def test_a_budget_goes_first_to_the_costliest_call(db):
     asp.aslinearoperator(SQUARE, budget=1, block=8)
-    assert [(row["op"], row["width"]) for row in logged(db, "workloads")] == [("spmm", None)]
+    assert [(row["op"], row["width"]) for row in logged(db, "workloads")] == [("spmm", 8)]
 
 
 def in_64_bits(S):

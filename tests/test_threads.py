@@ -81,7 +81,7 @@ def test_all_allowed_cores_are_used_and_no_more():
         import os, autosparse as asp
         A, cores = asp.load("gen:rmat:scale=16"), os.sched_getaffinity(0)
         used = asp.compile("spmm", A, width=64).config["threads"]
-        assert used == asp.hardware.devices.allowed_threads() <= len(cores)
+        assert used == asp.hardware.threads.allowed_threads() <= len(cores)
         os.sched_setaffinity(0, {min(cores)})
         assert asp.compile("spmm", A, width=64).config["threads"] == 1
     """)

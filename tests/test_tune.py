@@ -134,7 +134,9 @@ def test_the_budget_is_kept(budget, trial_seconds, hang_at, monkeypatch):
 
 @pytest.mark.parametrize(("trials", "expected"), [(None, range(20, 90)), (100, [100])])
 def test_a_search_without_gain_stops_unless_trials_are_asked_for(trials, expected, monkeypatch):
-    monkeypatch.setattr("autosparse.model.files.current", CostModel)  # blank, so it promises no gain itself
+    monkeypatch.setattr(
+        "autosparse.model.files.current", lambda *_: CostModel()
+    )  # blank, so it promises no gain itself
     worker = FakeWorker(0.1, math.inf)
     monkeypatch.setattr("autosparse.measure.limits.time", SimpleNamespace(monotonic=lambda: worker.now))
     assert (

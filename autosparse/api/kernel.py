@@ -8,11 +8,12 @@ from autosparse.api.tracing import torch_routing
 from autosparse.backends import backend_for
 from autosparse.dispatch.choice import Origin
 from autosparse.dispatch.fixed import FixedConfig
-from autosparse.dispatch.kernel_cache import KernelCache
+from autosparse.dispatch.kernel_cache import Binder
 from autosparse.errors import InputTypeError
 from autosparse.knobs import Config
 from autosparse.ops import operator_named
 from autosparse.ops.structural import Structural
+from autosparse.runtime.call_cache import CallCache
 from autosparse.runtime.torch_tensors import is_traced
 from autosparse.schedule.words import call_name, describe
 
@@ -53,10 +54,8 @@ class ComputingKernel(Kernel):
     def __init__(self, request: KernelRequest, config: Config, origin: Origin) -> None:
         super().__init__(request, config, origin)
         self._packed = backend_for(self._workload.device).build(self._workload, config)
-        self._kernels = KernelCache(
-            FixedConfig(self._packed, config, request.follows_dtype), self._tensor.stored
-        )
-        self._bound = self._kernels.bind(self._packed)
+        binder = Binder(FixedConfig(self._packed, config, request.follows_dtype), self._tensor.stored)
+        self._kernels, self._bound = CallCache(binder.prepare), binder.bind(self._packed)
         self._operator = request.op
 
     def __call__(self, *operands: Any, out: Any = None) -> Any:

@@ -13,7 +13,8 @@ from autosparse.api.tensor import as_tensor
 from autosparse.backends import sources
 from autosparse.dtypes import Precision, numpy_dtype
 from autosparse.errors import InputError
-from autosparse.hardware.devices import device_for, thread_limit
+from autosparse.hardware.devices import device_for
+from autosparse.hardware.threads import thread_limit
 from autosparse.matrix import io
 from autosparse.ops.terms import VALUE
 from autosparse.records import histories, queries

@@ -30,6 +30,7 @@ from autosparse.ops import OPERATORS, Operator
 from autosparse.ops.registry import Definition
 from autosparse.ops.structural import Launcher, Structural
 from autosparse.runtime.arrays import as_numpy
+from autosparse.runtime.call_cache import CallCache
 from autosparse.runtime.gpu_arrays import on_gpu, on_host
 from autosparse.runtime.torch_tensors import is_compiling, is_sparse_torch, is_torch, is_traced
 from autosparse.runtime.values import Values
@@ -154,6 +155,12 @@ class SparseTensor:
         if isinstance(values, SparseTensor) or is_sparse_torch(values) or sp.issparse(values):
             other = as_tensor(values)
             return tensor_of(self.structure, other.stored.take(self.pattern.entries_in(other.pattern)))
+        if (
+            not is_compiling()
+            and not is_traced(values)
+            and (new_values := self.structure.dispatcher.new_values)
+        ):
+            return tensor_of(self.structure, Values.copy_of(values, self.nnz, new_values.copy_of))
         return tensor_of(self.structure, _copy_of(values, self.nnz))
 
     def astype(self, dtype: DTypeLike) -> SparseTensor:
@@ -175,7 +182,7 @@ class SparseTensor:
             return torch_routing().call(self, op, operands, out, params)
         return self.run(self.kernels, op.bind(len(operands), **params), operands, out)
 
-    def run(self, kernels: KernelCache, op: Operator, operands: Sequence[Any], out: Any) -> Any:
+    def run(self, kernels: KernelCache | CallCache, op: Operator, operands: Sequence[Any], out: Any) -> Any:
         """Run a kernel on this matrix, unseen by autograd."""
         result = kernels.run(op, operands, out)
         return (

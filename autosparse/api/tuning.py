@@ -13,13 +13,11 @@ from numpy.typing import DTypeLike
 from autosparse.api.kernel import Kernel
 from autosparse.api.request import KernelRequest
 from autosparse.api.tensor import SparseTensor
-from autosparse.backends.cpu.modules import load_pool
 from autosparse.dispatch import choice
 from autosparse.matrix import io
 from autosparse.measure.limits import Limits
 from autosparse.ops import registry
 from autosparse.records.location import Database
-from autosparse.search.runner import LocalRunner
 
 if TYPE_CHECKING:
     from autosparse.records.record import Record
@@ -78,6 +76,8 @@ def tune(
     request = KernelRequest.of(
         op, A, width=width, target=target, threads=threads, dtype=dtype, format=format, params=params
     )
+    from autosparse.search.runner import LocalRunner
+
     with LocalRunner() as worker:
         from autosparse.search.tuner import Tuner
 
@@ -90,7 +90,6 @@ def tune(
             seed=seed,
             sampler=sampler,
         )
-        load_pool()  # imports the compiler while the worker starts, and within the budget
         outcome = tuner.run(worker, limits, builds_after=1)
     kernel = request.kernel(outcome.record.config, "measured")
     if threads is None and format is None:

@@ -158,6 +158,17 @@ class Backend(Protocol):
         plan = self.plan(workload, config)
         return PackedKernel(workload, plan, self.compile(workload, plan), self.pack(workload, plan))
 
+    def bind_per_call(self, kernel: PackedKernel) -> BoundKernel | None:
+        """Return the kernel with its values as the first operand of each call, if it needs them unpacked.
+
+        They come in the pattern's row order if the signature `packs_values`, and otherwise as given.
+        """
+        return None
+
+    def is_compiled(self, workload: Workload, config: Config) -> bool:
+        """Return False if a config's code would take long enough to compile that other code should serve."""
+        return True
+
     @abstractmethod
     def source(self, plan: Any) -> str:
         """Return the generated code, for people to read."""

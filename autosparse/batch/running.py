@@ -16,6 +16,7 @@ from autosparse.backends.codegen import GENERATOR_VERSION
 from autosparse.batch.task_queue import Assignment, DeviceSlot, Machine, TaskQueue
 from autosparse.batch.tasks import Task, is_collection
 from autosparse.errors import AutosparseError, InputError, LogError
+from autosparse.hardware.threads import thread_limit
 from autosparse.matrix import io
 from autosparse.measure.limits import Limits
 from autosparse.measure.result import ProgressListener
@@ -130,7 +131,7 @@ def run_here(
 ) -> Iterator[TaskResult]:
     """Run the tasks on this machine, and yield their results. The first budget counts from `started`."""
     task_queue = TaskQueue(tasks)
-    machine = Machine.here({task.target for task in tasks})
+    machine = Machine.here({task.target for task in tasks}, thread_limit(None))
     executor = TaskExecutor(task_queue, runner, db, watch)
     for task in tasks:
         if not machine.for_task(task):

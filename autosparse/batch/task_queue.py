@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from autosparse.backends.codegen.cache import source_digest
 from autosparse.batch.tasks import EVERY_KIND, Task
 from autosparse.errors import AutosparseError
-from autosparse.hardware.devices import Cpu, Gpu, device_for, thread_limit
+from autosparse.hardware.devices import Cpu, Gpu, device_for
+from autosparse.hardware.threads import machine_threads
 
 
 @dataclass(frozen=True)
@@ -38,8 +39,8 @@ class Machine:
     code: str  # the digest of its autosparse sources
 
     @classmethod
-    def here(cls, targets: Iterable[str]) -> Machine:
-        """Describe the machine that this runs on."""
+    def here(cls, targets: Iterable[str], threads: int | None = None) -> Machine:
+        """Describe this machine. By default all threads count, since Dask sets `OMP_NUM_THREADS=1`."""
         machine = cls({}, {}, source_digest())
         for target in targets:
             gpus = (f"cuda:{n}" for n in itertools.count())
@@ -50,7 +51,7 @@ class Machine:
                     machine.errors[target] = error
                     break
                 machine.slots.setdefault(target, []).append(
-                    DeviceSlot(device, thread_limit(None) if isinstance(device, Cpu) else None)
+                    DeviceSlot(device, (threads or machine_threads()) if isinstance(device, Cpu) else None)
                 )
         return machine
 

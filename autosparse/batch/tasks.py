@@ -11,7 +11,7 @@ from typing import Any
 
 from autosparse.dtypes import numpy_dtype
 from autosparse.errors import InputError
-from autosparse.hardware.devices import thread_limit
+from autosparse.hardware.threads import thread_limit
 from autosparse.matrix import io
 from autosparse.matrix.io.files import holds_matrix
 from autosparse.matrix.io.generators import PREFIX

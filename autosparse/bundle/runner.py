@@ -24,7 +24,8 @@ from autosparse.backends.cuda import nvcc
 from autosparse.backends.cuda.bench import GpuBench
 from autosparse.bundle.contents import KERNELS, MANIFEST, BundledJob, jobs_in, load_built
 from autosparse.errors import AutosparseError, DeviceError, InputError
-from autosparse.hardware.devices import Gpu, allowed_threads, device_for
+from autosparse.hardware.devices import Gpu, device_for
+from autosparse.hardware.threads import allowed_threads
 from autosparse.knobs import Config
 from autosparse.matrix.io.generators import PREFIX
 from autosparse.measure.journal import RESULTS_HEADER, Event, Journal

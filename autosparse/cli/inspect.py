@@ -84,7 +84,7 @@ def _features(A: SparseTensor) -> dict[str, str]:
 def _predictions(A: SparseTensor, width: int, dtype: str | None, db: str | None) -> Iterator[dict[str, Any]]:
     """Yield the model's prediction for each main operator that it knows."""
     from autosparse.api.request import KernelRequest
-    from autosparse.dispatch.choice import predictor_for
+    from autosparse.dispatch.lookups import predictor_for
     from autosparse.schedule.words import call_name
 
     operators = _COMPLEX_OPERATORS if A.dtype.kind == "c" else _MAIN_OPERATORS

@@ -6,16 +6,18 @@ import functools
 import math
 import weakref
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from autosparse.backends import backend_for
 from autosparse.backends.base import PackedKernel
-from autosparse.backends.defaults import with_defaults
+from autosparse.backends.defaults import usual_config, with_defaults
 from autosparse.dispatch import choice
+from autosparse.dispatch.determinism import is_deterministic
 from autosparse.hardware.devices import Device, device_for, host_cpu
+from autosparse.hardware.threads import allowed_threads
 from autosparse.knobs import Config
 from autosparse.matrix.pattern import Pattern
 from autosparse.ops import Operator
@@ -27,54 +29,61 @@ from autosparse.schedule.pin import Pin
 from autosparse.schedule.signature import Signature, precision_for
 from autosparse.schedule.workload import Workload
 
-_CAPACITY = 64  # signatures
-_CALLS_TO_COME = 20  # for each that has been made, as a guess
+_CAPACITY = 1024  # signatures
+
+# For each any-width signature, the first signature that it could have served
+_first_widths: dict[Signature, Signature] = {}
+
+
+@dataclass
+class Tier:
+    """The kernel that now serves one signature. Unless it is final, a better one may replace it."""
+
+    workload: Workload | None = None  # the signature's own, whatever the kernel's is
+    kernel: PackedKernel | None = None
+    is_final: bool = False
+    expected_calls: float | None = None  # for which the kernel was chosen
 
 
 @dataclass(frozen=True)
-class Selection:
+class SelectedKernel:
     """The kernel for a call."""
 
     kernel: PackedKernel
     dtype: np.dtype  # of the result, as the caller gets it
-    upgrade_after: float = math.inf  # so many calls repay a better kernel
-
-
-@dataclass
-class _Tiers:
-    baseline: PackedKernel | None = None  # the default, which serves until calls repay a better one
-    final: PackedKernel | None = None
-    expected_calls: float = 0  # for which the baseline was chosen
+    tier: Tier | None = None
 
 
 class Dispatcher:
-    """Selects the logged kernel for each call, or else the default and later a predicted one."""
+    """Selects the logged kernel for each call, or else a baseline that is quick to prepare."""
 
-    def __init__(self, pattern: Pattern, pin: Pin | None = None) -> None:
-        self.pattern, self.pin = pattern, pin or Pin()
-        self.caches: weakref.WeakSet[Any] = weakref.WeakSet()  # the `KernelCache`s that it serves
+    def __init__(self, pattern: Pattern, pin: Pin | None = None, threads: int | None = None) -> None:
+        self.pattern, self.pin, self.threads = pattern, pin or Pin(), threads
+        self.caches: weakref.WeakSet[Any] = weakref.WeakSet()  # of calls, to clear when a choice changes
+        self.new_values: Any = None  # its `NewValues`, once it has served values
+        self.upgrades = 0  # how many of its kernels came from the background
         self._expected_calls = 1.0  # of each operator
-        self._tiers = functools.lru_cache(_CAPACITY)(_new_tiers)
+        self._tier = functools.lru_cache(_CAPACITY)(_new_tier)
         self._passes: dict[tuple[str, Device], Launcher] = {}
         self._linear_configs: dict[tuple[np.dtype, Device], Config] = {}  # tuned at some number of tokens
         self._transpose: Callable[[], Dispatcher | None] = lambda: None
 
-    def select(self, op: Operator, operands: Operands, values: Values, calls_made: int = 0) -> Selection:
+    def select(self, op: Operator, operands: Operands, values: Values) -> SelectedKernel:
         """A call runs on the GPU that has its operands or the values that it reads, or else on the CPU."""
         dtype = op.formula.result_dtype(values.dtype, operands.dtypes.values())
         signature = Signature.of(op, operands.features, values.features, precision_for(dtype))
         device = device_for(
             values.target if operands.target == "cpu" and op.reads_values else operands.target
         )
-        tiers = self._tiers(signature, device)
-        if tiers.final is None and (
-            calls_made or tiers.baseline is None or tiers.expected_calls != self._expected_calls
-        ):
-            self._choose(tiers, Workload.of(signature, self.pattern, device), calls_made)
-        if tiers.final:
-            return Selection(tiers.final, dtype)
-        assert tiers.baseline
-        return Selection(tiers.baseline, dtype, backend_for(device).break_even(tiers.baseline.workload))
+        tier = self.tier_for(signature, device)
+        assert tier.kernel
+        return SelectedKernel(tier.kernel, dtype, tier)
+
+    def tier_for(self, signature: Signature, device: Device) -> Tier:
+        tier = self._tier(signature, device, is_deterministic())
+        if not tier.is_final and tier.expected_calls != self._expected_calls:
+            self._choose(tier, Workload.of(signature, self.pattern, device, self.threads))
+        return tier
 
     def expect(self, calls: float) -> None:
         """Set the number of calls that each operator is expected to get."""
@@ -88,7 +97,10 @@ class Dispatcher:
         if workload.op.formula.moves_entries:
             self._passes[workload.op.name, workload.device] = backend.passes(workload, config)
             return
-        self._tiers(signature, workload.device).final = kernel or backend.build(workload, config)
+        kernel = kernel or backend.build(workload, config)
+        for deterministic in (False, True):
+            tier = self._tier(signature, workload.device, deterministic)
+            tier.workload, tier.kernel, tier.is_final = workload, kernel, True
         if signature.transposed:
             self._linear_configs[workload.dtype, workload.device] = config
         self._forget_calls()
@@ -96,7 +108,7 @@ class Dispatcher:
     def passes(self, name: str) -> Launcher:
         """Return what runs an operator that moves entries. Patterns are on the host, so the CPU does."""
         if (name, host_cpu()) not in self._passes:
-            workload = Workload.of(Signature.structural(name), self.pattern)
+            workload = Workload.of(Signature.structural(name), self.pattern, threads=self.threads)
             self.adopt(workload, choice.choose(workload, Pin(), None, calls=1)[0])
         return self._passes[name, host_cpu()]
 
@@ -104,28 +116,51 @@ class Dispatcher:
         """Return the transpose's dispatcher, which is made once and has no pinned format."""
         if (other := self._transpose()) is None:
             passes = self.passes(Transpose.name).beside(in_torch)
-            other = Dispatcher(Transpose().run(passes, self.pattern, None)[0])
+            other = Dispatcher(Transpose().run(passes, self.pattern, None)[0], threads=self.threads)
             self._transpose, other._transpose = lambda: other, weakref.ref(self)  # so there is no cycle
         return other
 
-    def _choose(self, tiers: _Tiers, workload: Workload, calls_made: int) -> None:
-        tuned = self._linear_configs.get((workload.dtype, workload.device))
-        if not workload.signature.transposed:
-            tuned = None
-        calls = 0 if tuned else calls_made * _CALLS_TO_COME or self._expected_calls
-        config, origin = choice.choose(workload, self.pin, None, calls)
-        if origin == "default" and tuned:
-            config = with_defaults(tuned, workload)  # its tasks are bands of tokens, however many
-        kernel = backend_for(workload.device).build(workload, config)
-        if origin != "default" or tuned or calls_made:
-            tiers.baseline, tiers.final = None, kernel
+    def _choose(self, tier: Tier, workload: Workload) -> None:
+        tuned = (
+            self._linear_configs.get((workload.dtype, workload.device))
+            if workload.signature.transposed
+            else None
+        )
+        config, origin = choice.choose(workload, self.pin, None, 0 if tuned else self._expected_calls)
+        backend = backend_for(workload.device)
+        if origin == "default" and tuned:  # its tasks are bands of tokens, however many
+            config, origin = with_defaults(tuned, workload), "measured"
+        is_final = origin != "default" or is_deterministic() or backend.break_even(workload) == math.inf
+        if is_final:
+            kernel = backend.build(workload, config)
         else:
-            tiers.baseline, tiers.expected_calls = kernel, self._expected_calls
+            kernel = self._baseline(_without_passing_limits(workload))
+        tier.workload, tier.kernel, tier.is_final = workload, kernel, is_final
+        tier.expected_calls = self._expected_calls
+
+    def _baseline(self, workload: Workload) -> PackedKernel:
+        """Return the default kernel, or the one for any width where that is tuned or spares a compile."""
+        backend, signature = backend_for(workload.device), workload.signature
+        config, general = usual_config(workload, self.pin), replace(workload, signature=signature.any_width())
+        if general.signature != signature:
+            is_tuned = choice.choose(general, self.pin, None, 0)[1] == "measured"
+            is_first = _first_widths.setdefault(general.signature, signature) == signature
+            if is_tuned or (
+                not backend.is_compiled(workload, config)
+                and (not is_first or backend.is_compiled(general, usual_config(general, self.pin)))
+            ):
+                return self.tier_for(general.signature, workload.device).kernel  # type: ignore[return-value]
+        return backend.build(workload, config)
 
     def _forget_calls(self) -> None:
         for cache in list(self.caches):
             cache.clear()
 
 
-def _new_tiers(signature: Signature, device: Device) -> _Tiers:
-    return _Tiers()
+def _without_passing_limits(workload: Workload) -> Workload:
+    """Return the workload for all allowed threads. Each call keeps to a lower limit while that lasts."""
+    return replace(workload, threads=allowed_threads()) if workload.follows_limits else workload
+
+
+def _new_tier(signature: Signature, device: Device, deterministic: bool) -> Tier:
+    return Tier()

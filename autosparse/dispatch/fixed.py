@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import weakref
 from dataclasses import replace
-from typing import Any
 
 from autosparse.backends import backend_for
 from autosparse.backends.base import PackedKernel
 from autosparse.backends.defaults import with_defaults
-from autosparse.dispatch.dispatcher import Selection
+from autosparse.dispatch.dispatcher import SelectedKernel
 from autosparse.knobs import Config
 from autosparse.ops import Operator
 from autosparse.runtime.operands import Operands
 from autosparse.runtime.values import Values
-from autosparse.schedule.pin import Pin
 from autosparse.schedule.signature import precision_for
 
 
@@ -24,11 +21,10 @@ class FixedConfig:
     def __init__(self, kernel: PackedKernel, config: Config, follows_dtype: bool) -> None:
         """With `follows_dtype`, operands of another dtype get the same config in theirs."""
         self._workload, self._config, self._follows_dtype = kernel.workload, config, follows_dtype
-        self.pattern, self.pin = kernel.workload.pattern, Pin(config.format)
-        self.caches: weakref.WeakSet[Any] = weakref.WeakSet()
+        self.pattern = kernel.workload.pattern
         self._kernels = {kernel.workload.signature: kernel}
 
-    def select(self, op: Operator, operands: Operands, values: Values, calls_made: int = 0) -> Selection:
+    def select(self, op: Operator, operands: Operands, values: Values) -> SelectedKernel:
         declared, dtype = self._workload.signature, self._workload.precision.result
         if self._follows_dtype:
             dtype = op.formula.result_dtype(values.dtype, operands.dtypes.values())
@@ -39,4 +35,4 @@ class FixedConfig:
             workload = replace(self._workload, signature=signature)
             config = with_defaults(self._config, workload)
             self._kernels[signature] = backend_for(workload.device).build(workload, config)
-        return Selection(self._kernels[signature], dtype)
+        return SelectedKernel(self._kernels[signature], dtype)

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-import math
 import time
 import weakref
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
+from functools import cached_property, partial
 from typing import Any
 
 from autosparse.backends import backend_for
 from autosparse.backends.base import BoundKernel, PackedKernel
-from autosparse.dispatch.dispatcher import Dispatcher, Selection
+from autosparse.dispatch.determinism import is_deterministic
+from autosparse.dispatch.dispatcher import Dispatcher, SelectedKernel
 from autosparse.dispatch.fixed import FixedConfig
+from autosparse.dispatch.new_values import NewValues
+from autosparse.dispatch.tiers import TieredCall
 from autosparse.dispatch.usage import USES, WorkloadCost
 from autosparse.ops import Operator
 from autosparse.runtime.call import Call
@@ -20,74 +22,81 @@ from autosparse.runtime.call_cache import CallCache, types_of
 from autosparse.runtime.operands import ArrayType, Operands
 from autosparse.runtime.values import Values
 
+_CALLS_BEFORE_BINDING = 8  # for any values but a pattern's first, which may be gone after one call
+
 
 class KernelCache:
-    """A warm call is one lookup here. A cold one asks the selector for a kernel, and binds the values."""
+    """A warm call is one lookup here. A cold one asks the dispatcher for a kernel, and binds the values."""
 
-    def __init__(self, selector: Dispatcher | FixedConfig, values: Values) -> None:
-        self._binder = _Binder(selector, values)
-        self._calls = CallCache(self._binder.prepare)
-        selector.caches.add(self)
+    def __init__(self, dispatcher: Dispatcher, values: Values) -> None:
+        self._dispatcher, self._values, self._unbound_calls = dispatcher, values, 0
+        if not values.is_absent and values.target == "cpu":
+            if dispatcher.new_values:
+                self._unbound_calls = _CALLS_BEFORE_BINDING
+            else:
+                dispatcher.new_values = NewValues(dispatcher)
 
     def run(self, op: Operator, operands: Sequence[Any], out: Any = None) -> Any:
         if (uses := USES.get()) is not None:
-            self._record(uses, op, operands)
+            uses.append(self._timed(op, operands))
+        if is_deterministic():
+            return self._deterministic_calls.run(op, operands, out)
+        if self._unbound_calls > 0 and op.reads_values:
+            self._unbound_calls -= 1
+            result = self._dispatcher.new_values.run(op, self._values, operands, out)
+            if result is not NotImplemented:
+                return result
         return self._calls.run(op, operands, out)
 
-    def bind(self, kernel: PackedKernel) -> BoundKernel:
-        """Pack the values now, and not at the first call. They stay packed while the result is held."""
-        return self._binder.bind(kernel)
+    @cached_property
+    def _binder(self) -> Binder:
+        return Binder(self._dispatcher, self._values)
 
-    def clear(self) -> None:
-        self._calls.clear()
+    @cached_property
+    def _calls(self) -> CallCache:
+        return self._new_calls()
 
-    def _record(self, uses: list[WorkloadCost], op: Operator, operands: Sequence[Any]) -> None:
-        if not isinstance(dispatcher := self._binder.selector, Dispatcher):
-            return
+    @cached_property
+    def _deterministic_calls(self) -> CallCache:
+        return self._new_calls()
+
+    def _new_calls(self) -> CallCache:
+        self._dispatcher.caches.add(calls := CallCache(self._binder.prepare))
+        return calls
+
+    def _timed(self, op: Operator, operands: Sequence[Any]) -> WorkloadCost:
         for _ in range(2):  # the first may have a kernel to build
             start = time.perf_counter()
             self._calls.run(op, operands, None)
         seconds = time.perf_counter() - start
-        workload = self._binder.select(op, types_of(op, operands))[1].kernel.workload
-        uses.append(WorkloadCost(workload, dispatcher.pin, seconds, partial(dispatcher.adopt, workload)))
+        tier: Any = self._binder.select(op, types_of(op, operands))[1].tier
+        adopt = partial(self._dispatcher.adopt, tier.workload)
+        return WorkloadCost(tier.workload, self._dispatcher.pin, seconds, adopt)
 
 
-class _Binder:
-    """Prepares calls. It is apart from the cache so that there is no cycle, which would keep large arrays."""
+class Binder:
+    """Prepares calls for one set of values, whether a dispatcher or a fixed config selects their kernels."""
 
     def __init__(self, selector: Dispatcher | FixedConfig, values: Values) -> None:
-        self.selector, self._values = selector, values
+        self._selector, self._values = selector, values
         self._bound: weakref.WeakValueDictionary[PackedKernel, BoundKernel] = weakref.WeakValueDictionary()
 
-    def select(self, op: Operator, types: list[ArrayType], calls_made: int = 0) -> tuple[Operands, Selection]:
-        operands = Operands.of(op, self.selector.pattern, self._values, types)
-        return operands, self.selector.select(op, operands, self._values, calls_made)
+    def select(self, op: Operator, types: list[ArrayType]) -> tuple[Operands, SelectedKernel]:
+        operands = Operands.of(op, self._selector.pattern, self._values, types)
+        return operands, self._selector.select(op, operands, self._values)
 
     def bind(self, kernel: PackedKernel) -> BoundKernel:
+        """Pack the values for a kernel. They stay packed for as long as the result is held."""
         if (bound := self._bound.get(kernel)) is None:
             bound = self._bound[kernel] = backend_for(kernel.workload.device).bind(kernel, self._values)
         return bound
 
-    def prepare(self, op: Operator, types: list[ArrayType], calls_made: int = 0) -> Call:
-        operands, selection = self.select(op, types, calls_made)
-        call = self.bind(selection.kernel).prepare(operands, selection.dtype)
-        if selection.upgrade_after == math.inf:
-            return call
-        return TieredCall(call, selection.upgrade_after, partial(self.prepare, op, types))
+    def prepare(self, op: Operator, types: list[ArrayType]) -> Call:
+        operands, selection = self.select(op, types)
 
+        def prepare_on(kernel: PackedKernel) -> Call:
+            return self.bind(kernel).prepare(operands, selection.dtype)
 
-class TieredCall:
-    """A call of the baseline tier, which gives way once it has taken as long as a better one will to make.
-
-    It counts for one set of values, since values that change at every call are quickest left unpacked.
-    """
-
-    def __init__(self, call: Call, due: float, upgrade: Callable[[int], Call]) -> None:
-        self._call, self._due, self._upgrade, self._made = call, max(due, 2), upgrade, 0
-
-    def run(self, operands: Sequence[Any], out: Any) -> Any:
-        self._made += 1
-        if self._made >= self._due:
-            self._due = math.inf
-            self._call = self._upgrade(self._made)
-        return self._call.run(operands, out)
+        if isinstance(self._selector, FixedConfig) or selection.tier is None or selection.tier.is_final:
+            return prepare_on(selection.kernel)
+        return TieredCall(self._selector, selection.tier, prepare_on)

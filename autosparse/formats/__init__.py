@@ -6,6 +6,7 @@ Every module here is imported, so a new file's `Format` is registered without be
 import importlib
 import pkgutil
 from collections.abc import Sequence
+from typing import Any
 
 from autosparse.errors import InputError
 from autosparse.formats import csr  # the default, which must be registered first
@@ -37,6 +38,12 @@ def declare_format(name: str, levels: Sequence[str], axes: Sequence[int] = (0, 1
 def declarations() -> list[tuple[str, tuple[str, ...], tuple[int, ...]]]:
     """Return the arguments of each `declare_format` call so far, for another process to repeat."""
     return [(cls.name, cls.levels, cls.axes) for cls in FORMATS.values() if issubclass(cls, Levels)]
+
+
+def repeat_declarations(declared: Sequence[Any]) -> None:
+    """Declare the formats that `declarations` returned in another process."""
+    for declaration in declared:
+        declare_format(*declaration)
 
 
 def format_named(name: object) -> type[Format]:

@@ -9,7 +9,7 @@ Value = TypeVar("Value")
 
 
 def in_background(action: Callable[[], Value]) -> Future[Value]:
-    """An executor would refuse to work once the program's main thread has ended."""
+    """Start the action. An executor would refuse to work once the program's main thread has ended."""
     future: Future[Value] = Future()
 
     def run() -> None:

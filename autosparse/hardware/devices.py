@@ -1,12 +1,9 @@
 """The processors that kernels are built for, described without loading a compiler."""
 
 import functools
-import math
-import os
 import platform
 import re
 from dataclasses import dataclass, field, replace
-from numbers import Integral
 from pathlib import Path
 from typing import ClassVar
 
@@ -15,8 +12,7 @@ import numpy as np
 from autosparse.errors import InputError, InputTypeError
 from autosparse.hardware import driver
 from autosparse.hardware.isa import EXTENSIONS, MACHINE, VECTOR_UNITS, X86_64_V3, Extension, Operation
-
-MAX_THREADS = 256  # the mailboxes in runtime/pool.ll
+from autosparse.hardware.threads import thread_limit
 
 
 @dataclass(frozen=True)
@@ -131,32 +127,6 @@ def cpu_for(target: str) -> Cpu:
     if not isinstance(device := device_for(target), Cpu):
         raise InputError(f"target must be a CPU's here, got {target!r}")
     return device
-
-
-def thread_limit(threads: int | None) -> int:
-    """Check a number of CPU threads. None is all that this process may use."""
-    if threads is None:
-        return min(allowed_threads(), MAX_THREADS)
-    if not isinstance(threads, Integral) or not 1 <= threads <= MAX_THREADS:
-        raise InputError(f"threads must be 1 to {MAX_THREADS}, got {threads!r}")
-    return int(threads)
-
-
-def allowed_threads() -> int:
-    """The cores that this process may use, under its affinity mask and its container's quota."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cores, _quota() or cores)
-
-
-@functools.cache
-def _quota() -> int | None:
-    """Return the cores that the container's cgroup allows, in version 2 or 1 of its interface."""
-    version_1 = "/sys/fs/cgroup/cpu/cpu.cfs_"
-    limit = _read("/sys/fs/cgroup/cpu.max") or _read(f"{version_1}quota_us") + _read(f"{version_1}period_us")
-    match limit.split():
-        case [quota, period] if quota not in ("max", "-1"):
-            return math.ceil(int(quota) / int(period))
-    return None
 
 
 @functools.cache

@@ -4,6 +4,7 @@ import math
 import statistics
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import replace
 
 from autosparse.knobs import Config
 from autosparse.measure.checks import Check, WrongAnswer
@@ -31,7 +32,7 @@ class Bench(ABC):
     """
 
     def __init__(self, workload: Workload, default: Config, seed: int) -> None:
-        self.workload, self._default = workload, default
+        self.workload, self._default = replace(workload, follows_limits=False), default
         self.check = Check(workload, seed)
         self._default_call = self.verified(default)
         self._leaders: dict[Config, tuple[float, Callable[[], object]]] = {}

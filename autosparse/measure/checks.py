@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Callable
 from typing import Any, cast
 
 import numpy as np
 
 from autosparse.errors import InputError
+from autosparse.hardware.cgroups import memory_limit
 from autosparse.matrix.pattern import Pattern
 from autosparse.measure.reference import reference
 from autosparse.ops.structural import Structural
@@ -28,7 +28,7 @@ def require_room(workload: Workload) -> None:
     """Raise `InputError` if the operands and results would not fit in this machine's memory."""
     shapes = [*workload.operand_shapes.values(), *[workload.result_shape] * 3]
     needed = sum(map(math.prod, shapes)) * workload.dtype.itemsize
-    if needed > (memory := os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")):
+    if needed > (memory := memory_limit()):
         raise InputError(
             f"tuning {workload.op.name} to a result of shape {workload.result_shape} needs "
             f"{needed / 2**30:,.0f} GiB of memory, and this machine has {memory / 2**30:,.0f}"

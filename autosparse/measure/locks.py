@@ -8,10 +8,10 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import os
-from collections import defaultdict
 from pathlib import Path
 
 from autosparse.errors import TuningError
+from autosparse.hardware.threads import physical_cores
 
 
 class DeviceLock:
@@ -24,7 +24,7 @@ class DeviceLock:
     def take(self, cores: int, gpu: str | None = None) -> bool:
         """Lock this many usable cores and the GPU at that bus address, or return False with none."""
         self.release()
-        own = _physical_cores()
+        own = physical_cores()
         wanted = min(cores, len(own))
         for core, cpus in own.items():
             if wanted and self._lock(f"core-{core}"):
@@ -63,13 +63,3 @@ class DeviceLock:
             return False
         self._files.append(file)
         return True
-
-
-def _physical_cores() -> dict[str, set[int]]:
-    """Return the hardware threads that this process may use, grouped by physical core."""
-    allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
-    cores = defaultdict(set)
-    for cpu in sorted(allowed):
-        siblings = Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")
-        cores[siblings.read_text().strip() if siblings.exists() else str(cpu)].add(cpu)
-    return cores

@@ -72,5 +72,5 @@ def version(place: Path | str) -> tuple[object, ...] | None:
     with contextlib.suppress(OSError):
         status = place.stat()
         if time.time_ns() - status.st_mtime_ns > _SETTLED_NS:
-            return place, status.st_ino, status.st_size, status.st_mtime_ns
+            return status.st_size, status.st_mtime_ns  # which a faithful copy has too
     return None

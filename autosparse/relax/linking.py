@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from autosparse.backends.codegen.compiler import tvm
-from autosparse.backends.cpu import modules as cpu
+from autosparse.backends.cpu import building
 from autosparse.backends.cpu.plan import CpuSpec
 from autosparse.hardware.devices import Cpu
 from autosparse.ops.structural import Kinds
@@ -47,13 +47,13 @@ def link(module: Any) -> Any:
 
 def kernel_named(spec: CpuSpec) -> str:
     """Build the kernel for a spec, and return the name by which Relax calls it."""
-    return _named(repr(spec), spec.device, lambda name: cpu.named_module(spec, name))
+    return _named(repr(spec), spec.device, lambda name: building.kernel_module(spec, name))
 
 
 def pass_named(device: Cpu, function: Callable[..., Any], kinds: Kinds) -> str:
     """Build a pass, and return the name by which Relax calls it."""
     key = f"{function.__module__} {function.__qualname__} {kinds} {device}"
-    return _named(key, device, lambda name: cpu.named_pass(device, function, kinds, name))
+    return _named(key, device, lambda name: building.pass_module(device, function, kinds, name))
 
 
 def launch(
@@ -97,7 +97,7 @@ def sizes_tensor(builder: Any, sizes: Sequence[Any]) -> Any:
     if all(isinstance(size, int) for size in sizes):
         return constant_of(np.array(sizes, np.int64))
     kinds = (*["size"] * len(sizes), "int64")
-    name = pass_named(cpu.PORTABLE, _store_sizes, kinds)
+    name = pass_named(building.PORTABLE, _store_sizes, kinds)
     return launch(builder, name, 1, 1, sizes, [relax.TensorType((len(sizes),), "int64")])[0]
 
 
@@ -119,7 +119,7 @@ def _launcher_for(device: Cpu) -> str:
     prefix = _name_for(repr(device.extensions)) + "_"
     launcher = f"{prefix}launch"
     if launcher not in _modules:
-        module = cpu.pool_module(prefix, launcher_source(device.extensions))
+        module = building.pool_module(prefix, launcher_source(device.extensions))
         _modules.update({launcher: module, f"{launcher}_or_fail": module})
     return launcher
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from autosparse.api.tensor import SparseTensor, as_tensor
-from autosparse.backends.cpu.modules import PORTABLE
+from autosparse.backends.cpu.building import PORTABLE
 from autosparse.dtypes import name_of
 from autosparse.errors import InputError, InputTypeError
 from autosparse.matrix.pattern import MAX_SIZE, checked_shape

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from autosparse.backends.codegen.compiler import tvm
-from autosparse.backends.cpu.modules import PORTABLE
+from autosparse.backends.cpu.building import PORTABLE
 from autosparse.backends.cpu.segments import segment_spec
 from autosparse.dtypes import numpy_dtype
 from autosparse.errors import InputError, InputTypeError

@@ -5,7 +5,6 @@ import math
 import sys
 from collections.abc import Callable
 from functools import partial
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -34,8 +33,10 @@ def allocator(shape: tuple[int, ...], dtype: np.dtype) -> Callable[[], np.ndarra
 
 
 def address_of(array: np.ndarray) -> int:
-    """The address of a writable, contiguous array with elements: several times faster than `.ctypes`."""
-    return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]
+    """Return the address of a contiguous array with elements."""
+    if not array.flags.writeable:
+        return array.ctypes.data
+    return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]  # several times faster
 
 
 def as_numpy(name: str, value: Any) -> np.ndarray:
@@ -88,8 +89,4 @@ def for_kernel(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
         array = copy
     if name_of(dtype) == "bfloat16":  # NumPy cannot export it
         array = array.view(np.uint16)
-    if array.flags.writeable:
-        return array
-    # DLPack refuses a read-only array, even to a kernel that only reads it.
-    interface = {**array.__array_interface__, "data": (array.ctypes.data, False)}
-    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
+    return array

@@ -41,7 +41,7 @@ def host_call(
     fits = len({*dtypes, *(type.dtype for type in types.values())}) == 1 and name_of(dtype) != "bfloat16"
     if fits and not in_torch:
         cls = _NumpyCall
-    elif fits and dtype.kind != "c" and all(type.in_torch for type in types.values()):
+    elif fits and dtype.kind != "c":
         cls = _TorchCall  # torch may have left a complex tensor to be conjugated
     return cls(program, exact, list(types), shape, dtypes, in_torch)
 
@@ -120,14 +120,19 @@ class _TorchCall(_ConvertingCall):
                 target and out.dtype is self._torch_dtype and out.shape == self._shape and out.is_contiguous()
             ):
                 return super().run(operands, out)
+        arrays: list[Any] = []
         for operand in operands:
+            if type(operand) is np.ndarray and operand.flags.carray and not target:
+                arrays.append(operand)
+                continue
             source = plain_address(torch, operand)
             overlaps = target and target - operand.nbytes < source < target + out.nbytes
             if not source or overlaps or not operand.is_contiguous():
                 return super().run(operands, out)
-        result = self._new_output() if out is None else out
-        if self._program(operands, result, True):
-            self._exact(operands, result, True)
+            arrays.append((source, 0))  # a kernel reads no operand's length
+        result = self._new_output() if out is None else (target, 0)
+        if self._program(arrays, result, True):
+            self._exact(arrays, result, True)
         if out is None:
             return torch.from_numpy(result)
         torch.autograd.graph.increment_version(out)  # autograd may have saved it

@@ -14,19 +14,20 @@ import numpy as np
 
 from autosparse import dtypes
 from autosparse.errors import InputError, InputTypeError
-from autosparse.hardware.devices import allowed_threads, instructions
+from autosparse.hardware.devices import instructions
+from autosparse.hardware.threads import allowed_threads
 from autosparse.knobs import Config
 from autosparse.ops.terms import at_column
 from autosparse.runtime.call import Call, host_call
 from autosparse.runtime.call_cache import CallCache
-from autosparse.runtime.launch import Code, Launch, Scratch
-from autosparse.runtime.libraries import load_library
+from autosparse.runtime.ffi import Module
+from autosparse.runtime.launch import Launch, Scratch
 from autosparse.runtime.operands import ArrayType
-from autosparse.runtime.pool import Pool
+from autosparse.runtime.pool import Code, Pool
 
 FORMAT_VERSION = 1  # docs/models.md describes it
 
-_pools: dict[int, Pool] = {}  # by the format's version
+_pools: dict[bool, Pool] = {}  # by whether they have a Python caller, which those of 0.3.0 and before lack
 
 
 def load_kernel(path: str | os.PathLike[str]) -> ExportedKernel:
@@ -75,8 +76,8 @@ class _Programs:
     """A file's programs: the one that is run, and last the one without padding."""
 
     def __init__(self, facts: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
-        module = load_library(arrays["library"].tobytes(), for_ever=False)
-        pool = _shared_pool(facts["version"], module)
+        module = Module.from_library(arrays["library"].tobytes())
+        pool = _shared_pool(module)
         self._facts, self.operands = facts, [at_column(name) for name in facts["operands"]]
         self._launches = [
             Launch(
@@ -85,6 +86,7 @@ class _Programs:
                 min(program["threads"], allowed_threads()),
                 [arrays[a] if isinstance(a, str) else Scratch(**a) for a in program["arguments"]],
                 arrays[program["owners"]],
+                follows_limits=True,
             )
             for program in facts["programs"]
         ]
@@ -107,11 +109,11 @@ class _Programs:
         return host_call(fast.run, lambda: exact.run, types, result, (dtype, written, dtype), in_torch)
 
 
-def _shared_pool(version: int, module: Any) -> Pool:
+def _shared_pool(module: Module) -> Pool:
     """Return the pool of the first file that was loaded. Each file has a copy, whose workers never end."""
-    if version not in _pools:
-        _pools.setdefault(version, Pool(module))
-    return _pools[version]
+    if (has_caller := module.get("python_caller") is not None) not in _pools:
+        _pools.setdefault(has_caller, Pool(module))
+    return _pools[has_caller]
 
 
 def _as_matrix(shape: tuple[int, ...]) -> tuple[int, ...]:

@@ -3,32 +3,21 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
 
+from autosparse.hardware.threads import current_limit
 from autosparse.runtime import shutdown
 from autosparse.runtime.arrays import aligned_empty
-from autosparse.runtime.pool import Pool
+from autosparse.runtime.pool import Code
 
 
 class Program(Protocol):
     def __call__(self, operands: Sequence[Any], out: Any, beside_torch: bool = False) -> object:
-        """Run on NumPy or torch arrays that are known to fit. Return True if padding may have made a NaN."""
-
-
-@dataclass(frozen=True)
-class Code:
-    """A loaded kernel."""
-
-    pool: Pool
-    task: Any
-    merge: Callable[..., None] | None = (
-        None  # adds the spare rows, which are the last argument, to the result
-    )
+        """Run on `ffi.Arguments` arrays that are known to fit. Return True if padding may have made a NaN."""
 
 
 @dataclass(frozen=True)
@@ -46,11 +35,8 @@ class Scratch:
         return array
 
 
-class Launch(threading.local):
-    """A kernel with all of its arguments but the operands and the result.
-
-    Each calling thread runs `__init__` for itself, and so gets its own scratch arrays.
-    """
+class Launch:
+    """A kernel with all of its arguments but the operands and the result."""
 
     def __init__(
         self,
@@ -59,21 +45,45 @@ class Launch(threading.local):
         threads: int,
         arguments: Sequence[Any],
         spare_rows: np.ndarray | None = None,
+        follows_limits: bool = False,
     ) -> None:
-        from tvm_ffi import from_dlpack
-
-        arrays = [from_dlpack(a.new() if isinstance(a, Scratch) else np.asarray(a)) for a in arguments]
-        team = max(1, min(threads, tasks))
-        runs = [partial(run, code.task, tasks, team, *arrays) for run in code.pool.launchers]
-        self._steps = runs, code.merge and partial(code.merge, from_dlpack(spare_rows), arrays[-1])
+        """With `follows_limits`, each call keeps to the user's current limit on threads."""
+        self._code, self._tasks, self._team = code, tasks, max(1, min(threads, tasks))
+        self._arguments, self._spare_rows = arguments, spare_rows
+        self._follows_limits = follows_limits and self._team > 1
+        has_scratch = any(isinstance(argument, Scratch) for argument in arguments)
+        self._state = _ThreadState() if has_scratch else _State()
 
     @shutdown.calls_kernels
     def run(self, operands: Sequence[Any], out: Any, beside_torch: bool = False) -> int:
         """This is a `Program`."""
         if shutdown.exiting_thread:
             shutdown.park()
-        runs, merge = self._steps
-        suspect = runs[beside_torch](*operands, out)
+        team = min(self._team, current_limit()) if self._follows_limits else self._team
+        try:
+            run, merge = self._state.calls[team, beside_torch]
+        except KeyError:
+            run, merge = self._bind(team, beside_torch)
+        suspect = run(*operands, out)
         if merge:
             merge(out)
         return suspect
+
+    def _bind(self, team: int, beside_torch: bool) -> tuple[Any, Any]:
+        code, pool, state = self._code, self._code.pool, self._state
+        if not state.arrays:
+            state.arrays = [a.new() if isinstance(a, Scratch) else np.asarray(a) for a in self._arguments]
+        run = pool.bind(pool.runner(beside_torch), code.task, self._tasks, team, *state.arrays)
+        merge = code.merge and pool.bind(code.merge, self._spare_rows, state.arrays[-1])
+        state.calls[team, beside_torch] = run, merge
+        return run, merge
+
+
+class _State:
+    def __init__(self) -> None:
+        self.arrays: list[np.ndarray] = []
+        self.calls: dict[tuple[int, bool], tuple[Any, Any]] = {}
+
+
+class _ThreadState(_State, threading.local):
+    """Each calling thread has its own, and so its own scratch arrays."""

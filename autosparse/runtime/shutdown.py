@@ -17,6 +17,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _GRACE_SECONDS = 0.05  # for a thread that is between two calls to reach the second
 
+has_kernels = False  # whether any has been loaded
 exiting_thread: int | None = None
 _callers: set[CodeType] = set()
 _locks: list[Any] = []
@@ -47,7 +48,7 @@ def acquire_at_exit(lock: Any) -> None:
 
 def _finish_calls() -> None:
     global exiting_thread
-    if "tvm_ffi" not in sys.modules or len(sys._current_frames()) == 1:
+    if not (has_kernels or "tvm_ffi" in sys.modules) or len(sys._current_frames()) == 1:
         return
     exiting_thread = threading.get_ident()
     for lock in _locks:
@@ -62,12 +63,12 @@ def _wait_for_calls() -> None:
         time.sleep(0.001)
 
 
-def _is_in_call(iteration: FrameType | None) -> bool:
+def _is_in_call(frame: FrameType | None) -> bool:
     """Return whether the stack that ends in this frame is in a marked function, and not parked."""
-    while iteration is not None and iteration.f_code is not park.__code__:
-        if iteration.f_code in _callers:
+    while frame is not None and frame.f_code is not park.__code__:
+        if frame.f_code in _callers:
             return True
-        iteration = iteration.f_back
+        frame = frame.f_back
     return False
 
 

@@ -70,15 +70,14 @@ def refuse_gradient(name: str, tensor: Any) -> None:
 
 
 def torch_to_numpy(name: str, tensor: Any) -> np.ndarray:
-    from tvm_ffi import from_dlpack
-
     torch = sys.modules["torch"]
     refuse_gradient(name, tensor)
     try:
         if tensor.dtype is torch.bfloat16:
             return torch_to_numpy(name, tensor.view(torch.float16)).view(numpy_dtype("bfloat16"))
         if plain_address(torch, tensor) and not tensor.is_conj():
-            return np.from_dlpack(from_dlpack(tensor))  # numpy() would forbid the owner ever to resize it
+            dlpack = torch.utils.dlpack  # the tensor's own numpy() would forbid its owner ever to resize it
+            return dlpack.from_dlpack(dlpack.to_dlpack(tensor)).numpy()
         return tensor.numpy()
     except (TypeError, RuntimeError, BufferError):
         kind = f"{tensor.dtype}, {tensor.layout}, on {tensor.device}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -28,13 +29,16 @@ class Values:
         self.attachments: dict[str, Any] = {}  # for a front end, which keeps there what it derives from them
 
     @staticmethod
-    def copy_of(given: Any, nnz: int) -> Values:
+    def copy_of(given: Any, nnz: int, copy: Callable[[np.ndarray, bool], Values] | None = None) -> Values:
+        """Check and copy a caller's values. `copy` is a quicker way for those on the host."""
         if given is None:
             return Values()
         array = as_array("values", given.detach() if is_torch(given) and given.requires_grad else given)
         require_entries(array.shape, nnz)
         if isinstance(array, GpuArray):
             return Values(array.converted(array.dtype, copy=True), is_torch(given))
+        if copy and array.dtype.isnative:
+            return copy(array, is_torch(given))
         return Values(array.astype(array.dtype.type, order="C"), is_torch(given))
 
     @staticmethod
@@ -80,14 +84,14 @@ class Values:
         """Return the values of these entries."""
         if self._array is None:
             return self
-        taken = on_host(self._array)[entries]
+        taken = on_host(self.array)[entries]
         return Values(
             self._array.upload(taken) if isinstance(self._array, GpuArray) else taken, self.in_torch
         )
 
     def moved_by(self, formula: Structural, passes: Launcher, pattern: Pattern) -> tuple[Any, ...]:
         """Run an operator that moves the values. Return its pattern, its values and its further arrays."""
-        pattern, values, *arrays = formula.run(passes, pattern, on_host(self._array))
+        pattern, values, *arrays = formula.run(passes, pattern, on_host(self.array))
         if isinstance(home := self._array, GpuArray):
             return (
                 pattern,

@@ -139,6 +139,15 @@ class Signature:
                     f"convert {name}, or give dtype= to tune or compile"
                 )
 
+    def any_width(self) -> Signature:
+        """Return the signature of the kernel that serves this and other widths, or else this one."""
+        if self.iteration.size <= 1 or self.symbolic:
+            return self
+        features = {operand.name: _features(operand, (None,)) for operand in self.op.operands}
+        values = self.nominal.get(VALUE.name, ())
+        own = {operand.name: self.nominal[operand.name] for operand in self.op.operands}
+        return Signature.of(self.op, features, values, self.precision).serving(self.op, own, values)
+
     def serving(self, op: Operator, features: Mapping[str, Shape], values: Shape) -> Signature:
         """Return the signature that serves a call, which may have other optional operands or more axes."""
         if self.symbolic:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import cast
 
@@ -25,6 +25,7 @@ class Workload:
     pattern: Pattern
     device: Device
     threads: int  # allowed; a config may use fewer
+    follows_limits: bool = field(default=False, compare=False)  # whether calls keep to `current_limit`
 
     @classmethod
     def of(
@@ -39,7 +40,7 @@ class Workload:
             pattern.require_matrix(signature.op.label)
         device = target if isinstance(target, Device) else device_for(target)
         device.require_dtype(signature.dtype)
-        return cls(signature, pattern, device, device.thread_limit(threads))
+        return cls(signature, pattern, device, device.thread_limit(threads), threads is None)
 
     @classmethod
     def of_segments(

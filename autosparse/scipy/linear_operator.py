@@ -2,40 +2,53 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+import math
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 from scipy.sparse import linalg
 
-from autosparse.api.kernel import Kernel
 from autosparse.api.request import KernelRequest
-from autosparse.api.tensor import SparseTensor, as_tensor
+from autosparse.api.structure import Structure
+from autosparse.api.tensor import SparseTensor, as_tensor, tensor_of
+from autosparse.dispatch.choice import checked_calls
+from autosparse.dispatch.dispatcher import Dispatcher
 from autosparse.dispatch.usage import WorkloadCost
 from autosparse.errors import InputError
+from autosparse.hardware.threads import thread_limit
 from autosparse.scipy.live_matrix import LiveMatrix
-from autosparse.search.portfolio import tune_together
-
-_BLOCK_PRODUCTS = 1000  # that a solver may be expected to ask for
 
 
 def aslinearoperator(
-    A: Any, *, budget: float | None = None, block: int = 0, adjoint: bool = False
+    A: Any,
+    *,
+    budget: float | None = None,
+    block: int = 0,
+    adjoint: bool = False,
+    threads: int | None = None,
+    expected_calls: float | None = None,
 ) -> linalg.LinearOperator:
     """Return an operator for `scipy.sparse.linalg`, which uses the log's kernels.
 
     As SciPy's own does, it follows later changes to a SciPy matrix or a NumPy array. With a `budget` of
     seconds it first tunes the product with a vector, with blocks if the solver starts with `block` vectors,
-    and the same with the adjoint if the solver uses that.
+    and the same with the adjoint if the solver uses that. `threads` and `expected_calls` are as in `compile`.
     """
+    if threads is not None:
+        thread_limit(threads)
+    if expected_calls is not None:
+        expected_calls = checked_calls(expected_calls)
     if isinstance(A, np.ndarray):
         return linalg.aslinearoperator(A)
-    operator = _Operator(A if sp.issparse(A) else as_tensor(A))
+    operator = _Operator(A if sp.issparse(A) else as_tensor(A), threads, expected_calls)
     if budget is not None:
+        from autosparse.search.portfolio import tune_together
+
         sides = [operator.matrix, operator.transpose_matrix] if adjoint else [operator.matrix]
-        costs = {1: 1.0, 2: float(block)} if block > 1 else {1: 1.0}  # by the operand's axes
-        uses = [side.cost(axes, cost) for side in sides for axes, cost in costs.items()]
+        widths = [(), (block,)] if block > 1 else [()]
+        uses = [side.cost(features, math.prod(features)) for side in sides for features in widths]
         tune_together([use for use in uses if use], budget)
     return operator
 
@@ -44,14 +57,22 @@ aslinearoperator.__module__ = "autosparse"  # so that pickles name only what is 
 
 
 class _Operator(linalg.LinearOperator):
-    def __init__(self, source: Any) -> None:
+    def __init__(self, source: Any, threads: int | None, expected_calls: float | None) -> None:
         if len(source.shape) != 2:
             raise InputError(f"A must have two axes for a linear operator, got shape {source.shape}")
         if isinstance(source, SparseTensor) and source.stored.is_absent:
             source = source.astype(np.float64)  # as SciPy reads a pattern
         super().__init__(source.dtype, source.shape)
         self._source = source
-        self.matrix = _Snapshot(source) if isinstance(source, SparseTensor) else LiveMatrix(source)
+        self._options: dict[str, Any] = {"threads": threads, "expected_calls": expected_calls}
+        self.matrix: _Snapshot | LiveMatrix
+        if not isinstance(source, SparseTensor):
+            self.matrix = LiveMatrix(source, threads, 1 if expected_calls is None else expected_calls)
+        elif threads is None and expected_calls is None:
+            self.matrix = _Snapshot(source, None)
+        else:  # the tensor's own calls keep their settings
+            dispatcher = Dispatcher(source.pattern, source.structure.pin, threads)
+            self.matrix = _Snapshot(tensor_of(Structure(dispatcher), source.stored), expected_calls)
 
     @cached_property
     def transpose_matrix(self) -> _Snapshot | LiveMatrix:
@@ -62,7 +83,7 @@ class _Operator(linalg.LinearOperator):
         return self.matrix @ x if type(x) is np.ndarray and x.ndim == 1 else super().matvec(x)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return aslinearoperator, (self._source,)
+        return partial(aslinearoperator, **self._options), (self._source,)
 
     def _matvec(self, x: Any) -> Any:
         return self.matrix @ np.asarray(x).reshape(-1)
@@ -82,26 +103,22 @@ class _Operator(linalg.LinearOperator):
 class _Snapshot:
     """The products of a `SparseTensor`, which may be packed in any format since it never changes."""
 
-    def __init__(self, tensor: SparseTensor) -> None:
-        self._tensor = tensor
+    def __init__(self, tensor: SparseTensor, expected_calls: float | None) -> None:
+        self._tensor, self._expected_calls = tensor, expected_calls
+        if expected_calls is not None:
+            tensor.structure.dispatcher.expect(expected_calls)
 
     @property
     def T(self) -> _Snapshot:
-        return _Snapshot(self._tensor.T)
+        return _Snapshot(self._tensor.T, self._expected_calls)
 
     def __matmul__(self, X: np.ndarray) -> np.ndarray:
-        if X.ndim == 2 and np.can_cast(X.dtype, self._tensor.dtype):
-            return self._any_width(X)
         return self._tensor @ X
 
-    def cost(self, axes: int, cost: float) -> WorkloadCost:
-        request = self._request("spmv" if axes == 1 else "spmm")
+    def cost(self, features: tuple[int, ...], cost: float) -> WorkloadCost:
+        op, width = ("spmm", features) if features else ("spmv", None)
+        threads = self._tensor.structure.dispatcher.threads
+        request = KernelRequest.of(
+            op, self._tensor, width=width, dtype=None, format=None, params={}, threads=threads
+        )
         return WorkloadCost(request.workload, request.pin, cost, request.adopt)
-
-    @cached_property
-    def _any_width(self) -> Kernel:
-        """So a block that shrinks as its vectors converge compiles nothing."""
-        return self._request("spmm").chosen_kernel(_BLOCK_PRODUCTS)
-
-    def _request(self, op: str) -> KernelRequest:
-        return KernelRequest.of(op, self._tensor, width=None, dtype=None, format=None, params={})

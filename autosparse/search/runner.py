@@ -13,7 +13,7 @@ from typing import Any, Protocol
 
 from autosparse.backends import backend_for
 from autosparse.backends.codegen.cache import require_cache
-from autosparse.formats import declare_format
+from autosparse.formats import repeat_declarations
 from autosparse.measure.bench import Bench
 from autosparse.measure.checks import require_room
 from autosparse.measure.locks import DeviceLock
@@ -31,8 +31,7 @@ class Runner(BenchHost, Protocol):
 
 def make_bench(workload: Workload, seed: int, formats: Sequence[Any]) -> Bench:
     """Create a bench in the measuring process, after repeating the user's declarations of formats there."""
-    for declaration in formats:
-        declare_format(*declaration)
+    repeat_declarations(formats)
     return backend_for(workload.device).bench(workload, seed)
 
 

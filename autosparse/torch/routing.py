@@ -15,11 +15,11 @@ from torch.utils._python_dispatch import _disable_current_modes
 import autosparse.torch.gradients  # noqa: F401 (registers the op's gradient)
 from autosparse.api.structure import Structure
 from autosparse.api.tensor import SparseTensor, tensor_of
-from autosparse.dispatch.kernel_cache import KernelCache
 from autosparse.errors import InputError
 from autosparse.ops import Operator
 from autosparse.ops.registry import Definition
 from autosparse.runtime.arrays import as_numpy
+from autosparse.runtime.call_cache import CallCache
 from autosparse.runtime.torch_tensors import is_traced, numpy_to_torch
 from autosparse.runtime.values import Values
 from autosparse.torch.graphs import OwnPattern, OwnValues
@@ -36,7 +36,7 @@ def call(
     operands: Sequence[Any],
     out: Any,
     params: dict[str, Any],
-    kernels: KernelCache | None = None,
+    kernels: CallCache | None = None,
 ) -> Any:
     """Run an operator as a torch op or, if nothing needs that, on `kernels`, by default A's own."""
     retrace = ""

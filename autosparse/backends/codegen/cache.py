@@ -1,4 +1,4 @@
-"""Generated kernels on disk, in a folder that only the user can reach."""
+"""Machine code and remembered choices on disk, in a folder that no other user can write to."""
 
 import contextlib
 import errno
@@ -11,10 +11,11 @@ import threading
 import warnings
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from platformdirs import user_cache_path
 
-from autosparse.errors import TuningError
+from autosparse.errors import CompileError, TuningError
 from autosparse.runtime.files import replacing
 
 _MAX_FILES = 2000
@@ -28,10 +29,32 @@ os.register_at_fork(
 )
 
 
+def compiled(key: str, what: str, compile: Callable[..., bytes], *args: Any) -> bytes:
+    """Return the machine code for this key. On a miss, `compile(*args)` makes it in the helper process."""
+
+    def generate() -> bytes:
+        from autosparse.runtime import service
+
+        try:
+            return service.run(compile, *args)
+        except ImportError as error:
+            raise CompileError(
+                f"the kernel cache {_folder()} lacks {what}, and it cannot be compiled here ({error}): "
+                "install apache-tvm, or fill the cache by running the same program on the same kind of "
+                "processor where that is installed"
+            ) from None
+
+    return cached(key, generate)
+
+
+def is_cached(key: str) -> bool:
+    return _path_in(_folder(), key).exists()
+
+
 def cached(key: str, generate: Callable[[], bytes]) -> bytes:
-    """The code stored under this key. If it is missing or damaged, it is generated and stored."""
+    """Return what is stored under this key. If that is missing or damaged, generate and store it."""
     try:
-        path = _private_folder() / f"{_digest(key.encode())}.kernel"
+        path = _path_in(_private_folder(), key)
     except OSError as error:
         _say_once(f"autosparse is not caching kernels in {_folder()}: {error.strerror}")
         return generate()
@@ -69,9 +92,11 @@ def _say_once(message: str) -> None:
 @functools.cache
 def source_digest() -> str:
     """Return a digest of the package's source, so that a kernel is never taken from other code's cache."""
-    package, digest = Path(__file__).parents[2], hashlib.sha256()
-    for file in sorted(file for file in package.rglob("*") if file.suffix in (".py", ".ll")):
-        digest.update(file.read_bytes())
+    digest = hashlib.sha256()
+    for folder, subfolders, names in os.walk(Path(__file__).parents[2]):
+        subfolders[:] = sorted(set(subfolders) - {"__pycache__"})
+        for name in sorted(name for name in names if name.endswith((".py", ".ll"))):
+            digest.update(Path(folder, name).read_bytes())
     return digest.hexdigest()
 
 
@@ -79,11 +104,15 @@ def _folder() -> Path:
     return Path(os.environ.get("AUTOSPARSE_CACHE") or user_cache_path("autosparse")) / "kernels"
 
 
+def _path_in(folder: Path, key: str) -> Path:
+    return folder / f"{_digest(f'{key} {source_digest()}'.encode())}.kernel"
+
+
 def _private_folder() -> Path:
     folder = _folder()
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     status = folder.stat()
-    if status.st_uid != os.geteuid() or status.st_mode & 0o022:
+    if status.st_uid not in (0, os.geteuid()) or status.st_mode & 0o022:
         raise PermissionError(errno.EPERM, "other users can write there, and its files are run as code")
     return folder
 

@@ -3,6 +3,7 @@
 import sys
 import tempfile
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from autosparse.hardware.devices import Cpu
@@ -25,6 +26,7 @@ __all__ = [
     "llvm_target",
     "load_ir",
     "load_portable_ir",
+    "object_code",
     "tvm",
 ]
 
@@ -65,6 +67,12 @@ def cuda_source(functions: dict[str, Any], arch: str) -> str:
     from tvm.backend.cuda import export_cuda_host
 
     return export_cuda_host(build(functions, {"kind": "cuda", "arch": arch, "host": "cuda_host"}))
+
+
+def object_code(module: Any) -> bytes:
+    with tempfile.TemporaryDirectory() as folder:
+        module.write_to_file(str(path := Path(folder, "module.o")))
+        return path.read_bytes()
 
 
 def load_ir(text: str, *, for_ever: bool = False) -> Any:

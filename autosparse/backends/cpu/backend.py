@@ -10,13 +10,13 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from autosparse.backends.base import SEARCH_SPACES, Backend, PackedKernel
-from autosparse.backends.cpu import defaults, effort, modules, segments
+from autosparse.backends.cpu import building, defaults, effort, modules, segments
 from autosparse.backends.cpu.knobs import KNOBS
 from autosparse.backends.cpu.layout import CpuLayout, pack_pattern
 from autosparse.backends.cpu.partial_config import CpuPartialConfig
 from autosparse.backends.cpu.passes import Passes
 from autosparse.backends.cpu.plan import CpuPlan
-from autosparse.backends.cpu.program import CpuBoundKernel
+from autosparse.backends.cpu.program import CpuBoundKernel, CpuOpenKernel
 from autosparse.backends.defaults import with_defaults
 from autosparse.formats import Format
 from autosparse.hardware.background import in_background
@@ -24,7 +24,7 @@ from autosparse.knobs import Config
 from autosparse.matrix.pattern import Pattern
 from autosparse.ops import Operator, registry
 from autosparse.ops.formulas import Formula
-from autosparse.runtime.launch import Code
+from autosparse.runtime.pool import Code
 from autosparse.runtime.values import Values
 from autosparse.schedule.memory import require_memory
 from autosparse.schedule.workload import Workload
@@ -88,7 +88,6 @@ class CpuBackend(Backend):
         return pack_pattern(workload.pattern, plan.layout_options)
 
     def build(self, workload: Workload, config: Config) -> PackedKernel:
-        modules.load_pool()  # before the entries are sorted, so that the first graph builds the sort too
         default = self.default(workload)
         if not workload.pattern.nnz:
             config = default
@@ -97,6 +96,8 @@ class CpuBackend(Backend):
             return PackedKernel(workload, plan, code, self.pack(workload, plan))
         require_memory(config, workload)
         plan = self.plan(workload, config)
+        if plan.spec.format.pads:  # so that a cache which this fills also has what runs after a NaN
+            self._precompile(workload, default)
         layout = in_background(partial(self.pack, workload, plan))  # it takes about as long as compiling
         return PackedKernel(workload, plan, self.compile(workload, plan), layout.result())
 
@@ -104,8 +105,22 @@ class CpuBackend(Backend):
         workload = kernel.workload
         return CpuBoundKernel(kernel, values, lambda: self.build(workload, self.default(workload)))
 
+    def bind_per_call(self, kernel: PackedKernel) -> CpuOpenKernel | None:
+        spec = kernel.plan.spec
+        in_place = kernel.plan.layout_options.keeps_places or not spec.packs_values
+        return CpuOpenKernel(kernel) if in_place and spec.values_dtype == spec.operand_dtype else None
+
+    def is_compiled(self, workload: Workload, config: Config) -> bool:
+        if (workload.pattern.order is None) in _shared(workload.signature, workload.device, config):
+            return True
+        return not all(workload.signature.result_features) or modules.is_compiled(
+            self.plan(workload, config).spec
+        )
+
     def source(self, plan: CpuPlan) -> str:
-        return modules.source_of(plan.spec)
+        from autosparse.runtime import service
+
+        return service.run(building.source_of, plan.spec)
 
     def export(self, kernel: PackedKernel, values: Values) -> bytes:
         from autosparse.backends.cpu.export import export
@@ -117,13 +132,22 @@ class CpuBackend(Backend):
 
     def passes(self, workload: Workload, config: Config) -> Passes:
         threads = config["threads"]
-        return Passes(partial(modules.load_pass, workload.cpu), threads, threads * config["chunks"])
+        return Passes(
+            partial(modules.load_pass, workload.cpu),
+            threads,
+            threads * config["chunks"],
+            follows_limits=workload.follows_limits,
+        )
+
+    def _precompile(self, workload: Workload, config: Config) -> None:
+        if not self.is_compiled(workload, config):
+            modules.object_code(self.plan(workload, config).spec)
 
     def _compiled_default(self, workload: Workload, default: Config) -> tuple[CpuPlan, Code | None]:
         """A default's plan holds for any size of matrix, so it is made once."""
         known = _shared(workload.signature, workload.device, default)
         if (is_sorted := workload.pattern.order is None) not in known:
-            if workload.pattern.nnz < _SMALL_GRAPH:
+            if workload.pattern.nnz < _SMALL_GRAPH and not self.is_compiled(workload, default):
                 self._compile_other_defaults(workload)
             plan = self.plan(workload, default)
             known[is_sorted] = plan, self.compile(workload, plan)
@@ -135,7 +159,7 @@ class CpuBackend(Backend):
         for order in (None, pattern.indices):  # any array stands for an order: only the plan is made
             other = replace(workload, pattern=Pattern(pattern.shape, pattern.indptr, pattern.indices, order))
             for row_mean in defaults.ROW_MEANS:
-                self.compile(other, self.plan(other, with_defaults({}, other, row_mean)))
+                self._precompile(other, with_defaults({}, other, row_mean))
 
 
 @functools.lru_cache(maxsize=512)

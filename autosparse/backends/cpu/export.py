@@ -16,10 +16,11 @@ from typing import Any
 import numpy as np
 
 from autosparse.backends.base import PackedKernel
-from autosparse.backends.cpu import modules as cpu
+from autosparse.backends.cpu import building
 from autosparse.backends.cpu.arguments import arguments_for, shape_numbers, task_count
 from autosparse.backends.cpu.program import pack_values
 from autosparse.errors import InputError
+from autosparse.runtime import service
 from autosparse.runtime.exported import FORMAT_VERSION
 from autosparse.runtime.launch import Scratch
 from autosparse.runtime.values import Values
@@ -49,12 +50,9 @@ def export(kernels: list[PackedKernel], values: Values) -> bytes:
         "result": workload.result_shape,
         "programs": [_program(f"kernel{n}", kernel, values, arrays) for n, kernel in enumerate(kernels)],
     }
-    modules = [
-        cpu.pool_module(),
-        *(cpu.named_module(kernel.plan.spec, f"kernel{n}") for n, kernel in enumerate(kernels)),
-    ]
+    objects = [service.run(building.kernel_code, k.plan.spec, f"kernel{n}") for n, k in enumerate(kernels)]
     arrays |= {
-        "library": _linked(linker, modules),
+        "library": _linked(linker, [service.run(building.pool_code), *objects]),
         "facts": np.frombuffer(json.dumps(facts).encode(), np.uint8),
     }
     archive = io.BytesIO()
@@ -80,11 +78,11 @@ def _program(name: str, kernel: PackedKernel, values: Values, arrays: dict[str, 
     }
 
 
-def _linked(linker: str, modules: list[Any]) -> np.ndarray:
+def _linked(linker: str, codes: list[bytes]) -> np.ndarray:
     with tempfile.TemporaryDirectory() as folder:
-        objects = [str(Path(folder, f"{n}.o")) for n in range(len(modules))]
-        for module, file in zip(modules, objects, strict=True):
-            module.write_to_file(file)
+        objects = [str(Path(folder, f"{n}.o")) for n in range(len(codes))]
+        for code, file in zip(codes, objects, strict=True):
+            Path(file).write_bytes(code)
         done = subprocess.run(
             [linker, "-shared", *objects, "-lm", "-o", f"{folder}/k.so"], capture_output=True, text=True
         )

@@ -1,63 +1,63 @@
-"""Products that run on a caller's own CSR arrays, and so follow every change to them."""
+"""Products that run on a caller's own CSR or CSC arrays, and so follow every change to them."""
 
 from __future__ import annotations
 
-import functools
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from autosparse.backends.cpu.arguments import arguments_for, shape_numbers, task_count
-from autosparse.backends.cpu.layout import pack_pattern
+from autosparse.backends.base import PackedKernel
 from autosparse.backends.cpu.modules import load_code
-from autosparse.backends.cpu.plan import CpuPlan
+from autosparse.backends.cpu.program import program_for
 from autosparse.dtypes import name_of
-from autosparse.knobs import Config
+from autosparse.formats.chunks import chunk_bounds
 from autosparse.ops.formulas import Shape
 from autosparse.ops.terms import VALUE
 from autosparse.runtime.arrays import allocator, for_kernel
-from autosparse.runtime.launch import Launch
 from autosparse.schedule.pin import Pin
-from autosparse.schedule.workload import Workload
 
 # The configs that move no entry.
 IN_PLACE = Pin("csr", {"order": "natural", "panel_kib": 0, "pack": False, "index_bits": 32, "split": "work"})
 
-_CALLERS = ("pointers", "indices", VALUE.name)  # the kernel's last arguments before its operand
+_ENTRIES_PER_ROW = 4  # that a thread must have, to repay a copy of the result of its own
 
 
 class InPlaceProduct:
-    """Multiplies any valid CSR matrix of the workload's shape. Its pattern only balances the threads."""
+    """Multiplies any valid matrix of one shape by an operand of one shape, with a kernel's schedule."""
 
-    def __init__(self, workload: Workload, config: Config, index_dtype: np.dtype) -> None:
-        plan = CpuPlan.of(workload, config)
-        spec = replace(plan.spec, index_dtype=name_of(index_dtype), pointer_dtype=name_of(index_dtype))
-        self._dtype, self._index_dtype = workload.dtype, index_dtype
-        self._prepared = functools.lru_cache(256)(
-            functools.partial(_prepare, workload, replace(plan, spec=spec))
-        )
+    def __init__(self, kernel: PackedKernel, index_dtype: np.dtype, shape: Shape, indptr: Any = None) -> None:
+        """Given an `indptr`, the arrays are CSC's, and that one balances the threads."""
+        workload, index = kernel.workload, name_of(index_dtype)
+        spec = replace(kernel.plan.spec, index_dtype=index, pointer_dtype=index)
+        layout, self._copies = kernel.layout, 1
+        if indptr is not None:
+            spec = replace(
+                spec, format=replace(spec.format, by_columns=True, whole_rows=False, is_plain=False)
+            )
+            spec = replace(spec, unroll=1, prefetch=0, stream=False, band=0)
+            layout, self._copies = _by_columns(kernel, indptr)
+        kernel = PackedKernel(workload, replace(kernel.plan, spec=spec), load_code(spec), layout)
+        shapes = {workload.op.operands[0].name: shape}
+        self._program = program_for(kernel, shapes, None, per_call=("pointers", "indices", VALUE.name))
+        self._new_output = allocator((self._copies, workload.pattern.shape[0], *shape[1:]), workload.dtype)
+        self._dtypes = index_dtype, index_dtype, workload.dtype, workload.dtype
 
-    def __call__(
-        self, indptr: np.ndarray, indices: np.ndarray, data: np.ndarray, X: np.ndarray
-    ) -> np.ndarray:
-        launch, new_output = self._prepared(X.shape)
-        index, dtype = self._index_dtype, self._dtype
-        arrays = (
-            for_kernel(indptr, index),
-            for_kernel(indices, index),
-            for_kernel(data, dtype),
-            for_kernel(X, dtype),
-        )
-        launch.run(arrays, out := new_output())
-        return out
+    def __call__(self, *arrays: np.ndarray) -> np.ndarray:
+        """Take `indptr`, `indices`, `data` and the operand."""
+        self._program(list(map(for_kernel, arrays, self._dtypes)), out := self._new_output())
+        return out[0] if self._copies == 1 else out.sum(axis=0)
 
 
-def _prepare(workload: Workload, plan: CpuPlan, shape: Shape) -> tuple[Launch, Any]:
-    layout = pack_pattern(workload.pattern, plan.layout_options)
-    numbers = shape_numbers(workload, plan, {workload.op.operands[0].name: shape})
-    own = [
-        a for name, a in arguments_for(workload, plan, layout, None, numbers).items() if name not in _CALLERS
-    ]
-    launch = Launch(load_code(plan.spec), task_count(plan, layout, numbers), plan.config["threads"], own)
-    return launch, allocator((workload.pattern.shape[0], *shape[1:]), workload.dtype)
+def _by_columns(kernel: PackedKernel, indptr: np.ndarray) -> tuple[Any, int]:
+    """Return a layout in which each thread adds a range of columns to its own result, and their number.
+
+    The kernel takes those results for the chunks of one tall matrix.
+    """
+    rows = kernel.workload.pattern.shape[0]
+    copies = max(1, min(kernel.plan.config["threads"], int(indptr[-1]) // (_ENTRIES_PER_ROW * max(rows, 1))))
+    bounds = chunk_bounds(indptr, copies, balanced=True, multiple=1)
+    sections = np.array([[stop - start, start, 0, start, 0, 0] for start, stop in pairwise(bounds)])
+    chunks = np.arange(copies + 1)
+    return replace(kernel.layout, chunks=chunks, bounds=chunks * rows, sections=sections.ravel()), copies

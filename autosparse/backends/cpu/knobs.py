@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from autosparse.backends.cpu.partial_config import CpuPartialConfig, copies_allowed
 from autosparse.backends.knobs import FLAG, ORDER, SPLIT, UNROLL
-from autosparse.hardware.devices import MAX_THREADS
+from autosparse.hardware.threads import MAX_THREADS
 from autosparse.knobs import Knob
 from autosparse.matrix.integers import ceil_div, power_below
 from autosparse.ops.iteration import INNER, SUMMED

@@ -1,91 +1,48 @@
-"""The CPU code generator. It imports TVM when a kernel is first wanted."""
+"""CPU kernels as loaded machine code, from the cache or from the helper process. It never imports TVM."""
 
 import functools
-import re
 from collections.abc import Callable
 from typing import Any
 
-from autosparse.backends.codegen.cache import cached, compiling, source_digest
+from autosparse.backends.codegen.cache import compiled, is_cached
+from autosparse.backends.cpu import building
 from autosparse.backends.cpu.plan import CpuSpec
 from autosparse.hardware.devices import Cpu
+from autosparse.hardware.isa import MACHINE
 from autosparse.ops.structural import Kinds
-from autosparse.runtime.launch import Code
-from autosparse.runtime.pool import Pool, pool_source
-from autosparse.runtime.shutdown import acquire_at_exit
-
-PORTABLE = Cpu("any", "sse", 32, 1024, 8192, llvm_name="generic")  # for passes that gain nothing from vectors
-
-acquire_at_exit(compiling)
+from autosparse.runtime.ffi import Module
+from autosparse.runtime.pool import Code, Pool
 
 
-@functools.lru_cache(maxsize=128)
+@functools.lru_cache(maxsize=512)
 def load_code(spec: CpuSpec) -> Code:
-    """The kernel, from the cache on disk or newly generated."""
-    module = named_module(spec, "")
+    module = Module.from_object_code(object_code(spec))
     return Code(load_pool(), module["task"], module["merge"] if spec.spare_rows else None)
+
+
+def object_code(spec: CpuSpec) -> bytes:
+    what = f"a {spec.operand_dtype} {spec.formula.kind} kernel for {spec.device.name}"
+    return compiled(repr(spec), what, building.kernel_code, spec)
+
+
+def is_compiled(spec: CpuSpec) -> bool:
+    return is_cached(repr(spec))
 
 
 @functools.lru_cache(maxsize=64)
 def load_pass(device: Cpu, function: Callable[..., Any], kinds: Kinds) -> Code:
-    """One pass of a structural operator, for arguments of these kinds."""
-    return Code(load_pool(), named_pass(device, function, kinds, "")["task"], None)
-
-
-def named_module(spec: CpuSpec, name: str) -> Any:
-    """Its functions are `name_task` and `name_merge`, so that several can be linked together."""
-
-    def generate() -> dict[str, Any]:
-        from autosparse.backends.cpu.codegen import kernel
-
-        return kernel.generate(spec)
-
-    return _load(repr(spec), spec.device, generate, name)
-
-
-def named_pass(device: Cpu, function: Callable[..., Any], kinds: Kinds, name: str) -> Any:
-    def generate() -> dict[str, Any]:
-        from autosparse.backends.cpu.codegen import passes
-
-        return passes.generate(function, kinds)
-
-    return _load(f"{function.__module__} {function.__qualname__} {kinds}", device, generate, name)
-
-
-def _load(what: str, device: Cpu, generate: Callable[[], dict[str, Any]], name: str) -> Any:
-    with compiling:
-        load_pool()
-        from autosparse.backends.codegen import compiler
-
-        target = compiler.llvm_target(device)
-        key = f"{what} {target} {compiler.tvm.__version__} {source_digest()}"
-        ir = cached(key, lambda: compiler.build(generate(), target).inspect_source("ll").encode())
-        return compiler.load_ir(_renamed(ir.decode(), name and f"{name}_"))
-
-
-def pool_module(prefix: str = "", extra_source: str = "") -> Any:
-    """Compile the pool, with more LLVM IR if given. The names of its functions get the prefix."""
-    with compiling:
-        from autosparse.backends.codegen import compiler
-
-        return compiler.load_portable_ir(_renamed(pool_source() + extra_source, prefix))
-
-
-def _renamed(ir: str, prefix: str) -> str:
-    return re.sub(r"@__tvm_ffi_(?!_)", f"@__tvm_ffi_{prefix}", ir) if prefix else ir
+    """Return one pass of an operator that moves entries, for arguments of these kinds."""
+    name = f"{function.__module__}.{function.__qualname__}"
+    code = compiled(
+        f"{name} {kinds} {device}", f"the pass {name}", building.pass_code, device, function, kinds
+    )
+    return Code(load_pool(), Module.from_object_code(code)["task"])
 
 
 @functools.cache
 def load_pool() -> Pool:
-    return Pool(pool_module())
+    return Pool(Module.from_object_code(compiled(f"pool {MACHINE}", "the thread pool", building.pool_code)))
 
 
-def compiler_is_loaded() -> bool:
+def pool_is_loaded() -> bool:
     return load_pool.cache_info().currsize > 0
-
-
-def source_of(spec: CpuSpec) -> str:
-    """Return the kernel as TVMScript."""
-    with compiling:
-        from autosparse.backends.cpu.codegen import kernel
-
-        return "\n\n".join(function.script() for function in kernel.generate(spec).values())

@@ -13,10 +13,10 @@ from autosparse.backends.cpu.modules import load_code
 from autosparse.backends.cpu.plan import CpuPlan, CpuSpec
 from autosparse.backends.defaults import with_defaults
 from autosparse.dtypes import name_of, numpy_dtype
-from autosparse.hardware.devices import host_cpu, thread_limit
+from autosparse.hardware.devices import host_cpu
+from autosparse.hardware.threads import thread_limit
 from autosparse.ops import Operator
 from autosparse.ops.formulas import Shape
-from autosparse.runtime import shutdown
 from autosparse.runtime.arrays import allocator, as_operand, for_kernel
 from autosparse.runtime.torch_tensors import is_torch, numpy_to_torch
 from autosparse.schedule.workload import Workload
@@ -51,10 +51,7 @@ class _SegmentKernel:
         spec = segment_spec(workload, name_of(indices), name_of(ids), prefetch)
         self._code = load_code(spec) if all(features) else None
 
-    @shutdown.calls_kernels
     def run(self, data: Any, indices: Any, ids: Any, rows: int) -> Any:
-        if shutdown.exiting_thread:
-            shutdown.park()
         dtype, cols, in_torch = self._signature.dtype, data.shape[0], is_torch(data)
         out = written = allocator((rows, *self._features), dtype)()
         if self._converts or not in_torch:
@@ -64,12 +61,16 @@ class _SegmentKernel:
         )
         code, tasks = self._code, threads * chunks
         sizes = np.array([rows, cols, cols, tasks])
-        if code and code.pool.launchers[in_torch](
-            code.task, tasks, threads, sizes, ids, indices, data, written
+        if code and code.run(
+            in_torch, tasks, threads, sizes, *map(_as_argument, (ids, indices, data)), written
         ):
             return None
         result = out.astype(self._dtype, copy=False)
         return numpy_to_torch(result) if in_torch else result
+
+
+def _as_argument(array: Any) -> Any:
+    return array if type(array) is np.ndarray else (array.data_ptr(), array.numel())
 
 
 _kernel_for = functools.lru_cache(maxsize=64)(_SegmentKernel)

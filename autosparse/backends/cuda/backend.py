@@ -14,7 +14,7 @@ from autosparse.backends.cuda.program import CudaBoundKernel, Load, ResidentLayo
 from autosparse.backends.defaults import with_defaults
 from autosparse.formats import Format
 from autosparse.hardware import driver
-from autosparse.hardware.devices import allowed_threads
+from autosparse.hardware.threads import allowed_threads
 from autosparse.knobs import Config
 from autosparse.measure.locks import DeviceLock
 from autosparse.ops.formulas import Formula

@@ -16,7 +16,7 @@ from autosparse.backends.cuda.peers import cusparse_calls, on_side_streams
 from autosparse.backends.cuda.plan import CudaPlan
 from autosparse.backends.cuda.program import CudaBoundKernel, Load, ResidentLayout
 from autosparse.hardware import driver
-from autosparse.hardware.devices import allowed_threads
+from autosparse.hardware.threads import allowed_threads
 from autosparse.knobs import Config
 from autosparse.measure.bench import Bench
 from autosparse.measure.result import Result

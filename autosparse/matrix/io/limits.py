@@ -1,9 +1,7 @@
 """Limits on the sizes that a file declares, which are checked before any memory is allocated."""
 
-import os
-from pathlib import Path
-
 from autosparse.errors import InputError
+from autosparse.hardware.cgroups import memory_limit
 from autosparse.matrix.pattern import checked_count, checked_shape
 
 _BYTES_PER_ROW, _BYTES_PER_ENTRY = 24, 40  # at the peak of loading and sorting
@@ -18,15 +16,7 @@ def require_room(shape: tuple[int, int], entries: int) -> tuple[int, int]:
 
 
 def require_memory(needed: int, what: str) -> None:
-    if needed > (memory := _memory()):
+    if needed > (memory := memory_limit()):
         raise InputError(
             f"{what} needs {needed / 2**30:,.1f} GiB of memory, and there are {memory / 2**30:,.1f}"
         )
-
-
-def _memory() -> int:
-    """Return the bytes of memory that the machine has, or its container if that has fewer."""
-    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    quota = Path("/sys/fs/cgroup/memory.max")
-    allowed = quota.read_text().strip() if quota.exists() else ""
-    return min(physical, int(allowed)) if allowed.isdigit() else physical

@@ -1,0 +1,157 @@
+"""Asking the log and the cost model, in the helper process, and remembering their answers.
+
+An answer is kept in the kernel cache, under the size and time of the files that it came from.
+"""
+
+from __future__ import annotations
+
+import functools
+import json
+import sys
+import time
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from autosparse.backends.codegen import GENERATOR_VERSION
+from autosparse.backends.codegen.cache import cached
+from autosparse.errors import LogError
+from autosparse.formats import FORMATS, declarations, repeat_declarations
+from autosparse.knobs import Config
+from autosparse.measure.journal import workload_id
+from autosparse.model import files
+from autosparse.records.location import Database, exists, locate, version
+from autosparse.runtime import service
+from autosparse.schedule.pin import Pin
+from autosparse.schedule.workload import Workload
+
+if TYPE_CHECKING:
+    from autosparse.model.prediction import Predictor
+
+Value = TypeVar("Value")
+Place = Path | str
+
+_RETRY_SECONDS = 60
+
+_retry_at: dict[Place, float] = {}  # for each log that has failed
+
+
+def logged_winner(workload: Workload, pin: Pin, db: Database) -> Config | None:
+    def read(place: Place) -> Config | None:
+        if list(workload.pattern.size) not in _ask_log(place, _sizes):  # so new graphs run no query
+            return None
+        key = workload.pattern.fingerprint, workload.device.name, pin.name, tuple(pin.knobs.items())
+        winner = _ask_log(place, _winners, *key, tuple(declarations())).get(workload_id(workload))
+        return winner and Config(winner)
+
+    return _from_log(db, read)
+
+
+def predicted(workload: Workload, pin: Pin, db: Database, calls: float) -> Config | None:
+    """Return the model's choice for so many calls, or None where it has nothing to go by."""
+    if not _is_predictable(workload):
+        return None
+    model = files.own_file().absolute()
+
+    def predict(place: Place | None) -> list[Any]:
+        versions = [version(source) if source and exists(source) else () for source in (place, model)]
+        ask = functools.partial(service.run, _predict, workload, pin, place, model, calls, declarations())
+        try:
+            if None in versions or isinstance(place, str):  # a server's state is not known
+                return [ask()]
+            return [_remembered(f"prediction {workload_id(workload)} {pin} {calls} {versions}", ask)]
+        except ImportError:  # a deployment without XGBoost
+            return [None]
+
+    (choice,) = _from_log(db, predict) or predict(None)
+    return choice and Config(choice)
+
+
+def predictor_for(workload: Workload, pin: Pin, db: Database) -> Predictor | None:
+    """Return the cost model, in this process, with what the log holds of similar matrices."""
+    if not _is_predictable(workload):
+        return None
+    return _predictor(workload, pin, files.own_file(), _from_log(db, lambda place: _related(place, workload)))
+
+
+def _is_predictable(workload: Workload) -> bool:
+    return bool(workload.pattern.nnz) and all(workload.signature.result_features)
+
+
+def _from_log(db: Database, read: Callable[[Place], Value]) -> Value | None:
+    """A log that cannot be read only costs speed: it is named once, and left alone for a while."""
+    place = locate(db)
+    if not exists(place) or time.monotonic() < _retry_at.get(place, 0):
+        return None
+    try:
+        return read(place)
+    except (LogError, ImportError) as error:
+        if place not in _retry_at:
+            warnings.warn(f"autosparse is going on without its log: {error}", stacklevel=1)
+        _retry_at[place] = time.monotonic() + _RETRY_SECONDS
+        return None
+
+
+def _ask_log(place: Place, query: Callable[..., Any], *args: Any) -> Any:
+    if (seen := version(place)) is None:
+        return _query(place, query, *args)
+    return _ask_version(seen, place, query, *args)
+
+
+@functools.lru_cache(maxsize=64)
+def _ask_version(seen: tuple[object, ...], place: Place, query: Callable[..., Any], *args: Any) -> Any:
+    if isinstance(place, str):
+        return _query(place, query, *args)
+    return _remembered(f"{query.__name__} {args} {seen}", lambda: _query(place, query, *args))
+
+
+def _query(place: Place, query: Callable[..., Any], *args: Any) -> Any:
+    """A process that has used the log, or whose log is a server, asks by itself."""
+    if isinstance(place, str) or "autosparse.records.queries" in sys.modules:
+        return query(place, *args)
+    return service.run(query, place, *args)
+
+
+def _remembered(key: str, ask: Callable[[], Any]) -> Any:
+    return json.loads(cached(key, lambda: json.dumps(ask()).encode()))
+
+
+def _sizes(place: Place) -> list[list[int]]:
+    from autosparse.records.queries import matrix_sizes
+
+    return list(map(list, matrix_sizes(place)))
+
+
+def _winners(
+    place: Place, fingerprint: str, device: str, format: str, knobs: Any, formats: Any
+) -> dict[str, Any]:
+    """Return the best config of each workload of one matrix, by the workload's id."""
+    from autosparse.records.queries import best_records
+    from autosparse.records.selection import Selection
+
+    repeat_declarations(formats)
+    selection = Selection({"fingerprint": fingerprint, "device": device}, Pin(format, dict(knobs)))
+    return {record.id: dict(record.config) for record in best_records(place, selection)}
+
+
+def _related(place: Place, workload: Workload) -> Any:
+    from autosparse.records import histories
+
+    return histories.related(place, workload, GENERATOR_VERSION)
+
+
+def _predictor(workload: Workload, pin: Pin, model: Path, related: Any) -> Predictor | None:
+    from autosparse.backends.space import Space
+    from autosparse.model.prediction import Predictor
+
+    predictor = Predictor(files.current(model), workload, Space(workload, pin), related or [])
+    return predictor if predictor.model.knows(predictor.case) else None
+
+
+def _predict(workload: Workload, pin: Pin, log: Place | None, model: Path, calls: float, formats: Any) -> Any:
+    repeat_declarations(formats)
+    if not FORMATS.keys() >= set(pin.formats):  # a class of the user's own, which this process lacks
+        return None
+    predictor = _predictor(workload, pin, model, log and _related(log, workload))
+    return predictor and dict(predictor.best(calls).config)

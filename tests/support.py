@@ -89,6 +89,7 @@ def random_choices(rng, format):
         "split": ["rows", "work", "entries"],
         "prefetch": [0, 8],
         "stream": [False, True],
+        "prefetch_matrix": [False, True],
     }
     options |= {
         knob.name: [n for n in (1, 2, 3, 4, 5, 8) if n in knob.values] for knob in FORMATS[format].knobs

@@ -34,6 +34,8 @@ def unpack(packed, values, how, shape):
                         + int(packed.indices[index + n * step.indices + column.index])
                         + column.offset
                     )
+                    if column.stored_offset is not None:
+                        j += int(packed.offsets[value + n * step.values + column.stored_offset])
                     assert 0 <= j < shape[1], "a read outside the dense operand"
                     dense[at, j] += values[value + n * step.values + lane]
     return dense

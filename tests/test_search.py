@@ -141,7 +141,7 @@ def test_the_space_is_conditional_under_any_optuna_sampler():
     for _ in range(100):
         config = space.configure((trial := study.ask()).suggest_categorical)
         assert trial.params.keys() == config.keys()
-        assert ("block_rows" in config) == (config.format == "bsr")
+        assert ("block_rows" in config) == (config.format in ("bsr", "ubsr"))
         assert ("split" in config) == (config["threads"] > 1)
         assert with_defaults(checked(config), WORKLOAD) == config
 

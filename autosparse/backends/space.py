@@ -42,6 +42,9 @@ class Space:
             formats = [name for name in formats if name in pin.formats] or list(pin.formats)
         if path is None:  # a pinned format that no shipped space lists is tried with all of its knobs' values
             knobs = {k.name: list(k.values) for name in formats for k in format_named(name).knobs} | knobs
+            for name in formats:
+                for knob, value in format_named(name).own_values(workload.features).items():
+                    knobs[knob] = sorted({*knobs[knob], value})
         self.values: dict[str, list[Value]] = {
             "format": formats,
             **knobs,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any, ClassVar
@@ -54,6 +54,7 @@ class Stream:
     slots: np.ndarray
     entries: np.ndarray | None = None
     row_blocks: np.ndarray | None = None  # the row or column of each, if the format chooses them itself
+    offsets: np.ndarray | None = None  # for each slot, if `walk` reads offsets
 
 
 @dataclass(frozen=True)
@@ -102,6 +103,11 @@ class FormatShape:
     is_plain: bool
     is_sliced: bool
 
+    @property
+    def window(self) -> int:
+        """The bound of the offsets that are stored with the values, or 0 if there are none."""
+        return max(step.window for step in self.steps)
+
 
 FORMATS: dict[str, type[Format]] = {}
 
@@ -118,6 +124,8 @@ class Format(ABC):
     paneled: ClassVar[bool] = True  # whether it can be cut into column panels
     is_plain: ClassVar[bool] = False  # whether `pack` leaves every entry in its place, as CSR does
     is_sliced: ClassVar[bool] = False  # whether step k holds entry k of each row, with an index of its own
+    # Whether a row block takes only rows that have the same columns, and is otherwise left part empty.
+    follows_row_groups: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
         """Register each subclass that has a name of its own."""
@@ -158,6 +166,16 @@ class Format(ABC):
         """Return sensible knob values for a machine vector of `lanes` elements."""
         return {}
 
+    @classmethod
+    def own_values(cls, features: Features) -> dict[str, Value]:
+        """Return knob values that this matrix calls for, which join those of a shipped search space."""
+        return {}
+
+    @property
+    def sampled_block(self) -> tuple[int, int] | None:
+        """The block shape whose fill `fill` asks the features for, so that it can be sampled if unlisted."""
+        return None
+
     def within(self, columns: int) -> Format:
         """Return this format, narrowed so that it reads nothing outside a matrix of so many columns."""
         return self
@@ -188,15 +206,19 @@ class Format(ABC):
         return 1 + max(row for step in self.steps for row in step.rows)
 
 
-def fill_slots(entries: np.ndarray | None, values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+def fill_slots(
+    entries: np.ndarray | None,
+    values: np.ndarray,
+    dtype: np.dtype,
+    empty: Callable[..., np.ndarray] = np.empty,
+) -> np.ndarray:
     """Put the caller's values in their slots. `entries` has each slot's entry, or -1 for padding."""
     if entries is None:
         return values.astype(dtype, copy=False)
-    if len(entries) == len(values) <= _BATCH:  # no padding
-        return values.take(entries).astype(dtype, copy=False)
-    packed = np.empty(len(entries), dtype)
+    packed = empty((len(entries),), dtype)
     for at in range(0, len(packed), _BATCH):
         numbers, part = entries[at : at + _BATCH], packed[at : at + _BATCH]
         part[:] = values.take(numbers)
-        part[numbers < 0] = 0
+        if len(entries) != len(values):  # there is padding
+            part[numbers < 0] = 0
     return packed

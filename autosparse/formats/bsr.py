@@ -24,10 +24,14 @@ class Bsr(Format):
     def pack(self, rows: Rows) -> list[Stream]:
         height, width = self.block_rows, self.block_cols
         # The last block slides left rather than hang over the matrix's edge.
-        first_column = np.minimum(rows.columns // width * width, rows.width - width)
+        first_column = np.minimum(self.block_starts(rows), rows.width - width)
         lane = rows.row_of_entry % height * width + rows.columns - first_column
         blocks = Groups.of(rows, height, first_column)
         return [blocks.stream(np.ones(len(blocks.key), bool), lane, height * width)]
+
+    def block_starts(self, rows: Rows) -> np.ndarray:
+        """Return the first column of each entry's block."""
+        return rows.columns // self.block_cols * self.block_cols
 
     def walk(self, row_block: Walk) -> None:
         step = row_block.each_step()
@@ -40,9 +44,19 @@ class Bsr(Format):
 
     def fill(self, features: Features, order: str) -> float:
         duplicates = 1 - features.fill(1, 1)  # each may take a block of its own
-        return (
-            features.fill(self.block_rows, self.block_cols) + duplicates * self.block_rows * self.block_cols
-        )
+        return self.block_fill(features) + duplicates * self.block_rows * self.block_cols
+
+    def block_fill(self, features: Features) -> float:
+        return features.fill(self.block_rows, self.block_cols)
+
+    @property
+    def sampled_block(self) -> tuple[int, int] | None:
+        return self.block_rows, self.block_cols
+
+    @classmethod
+    def own_values(cls, features: Features) -> dict[str, Value]:
+        rows, cols = features.own_block
+        return {"block_rows": rows, "block_cols": cols}
 
     @classmethod
     def suggest(cls, features: Features, *, lanes: int, vector_operand: bool) -> dict[str, Value]:
@@ -52,7 +66,10 @@ class Bsr(Format):
                 return features.fill(*block) * (2 + 1.5 * ceil_div(rows * cols, lanes)) / (rows * cols)
             return features.fill(*block) * (1 + 2 / rows)
 
-        shapes = product((1, 2, 3, 4, 8), (1, 2, 4, 8)) if vector_operand else product((2, 3, 4, 6), (1,))
+        if vector_operand:
+            shapes = [*product((1, 2, 3, 4, 8), (1, 2, 4, 8)), features.own_block]
+        else:
+            shapes = [(rows, 1) for rows in (2, 3, 4, 6, min(features.own_block[0], 8))]
         rows, cols = min((shape for shape in shapes if shape != (1, 1)), key=loads_per_entry)
         return {"block_rows": rows, "block_cols": cols}
 

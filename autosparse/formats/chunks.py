@@ -54,6 +54,15 @@ def neighbour_order(pattern: Pattern) -> np.ndarray:
     return order[order < rows]
 
 
+def in_whole_row_blocks(segments: Segments, counts: np.ndarray, height: int) -> Segments:
+    """Add empty segments, so that each run (of `counts` segments) ends with a full row block."""
+    ends, missing = np.cumsum(counts), -counts % height
+    at = np.repeat(ends, missing)
+    block_start = np.repeat(ends + missing - height, missing)
+    row = np.insert(segments.row, at, segments.row[block_start])
+    return Segments(row, np.insert(segments.start, at, 0), np.insert(segments.length, at, 0))
+
+
 def chunk_bounds(starts: np.ndarray, chunks: int, *, balanced: bool, multiple: int) -> list[int]:
     """Return the rows at which chunks start and end, which are multiples of `multiple`.
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import bisect
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from autosparse.matrix.blocks import MAX_SIDE, column_runs, fill_by_side, row_groups
 from autosparse.matrix.integers import ceil_div
 from autosparse.matrix.pattern import Pattern, concatenated_ranges
 
@@ -24,8 +25,8 @@ _CAPACITIES = [4**n for n in range(1, 11)]  # the caches that misses are listed 
 class Features:
     """A pattern's statistics. Fill and padding ratios count stored values per entry: 1 wastes nothing.
 
-    `locality`, `row_overlap`, `block_fill` and `diagonal_share` are estimated from a fixed sample of
-    rows when the matrix is large, and `misses` from a sample of columns. The others are exact.
+    `locality`, `row_overlap`, `block_fill`, `column_run_fill` and `diagonal_share` are estimated from a fixed
+    sample of rows when the matrix is large, and `misses` from a sample of columns. The others are exact.
     """
 
     rows: int
@@ -45,7 +46,12 @@ class Features:
     slice_padding: dict[str, float]  # by slice height, with the rows as they come
     sorted_padding: dict[str, float]  # by slice height, with the rows sorted by length
     block_fill: dict[str, float]  # by block shape, such as "4x2"
-    misses: dict[str, float] = field(default_factory=dict)  # by capacity; a logged matrix may have none
+    # A matrix that an earlier release logged may lack these.
+    misses: dict[str, float] = field(default_factory=dict)  # by capacity
+    row_group_fill: list[float] = field(
+        default_factory=list
+    )  # of blocks 1, 2, ... high, in groups of like rows
+    column_run_fill: list[float] = field(default_factory=list)  # of blocks 1, 2, ... wide, in runs of columns
 
     @classmethod
     def of(cls, pattern: Pattern) -> Features:
@@ -56,8 +62,8 @@ class Features:
         each_length = np.flatnonzero(counts)[::-1]
         descending = np.repeat(each_length, counts[each_length])
         third_moment = float((each_length - mean) ** 3 @ counts[each_length]) / len(lengths)
-        sample = _Sample(pattern)
-        return cls(
+        sample, groups = _Sample(pattern), row_groups(pattern)
+        features = cls(
             rows=rows,
             cols=cols,
             nnz=nnz,
@@ -76,12 +82,34 @@ class Features:
             sorted_padding={str(h): _padding(descending, h) for h in SIDES},
             block_fill={f"{r}x{c}": r * c * sample.blocks_per_entry(r, c) for r in SIDES for c in SIDES},
             misses=_misses(pattern),
+            row_group_fill=fill_by_side(groups, groups * lengths[np.cumsum(groups) - 1]),
+            column_run_fill=sample.column_run_fill(),
         )
+        return features.with_block(pattern, *features.own_block)
+
+    def with_block(self, pattern: Pattern, block_rows: int, block_cols: int) -> Features:
+        """Return these features with the fill of one more block shape, sampled from their pattern."""
+        if (shape := f"{block_rows}x{block_cols}") in self.block_fill:
+            return self
+        sample = _Sample(pattern, stripe=ceil_div(_STRIPE, block_rows) * block_rows)
+        fill = block_rows * block_cols * sample.blocks_per_entry(block_rows, block_cols)
+        return replace(self, block_fill={**self.block_fill, shape: fill})
+
+    @property
+    def own_block(self) -> tuple[int, int]:
+        """The shape of the dense blocks that the matrix is made of, aligned or not: (1, 1) if it has none."""
+        rows, cols = _best_side(self.row_group_fill), _best_side(self.column_run_fill)
+        is_square = (
+            cols > rows > 1 and self.column_run_fill[rows - 1] <= self.column_run_fill[cols - 1] + 0.05
+        )
+        return rows, rows if is_square else cols
 
     @property
     def is_plausible(self) -> bool:
         """Whether every number is in a possible range. Features that are read from a log may not be."""
         ratios = [self.fill(r, c) for r in SIDES for c in SIDES]
+        ratios += [self.unaligned_fill(side, side) for side in range(1, MAX_SIDE + 1)]
+        ratios += [*self.block_fill.values(), *self.row_group_fill, *self.column_run_fill]
         ratios += [self.padding(height, sorted_rows=flag) for height in SIDES for flag in (False, True)]
         sizes = self.rows, self.cols, self.nnz, self.row_mean, self.row_variance, self.row_max, self.bandwidth
         shares = (
@@ -96,7 +124,14 @@ class Features:
 
     def fill(self, block_rows: int, block_cols: int) -> float:
         """Return the fill of this block shape, or of the next larger one that is listed."""
-        return self.block_fill[f"{_listed(block_rows)}x{_listed(block_cols)}"]
+        larger = self.block_fill[f"{_listed(block_rows)}x{_listed(block_cols)}"]
+        return self.block_fill.get(f"{block_rows}x{block_cols}", larger)
+
+    def unaligned_fill(self, block_rows: int, block_cols: int) -> float:
+        """Return the fill of blocks that start anew at each group of like rows and each run of columns."""
+        if len(self.row_group_fill) < MAX_SIDE or len(self.column_run_fill) < MAX_SIDE:
+            return float(block_rows * block_cols)
+        return self.row_group_fill[block_rows - 1] * self.column_run_fill[block_cols - 1]
 
     def padding(self, height: int, *, sorted_rows: bool) -> float:
         """Return the padding of slices of this height, or of the next taller ones that are listed."""
@@ -132,9 +167,9 @@ def row_histogram(pattern: Pattern) -> list[int]:
 class _Sample:
     """A sample of stripes of rows, drawn at evenly spaced entries and weighted to stand for all entries."""
 
-    def __init__(self, pattern: Pattern) -> None:
+    def __init__(self, pattern: Pattern, stripe: int = _STRIPE) -> None:
         rows, nnz = pattern.shape[0], pattern.nnz
-        bounds = pattern.indptr[np.append(np.arange(0, rows, _STRIPE), rows)]
+        bounds = pattern.indptr[np.append(np.arange(0, rows, stripe), rows)]
         sizes = np.diff(bounds)
         if nnz <= _SAMPLED_ENTRIES:
             stripes = np.flatnonzero(sizes)
@@ -147,7 +182,7 @@ class _Sample:
         self._entry_weight = weights / max(weights.sum(), 1) / sizes[stripes]
         places = concatenated_ranges(bounds[stripes], sizes[stripes])
         self._stripe = np.repeat(np.arange(len(stripes)), sizes[stripes])
-        self._row = (np.searchsorted(pattern.indptr, places.astype(np.int32), side="right") - 1) % _STRIPE
+        self._row = (np.searchsorted(pattern.indptr, places.astype(np.int32), side="right") - 1) % stripe
         self._col = pattern.indices[places].astype(np.int64)
 
     def blocks_per_entry(self, height: int, width: int) -> float:
@@ -156,6 +191,10 @@ class _Sample:
             return 1.0
         stripe, _ = self._groups(self._row // height, self._col // width)
         return float(self._entry_weight[stripe].sum())
+
+    def column_run_fill(self) -> list[float]:
+        runs = column_runs(self._stripe << 8 | self._row, self._col)
+        return fill_by_side(runs, runs * self._entry_weight[self._stripe[np.cumsum(runs) - 1]])
 
     def diagonal_share(self, height: int) -> float:
         stripe, size = self._groups(self._row // height, self._col - self._row % height + height)
@@ -188,6 +227,12 @@ def _misses(pattern: Pattern) -> dict[str, float]:
     missed = len(gaps) - np.searchsorted(columns_read, _CAPACITIES, side="right")
     shares = np.minimum(missed * one_in / max(nnz, 1), 1).round(3)
     return dict(zip(map(str, _CAPACITIES), shares.tolist(), strict=True))
+
+
+def _best_side(fills: list[float]) -> int:
+    """Return the side that stores least, if a block's index counts as half of one of its values."""
+    costs = [fill * (1 + 0.5 / side) for side, fill in enumerate(fills, start=1)]
+    return 1 + costs.index(min(costs)) if costs else 1
 
 
 def _listed(side: int) -> int:

@@ -7,6 +7,7 @@ import json
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -78,6 +79,10 @@ class CostModel:
         carries_over = case.cpu is not None and case.dtype in ("float32", "float64")
         return (carries_over and any(seen.kind == case.kind for seen in self.seen)) or self.is_familiar(case)
 
+    def has_never_seen(self, name: str) -> bool:
+        """Return whether its trees were grown without this input, such as a knob or "format csr"."""
+        return self.trees is not None and name not in self._names
+
     def is_familiar(self, case: Case) -> bool:
         """Return whether the model has seen enough workloads of this kind, device, threads and dtype."""
         setting = _setting(case)
@@ -120,7 +125,7 @@ class CostModel:
         trees.set_param({"nthread": 1})
         return cls(trees, seen)
 
-    @property
+    @cached_property
     def _names(self) -> list[str]:
         return [] if self.trees is None else list(self.trees.feature_names or ())
 

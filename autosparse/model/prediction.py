@@ -10,7 +10,7 @@ from functools import cached_property
 from cachetools import FIFOCache
 
 from autosparse.backends import backend_for
-from autosparse.backends.defaults import sensible_configs, usual_config, variations
+from autosparse.backends.defaults import sensible_configs, usual_config, variations, with_defaults
 from autosparse.backends.space import Space
 from autosparse.knobs import Config
 from autosparse.model.cost import CostModel
@@ -77,7 +77,7 @@ class Predictor:
         costs = self._climb(calls)
         costs[self._usual] /= _MARGIN
         config = min(costs, key=costs.__getitem__)
-        return Prediction(config, math.exp(-self.scores([config])[0]))
+        return Prediction(self._with_unseen_knobs(config), math.exp(-self.scores([config])[0]))
 
     def top_ranked(self) -> Config:
         """Return the config with the lowest predicted cost, however small its lead.
@@ -85,7 +85,17 @@ class Predictor:
         A search measures it first.
         """
         costs = self._climb(math.inf)
-        return min(costs, key=costs.__getitem__)
+        return self._with_unseen_knobs(min(costs, key=costs.__getitem__))
+
+    def _with_unseen_knobs(self, config: Config) -> Config:
+        """Return the config with the usual value of each schedule knob that the model cannot judge."""
+        knobs = backend_for(self._workload.device).knobs
+        unseen = {knob.name for knob in knobs if self.model.has_never_seen(knob.name)}
+        if config == self._usual or not unseen & config.keys():
+            return config
+        return with_defaults(
+            {name: value for name, value in config.items() if name not in unseen}, self._workload
+        )
 
     def drivers(self, config: Config, count: int = 3) -> dict[str, float]:
         """Return the features that rank the config ahead of its best rival in another format, if any do."""
@@ -108,7 +118,15 @@ class Predictor:
         return costs
 
     def _costs(self, configs: list[Config], calls: float) -> dict[Config, float]:
-        """Return each config's cost for one call, in units of the default's time."""
+        """Return each config's cost for one call, in units of the default's time.
+
+        Formats that the model has never seen are left out, unless the user has pinned one.
+        """
+        configs = [
+            c
+            for c in configs
+            if c.format == self._usual.format or not self.model.has_never_seen(f"format {c.format}")
+        ]
         costs = {
             c: math.exp(s) * self._change_penalty(c)
             for c, s in zip(configs, self.scores(configs), strict=True)

@@ -11,7 +11,11 @@ _ALLOWED_BYTES, _ALLOWED_FILL = 128 << 20, 2.0
 
 def fill_of(config: Config, workload: Workload) -> float:
     """Return the number of values that the config's format stores for each entry."""
-    return _format(config, workload).fill(workload.features, config.get("order", "natural"))
+    format = _format(config, workload)
+    block = format.sampled_block
+    return format.fill(
+        workload.features_with(block) if block else workload.features, config.get("order", "natural")
+    )
 
 
 def fits_in_memory(config: Config, workload: Workload) -> bool:

@@ -38,7 +38,7 @@ def describe(config: Config) -> str:
         f"tiles of {get('tile')} features": get("tile"),
         f"unrolled {get('unroll')}x": get("unroll", 1) > 1,
         "16-bit indices": get("index_bits") == 16,
-        "prefetching": get("prefetch"),
+        "prefetching": get("prefetch") or get("prefetch_matrix"),
         "streaming stores": get("stream"),
         "long rows shared": get("split") == "entries" and get("threads"),
         "1 thread" if get("threads") == 1 else f"{get('threads')} threads": get("threads"),

@@ -75,6 +75,16 @@ class Workload:
     def features(self) -> Features:
         return Features.of(self.pattern)
 
+    def features_with(self, block: tuple[int, int]) -> Features:
+        """Return the features with the fill of this block shape, which is sampled if they do not list it."""
+        if block not in self._features_by_block:
+            self._features_by_block[block] = self.features.with_block(self.pattern, *block)
+        return self._features_by_block[block]
+
+    @cached_property
+    def _features_by_block(self) -> dict[tuple[int, int], Features]:
+        return {}
+
     @cached_property
     def operand_shapes(self) -> dict[str, Shape]:
         """The operands' full shapes. A kernel for any width gets the nominal one."""

@@ -13,6 +13,7 @@ from autosparse.backends import backend_for
 from autosparse.backends.codegen import GENERATOR_VERSION
 from autosparse.backends.defaults import sensible_configs, usual_config, variations, with_defaults
 from autosparse.backends.space import Space
+from autosparse.formats import FORMATS
 from autosparse.knobs import Config
 from autosparse.measure.limits import check_search
 from autosparse.model import files
@@ -54,8 +55,12 @@ def model_sampler(
         initial = [predictor.top_ranked()]
     else:
         initial = [predictor.top_ranked(), *sensible]
-    for change in backend_for(workload.device).blind_spots(workload):
-        if all(value in space.values.get(name, ()) for name, value in change.items()):
+    backend = backend_for(workload.device)
+    for change in backend.blind_spots(workload):
+        if change.get("format") in space.values["format"]:
+            knobs = backend.usual_format_knobs(FORMATS[str(change["format"])], workload)
+            initial.append(with_defaults(knobs | change, workload))
+        elif all(value in space.values.get(name, ()) for name, value in change.items()):
             initial.append(usual_config(workload, space.pin).replace(**change))
     return ModelSampler(space, predictor, [c for c in initial if c.format in space.values["format"]], seed)
 

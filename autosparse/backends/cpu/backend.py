@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Hashable
 from dataclasses import replace
 from functools import partial
@@ -44,6 +43,7 @@ class CpuBackend(Backend):
     usual_format_knobs = staticmethod(defaults.usual_format_knobs)
     variations = staticmethod(defaults.variations)
     blind_spots = staticmethod(defaults.blind_spots)
+    is_worth_timing = staticmethod(defaults.is_worth_timing)
     break_even = staticmethod(effort.break_even)
     setup_in_calls = staticmethod(effort.setup_in_calls)
     plan = staticmethod(CpuPlan.of)
@@ -63,11 +63,6 @@ class CpuBackend(Backend):
             defaults.size_class(workload),
         )
         return known.get(size) or known.setdefault(size, with_defaults({}, workload))
-
-    def is_worth_timing(self, config: Config, workload: Workload) -> bool:
-        """Timing does not show what streaming stores cost whoever next reads a result that fits the cache."""
-        result_bytes = math.prod(workload.result_shape) * workload.dtype.itemsize
-        return not config.get("stream") or result_bytes >= workload.device.last_cache_bytes // 4
 
     def own_space(self, op: Operator) -> registry.Space:
         return op.space or None

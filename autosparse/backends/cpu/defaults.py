@@ -1,7 +1,11 @@
 """CPU schedules that suit a workload's size, and the changes to them that are worth a trial."""
 
-from autosparse.backends.cpu.partial_config import CpuPartialConfig, copies_allowed
+import math
+
+from autosparse.backends.cpu.partial_config import CpuPartialConfig, copies_allowed, outgrows_l2
+from autosparse.backends.cpu.permutes import permutes
 from autosparse.formats import Format
+from autosparse.formats.window import Window
 from autosparse.hardware.devices import Cpu
 from autosparse.knobs import Config, Value
 from autosparse.matrix.integers import ceil_div, power_below
@@ -15,13 +19,20 @@ _ACCUMULATORS = 8  # vectors in a tile: enough for two FMA units of four cycles
 
 _BAND_BYTES = 256  # of a linear layer's tile. Threads would share a wider one, and each transpose it
 _MOST_REORDERED = 5_000_000  # entries, on the off chance: reordering holds the pattern three times more
+_TALLEST_SPMM_BLOCK = 8
+_WIDER_WINDOW_SAVES = 1.25  # the ratio of fills from which a window of two vectors is worth its second load
 ROW_MEANS = (1, _SHORT_ROW, _LONG_ROW)  # one for each default
 
 
 def size_class(workload: Workload) -> tuple[Value, ...]:
     """Return all that the default config takes from a matrix."""
     row_mean = workload.pattern.row_mean
-    return (*_default_threads(workload).values(), row_mean < _SHORT_ROW, row_mean < _LONG_ROW)
+    return (
+        *_default_threads(workload).values(),
+        row_mean < _SHORT_ROW,
+        row_mean < _LONG_ROW,
+        outgrows_l2(workload),
+    )
 
 
 def usual_schedule(partial_config: CpuPartialConfig, row_mean: float) -> dict[str, Value]:
@@ -29,6 +40,7 @@ def usual_schedule(partial_config: CpuPartialConfig, row_mean: float) -> dict[st
     schedule = _default_threads(workload)
     if partial_config.vector_operand:
         schedule["unroll"] = _spmv_unroll(partial_config, row_mean)
+        schedule["prefetch_matrix"] = not partial_config.format.is_plain  # CSR gains only from memory
     elif partial_config.has_tiles:
         vectors = ceil_div(partial_config.span, partial_config.lanes)
         room = (workload.cpu.registers - 2) // partial_config.format.height  # two are for the operands
@@ -91,6 +103,7 @@ def variations(config: Config, workload: Workload) -> list[dict[str, Value]]:
     if partial_config.vector_operand:
         changes.append({"unroll": 2 * config["unroll"]})
         changes.append({"format": "bsr", "block_rows": 4, "block_cols": 1, "unroll": 2})  # for short rows
+        changes.append({"prefetch_matrix": not config.get("prefetch_matrix")})
     elif features.row_overlap > 0.3 and not partial_config.formula.moves_entries:
         changes.append(
             {"format": "grouped", "group_rows": 2, "tile": 6 * partial_config.lanes, "order": "natural"}
@@ -118,8 +131,51 @@ def variations(config: Config, workload: Workload) -> list[dict[str, Value]]:
 
 
 def blind_spots(workload: Workload) -> list[dict[str, Value]]:
-    """Return the changes that only a trial can judge. No feature tells whether distant rows share columns."""
+    """Return the changes that only a trial can judge, because no feature or no model tells their worth."""
+    changes = [*_own_blocks(workload), *_windows(workload)]
     operand_bytes = workload.pattern.shape[1] * workload.signature.iteration.size * workload.dtype.itemsize
     if operand_bytes > workload.cpu.l2 * 1024 and workload.pattern.nnz <= _MOST_REORDERED:
-        return [{"order": "neighbours"}]
-    return []
+        changes.append({"order": "neighbours"})  # distant rows may share columns
+    return changes
+
+
+def _own_blocks(workload: Workload) -> list[dict[str, Value]]:
+    """Return the format that stores the matrix's own blocks, if it has any."""
+    features = workload.features
+    rows, cols = features.own_block
+    if not workload.signature.vector_operand:
+        rows, cols = min(rows, _TALLEST_SPMM_BLOCK), 1
+    if rows * cols == 1 or not workload.signature.is_product:
+        return []
+    is_aligned = features.fill(rows, cols) <= features.unaligned_fill(rows, cols) + 0.02
+    return [{"format": "bsr" if is_aligned else "ubsr", "block_rows": rows, "block_cols": cols}]
+
+
+def _windows(workload: Workload) -> list[dict[str, Value]]:
+    """Return the windows that this processor reads in registers, if they are not mostly padding."""
+    lanes = workload.cpu.vector_bits // 8 // workload.dtype.itemsize
+    if not workload.signature.vector_operand or not permutes(workload.cpu, workload.dtype.name, lanes, lanes):
+        return []
+    changes: list[dict[str, Value]] = []
+    for order in Window.orders:
+        fills = {size: Window(lanes, size).fill(workload.features, order) for size in (lanes, 2 * lanes)}
+        size = lanes if fills[lanes] < _WIDER_WINDOW_SAVES * fills[2 * lanes] else 2 * lanes
+        if fills[size] <= 0.5 + lanes / 4:  # a step takes about as long as four scalar loads
+            changes.append({"format": "window", "slice_height": lanes, "window": size, "order": order})
+    return changes
+
+
+def is_worth_timing(config: Config, workload: Workload) -> bool:
+    """Rule out windows that no permute reads, and streaming stores to a result that fits the cache.
+
+    Timing does not show what such stores cost whoever next reads the result.
+    """
+    if config.get("stream"):
+        return (
+            math.prod(workload.result_shape) * workload.dtype.itemsize >= workload.cpu.last_cache_bytes // 4
+        )
+    if "window" in config and workload.signature.vector_operand:
+        lanes = CpuPartialConfig(workload, config).lanes
+        in_registers = permutes(workload.cpu, workload.dtype.name, lanes, config["window"])
+        return in_registers and config["slice_height"] % lanes == 0
+    return True

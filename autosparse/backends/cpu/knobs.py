@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from autosparse.backends.cpu.partial_config import CpuPartialConfig, copies_allowed
+from autosparse.backends.cpu.partial_config import CpuPartialConfig, copies_allowed, outgrows_l2
 from autosparse.backends.knobs import FLAG, ORDER, SPLIT, UNROLL
 from autosparse.hardware.threads import MAX_THREADS
 from autosparse.knobs import Knob
@@ -97,6 +97,10 @@ def _can_prefetch(config: CpuPartialConfig) -> bool:
     return config.iteration.extents[SUMMED] > 1 or (config.has_tiles and config.formula.combines)
 
 
+def _can_prefetch_matrix(config: CpuPartialConfig) -> bool:
+    return config.vector_operand and not config.format.by_columns and outgrows_l2(config.workload)
+
+
 def _can_stream(config: CpuPartialConfig) -> bool:
     if not config.has_one_panel or config.accumulates or config.is_half:
         return False
@@ -135,5 +139,6 @@ KNOBS = (
     Knob("chunks", range(1, 65), 4, relevance=0.1),
     replace(SPLIT, applies=lambda config: _walks(config) and config.chosen["threads"] > 1, fit=_split),
     Knob("prefetch", range(129), 0, _can_prefetch),
+    Knob("prefetch_matrix", FLAG, False, _can_prefetch_matrix),
     Knob("stream", FLAG, False, _can_stream),
 )

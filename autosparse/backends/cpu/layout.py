@@ -14,6 +14,7 @@ import numpy as np
 from autosparse.formats import chunks
 from autosparse.formats.base import Format, Rows
 from autosparse.formats.chunks import Segments
+from autosparse.matrix.blocks import row_groups
 from autosparse.matrix.integers import ceil_div
 from autosparse.matrix.pattern import Pattern
 
@@ -43,7 +44,7 @@ class CpuLayoutOptions:
     def maps_rows(self) -> bool:
         """Whether row blocks name their rows (or columns), rather than take the next ones."""
         moved = self.order != "natural" or self.panel > 0 or self.split == "entries"
-        return moved or self.format.levels[0] != "dense"
+        return moved or self.format.follows_row_groups or self.format.levels[0] != "dense"
 
     @property
     def keeps_places(self) -> bool:
@@ -60,6 +61,7 @@ class CpuLayout:
     rows: np.ndarray  # each row block's rows, if mapped; a row block that is not full repeats its first
     pointers: np.ndarray  # each row block's first step
     indices: np.ndarray  # columns, counted from the section's first
+    offsets: np.ndarray  # of each slot's column from its index, in a format that has them
     spare_rows: np.ndarray  # the real row of each spare one (see `cut_long_rows`)
     entries: np.ndarray | None  # the caller's entry in each slot, or -1 for padding; None if they agree
 
@@ -71,6 +73,8 @@ def pack_pattern(pattern: Pattern, options: CpuLayoutOptions) -> CpuLayout:
     count = options.chunks * max(1, ceil_div(pattern.nnz, options.chunks * _CHUNK_ENTRIES))
     if options.order == "neighbours" and pattern.nnz:
         segments = segments[chunks.neighbour_order(pattern)]
+    if options.format.follows_row_groups:
+        segments = chunks.in_whole_row_blocks(segments, row_groups(pattern), options.format.height)
     if options.split == "entries":
         segments, spare_rows = chunks.cut_long_rows(segments, max(1, pattern.nnz // (16 * count)))
     multiple = 1 if options.split == "entries" else options.format.height
@@ -79,7 +83,10 @@ def pack_pattern(pattern: Pattern, options: CpuLayoutOptions) -> CpuLayout:
     packer = _Packer(pattern, options)
     for chunk in chunks.split(segments, bounds):
         packer.add(chunk)
-    return packer.finish(np.array(bounds), starts[bounds], spare_rows)
+    first_rows = np.array(bounds)
+    if options.format.follows_row_groups:  # so far they count the added rows too
+        first_rows = np.append(segments.row, pattern.shape[0])[bounds].astype(np.int64)
+    return packer.finish(first_rows, starts[bounds], spare_rows)
 
 
 def _chunk_bounds(starts: np.ndarray, count: int, multiple: int, options: CpuLayoutOptions) -> list[int]:
@@ -96,7 +103,7 @@ def _as_it_is(pattern: Pattern, options: CpuLayoutOptions) -> CpuLayout:
     sections = [[stop - start, start, 0, start, 0, 0] for start, stop in pairwise(bounds)]
     tables = np.arange(len(bounds)), np.array(bounds), pattern.indptr[bounds], np.array(sections).ravel()
     indices = pattern.indices.astype(options.index_dtype, copy=False)
-    return CpuLayout(*tables, _NOTHING, pattern.indptr, indices, _NOTHING, pattern.order)
+    return CpuLayout(*tables, _NOTHING, pattern.indptr, indices, _NOTHING, _NOTHING, pattern.order)
 
 
 def _append(array: np.ndarray, part: np.ndarray) -> int:
@@ -117,6 +124,7 @@ class _Packer:
         self._sections, self._indices = np.empty(0, "int64"), np.empty(0, options.index_dtype)
         self._rows, self._pointers = np.empty(0, "int32"), np.empty(0, "int32")
         self._entries = np.empty(0, "int32")
+        self._offsets = np.empty(0, "uint8")
 
     def add(self, chunk: Segments) -> None:
         if not len(chunk):
@@ -126,7 +134,7 @@ class _Packer:
         segments, panel = self._in_walking_order(chunk)
         panels, counts = np.unique(panel, return_counts=True)
         row_blocks = ceil_div(counts, height)
-        segments = _in_whole_row_blocks(segments, counts, height)
+        segments = chunks.in_whole_row_blocks(segments, counts, height)
         first_row_block = np.cumsum(row_blocks) - row_blocks
         # The last panel slides left, so that all have the same width.
         first_column = np.minimum(panels * self._width, self._pattern.shape[1] - self._width)
@@ -148,6 +156,8 @@ class _Packer:
             pointers = np.concatenate([[0], np.cumsum(stream.steps)])
             entries = np.full(pointers[-1] * step.values, -1, np.int32)
             entries[stream.slots] = numbers if stream.entries is None else numbers[stream.entries]
+            if options.format.shape.window:
+                _append(self._offsets, np.zeros_like(entries) if stream.offsets is None else stream.offsets)
             fields += [
                 _append(self._pointers, pointers) + first_row_block,
                 _append(self._indices, stream.indices),
@@ -166,14 +176,5 @@ class _Packer:
         return segments, panel
 
     def finish(self, bounds: np.ndarray, starts: np.ndarray, spare_rows: np.ndarray) -> CpuLayout:
-        arrays = self._sections, self._rows, self._pointers, self._indices
+        arrays = self._sections, self._rows, self._pointers, self._indices, self._offsets
         return CpuLayout(np.array(self._chunks), bounds, starts, *arrays, spare_rows, self._entries)
-
-
-def _in_whole_row_blocks(segments: Segments, counts: np.ndarray, height: int) -> Segments:
-    """Add empty segments, so that each section (of `counts` segments) ends with a full row block."""
-    ends, missing = np.cumsum(counts), -counts % height
-    at = np.repeat(ends, missing)
-    block_start = np.repeat(ends + missing - height, missing)
-    row = np.insert(segments.row, at, segments.row[block_start])
-    return Segments(row, np.insert(segments.start, at, 0), np.insert(segments.length, at, 0))

@@ -22,6 +22,12 @@ def copies_allowed(workload: Workload, panel_bytes: int) -> int:
     return max(1, max(_FREE_SCRATCH_BYTES, _SCRATCH_FOR_EACH_BYTE_READ * read) // max(panel_bytes, 1))
 
 
+def outgrows_l2(workload: Workload) -> bool:
+    """Return whether the matrix, as CSR, is several times too large for the threads' L2 caches."""
+    matrix_bytes = workload.pattern.nnz * (4 + workload.dtype.itemsize)
+    return matrix_bytes > 4 * 1024 * min(workload.cpu.l2 * workload.threads, workload.cpu.l3 // 4)
+
+
 class CpuPartialConfig(PartialConfig):
     def __init__(self, workload: Workload, chosen: Mapping[str, Any]) -> None:
         super().__init__(workload, chosen)

@@ -43,6 +43,7 @@ class CpuSpec(KernelSpec):
     spare_rows: bool
     pack: bool
     prefetch: int
+    prefetch_matrix: bool
     stream: bool
     id_dtype: str | None = None  # of each entry's row, where the kernel reads those and no layout
     scratch_last: bool = False  # after the result, where Relax passes what it allocates
@@ -89,6 +90,7 @@ class CpuSpec(KernelSpec):
             "rows": ("int32", self.maps_rows),
             "pointers": (self.pointer_dtype, True),
             "indices": (self.index_dtype, True),
+            "offsets": ("uint8", self.format.window > 0),
             "entries": ("int32", self.maps_entries),
             "indptr": ("int32", self.formula.reads_count),
             "row_buffer_starts": ("int32", self.formula.normalizes_rows),
@@ -154,6 +156,7 @@ class CpuPlan:
             spare_rows=layout_options.split == "entries",
             pack=config.get("pack", False),
             prefetch=config.get("prefetch", 0),
+            prefetch_matrix=config.get("prefetch_matrix", False),
             stream=config.get("stream", False),
         )
         in_vectors = iteration.size * partial_config.itemsize % 32 == 0 and not partial_config.is_half

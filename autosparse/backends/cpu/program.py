@@ -36,7 +36,9 @@ def pack_values(kernel: PackedKernel, values: Values) -> np.ndarray | None:
         return None
     dtype = numpy_dtype(spec.values_dtype)
     array = values.on_host(workload.pattern.nnz, dtype)
-    return for_kernel(fill_slots(kernel.layout.entries, array, dtype) if spec.packs_values else array, dtype)
+    if spec.packs_values:
+        array = fill_slots(kernel.layout.entries, array, dtype, aligned_empty)
+    return for_kernel(array, dtype)
 
 
 class CpuBoundKernel:

@@ -33,6 +33,8 @@ class CudaBackend(Backend):
     reduce_segments = staticmethod(segments.reduce_segments)
 
     def supports(self, format: Format, formula: Formula) -> bool:
+        if format.shape.window or format.follows_row_groups:
+            return False
         if formula.moves_entries or formula.fills_cells:
             return format.is_plain
         if formula.normalizes_rows:

@@ -156,8 +156,9 @@ class CpuBuilder:
     def entries(self, row_block: RowBlock, run: Run, step: Expr) -> list[Entry]:
         """Return an entry for each of the step's values."""
         indices = [let(run.indices_at(step)[n]) for n in range(run.step.indices)]
+        offsets = self.own["offsets"] + run.slot_at(step) if run.step.window else ()
         entries = []
-        for value, (place, column) in enumerate(run.step.decode(indices)):
+        for value, (place, column) in enumerate(run.step.decode(indices, offsets)):
             slot, row = run.slot_at(step) + value, row_block.rows[place]
             if self.spec.format.by_columns:
                 row, column = self.first_row + column, row
@@ -181,6 +182,10 @@ class CpuBuilder:
             column = let(indices[T.min(i64(n + self.spec.prefetch), indices.shape[0] - 1 - indices.start)])
             for name in (name for name, operand in term.operands.items() if operand.index == "column"):
                 for piece in pieces[:: max(1, _LINE_BYTES // (pieces[0].lanes * self.spec.itemsize))]:
-                    read, keep, data = T.int32(0), T.int32(3), T.int32(1)
-                    address = piece[name].line(column).address()
-                    T.evaluate(T.call_llvm_intrin("void", "llvm.prefetch", address, read, keep, data))
+                    prefetch(piece[name].line(column))
+
+
+def prefetch(array: Array) -> None:
+    """Ask for the cache line at which the array starts. An address outside the array does no harm."""
+    read, keep, data = T.int32(0), T.int32(3), T.int32(1)
+    T.evaluate(T.call_llvm_intrin("void", "llvm.prefetch", array.address(), read, keep, data))

@@ -4,15 +4,22 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from operator import add
 
 from autosparse.backends.codegen.ir import Array, Expr, Register, branch, constant, joined, let, pick, tree
 from autosparse.backends.cpu.codegen.accumulators import Accumulators, NanCheck
-from autosparse.backends.cpu.codegen.builder import CpuBuilder
+from autosparse.backends.cpu.codegen.builder import CpuBuilder, prefetch
+from autosparse.backends.cpu.codegen.lookup import look_up
 from autosparse.backends.cpu.codegen.row_block import RowBlock, Run
 from autosparse.backends.cpu.codegen.views import Views, vector_pieces
+from autosparse.dtypes import numpy_dtype
 from autosparse.formats.walk import Column, Step
+from autosparse.matrix.integers import ceil_div
 from autosparse.ops.iteration import RESULT
+from autosparse.runtime.arrays import CACHE_LINE
+
+_PREFETCH_BYTES = 4096  # of values
 
 Lanes = tuple[int, ...]  # the row of the row block that each lane of a vector adds to
 Partial = tuple[Lanes, Expr]
@@ -46,8 +53,10 @@ def _sum_run(builder: CpuBuilder, run: Run, dense: Array) -> list[Partial]:
         pieces = vector_pieces(step.values, spec.lanes)
         sums = [Register(spec.accumulator, n, constant(0, spec.accumulator, n)) for _, n in pieces]
         for at in steps:
+            if spec.prefetch_matrix and size == spec.unroll:
+                _prefetch_matrix(builder, run, at, step)
             for (start, lanes), total in zip(pieces, sums, strict=True):
-                operand = _read(dense, run.indices_at(at), step.columns[start : start + lanes])
+                operand = _read(builder, dense, run, at, step.columns[start : start + lanes])
                 total.set(total.value + builder.values.load(run.slot_at(at) + start, lanes) * operand)
         partials += [
             (tuple(step.rows[at : at + n]), s.value) for (at, n), s in zip(pieces, sums, strict=True)
@@ -55,20 +64,58 @@ def _sum_run(builder: CpuBuilder, run: Run, dense: Array) -> list[Partial]:
     return partials
 
 
+def _prefetch_matrix(builder: CpuBuilder, run: Run, at: Expr, step: Step) -> None:
+    """Prefetch the values and indices of a later step. The processor's own prefetcher stops at each page."""
+    ahead = ceil_div(_PREFETCH_BYTES, run.step.values * builder.spec.itemsize)
+    arrays = [(builder.values + run.slot_at(at + ahead), step.values)]
+    if step.window:
+        arrays.append((builder.own["offsets"] + run.slot_at(at + ahead), step.values))
+    if 2 * step.indices >= step.values:
+        arrays.append((run.indices_at(at + ahead), step.indices))
+    for array, count in arrays:
+        for element in range(0, count, CACHE_LINE // numpy_dtype(array.dtype).itemsize):
+            prefetch(array + element)
+
+
 def _repeated(step: Step, times: int) -> Step:
-    columns = [Column(c.index + n * step.indices, c.offset) for n in range(times) for c in step.columns]
-    return Step(step.indices * times, step.rows * times, columns)
+    def later(column: Column, steps: int) -> Column:
+        stored = None if column.stored_offset is None else column.stored_offset + steps * step.values
+        return Column(column.index + steps * step.indices, column.offset, stored)
+
+    columns = [later(column, n) for n in range(times) for column in step.columns]
+    return Step(step.indices * times, step.rows * times, columns, step.window)
 
 
-def _read(dense: Array, indices: Array, columns: Sequence[Column]) -> Expr:
+def _read(builder: CpuBuilder, dense: Array, run: Run, step: Expr, columns: Sequence[Column]) -> Expr:
     """Load the dense vector at these columns, by the cheapest loads that their shape allows."""
-    first = columns[0]
+    indices, first = run.indices_at(step), columns[0]
+    if run.step.window:
+        offsets = builder.own["offsets"] + run.slot_at(step)
+        return _read_windows(builder, dense, indices, offsets, run.step.window, columns)
     if all(column.index == first.index for column in columns):
         low, high = min(c.offset for c in columns), max(c.offset for c in columns)
         span = dense.load(indices[first.index] + low, high - low + 1)
         return pick(span, high - low + 1, [column.offset - low for column in columns])
     # Scalar loads: the hardware gather took 1.2 to 1.7 times as long on Zen 3.
     return joined([dense.load(indices[column.index] + column.offset) for column in columns], 1)
+
+
+def _read_windows(
+    builder: CpuBuilder, dense: Array, indices: Array, offsets: Array, size: int, columns: Sequence[Column]
+) -> Expr:
+    """Load columns that have stored offsets: all at once if they share a window, and otherwise by halves."""
+    first, lanes = columns[0], len(columns)
+    window = dense + (indices[first.index] + first.offset)
+    if first.stored_offset is None and lanes == 1:
+        return window.load()
+    if (start := first.stored_offset) is not None and all(
+        column == replace(first, stored_offset=start + n) for n, column in enumerate(columns)
+    ):
+        return look_up(builder.spec.device, window, size, offsets + start, lanes)
+    halves = columns[: lanes // 2], columns[lanes // 2 :]
+    return joined(
+        [_read_windows(builder, dense, indices, offsets, size, half) for half in halves], lanes // 2
+    )
 
 
 def _fold(partials: list[Partial]) -> list[Partial]:

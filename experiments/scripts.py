@@ -2,8 +2,9 @@
 
     python experiments/scripts.py [SCRIPT ...]
 
-A script's time is that of its process, from start to exit. The kernel cache is warm from one earlier run,
-and the log is empty. Times are medians of alternating runs, and each result is compared with SciPy's.
+A script's time is that of its process, from start to exit. The kernel cache and Python's bytecode are
+warm from one earlier run, and the log is empty.
+Times are medians of alternating runs, and each result is compared with SciPy's.
 """
 
 import json
@@ -20,11 +21,11 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.sparse import linalg
 
-RUNS = 3
+RUNS = 5
 MATRICES = {
     "small": "gen:fem:side=6",
     "mesh": "gen:fem:side=32",
-    "grid": "gen:stencil:side=60",
+    "grid": "gen:stencil:side=700",
     "graph": "gen:rmat:scale=18,degree=16",
     "medium": "gen:rmat:scale=13,degree=16",
 }
@@ -54,12 +55,16 @@ class Script:
         return asp.aslinearoperator(matrix)
 
 
+def megabytes():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize() / 1e6
+
+
 def first_product(script):
     matrix = script.load("small")
-    memory, start = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.perf_counter()
+    memory, start = megabytes(), time.perf_counter()
     y = script.tensor(matrix) @ np.ones(matrix.shape[1])
     script.figures["seconds from the import"] = time.perf_counter() - start
-    script.figures["MB"] = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - memory) / 1024
+    script.figures["MB"] = megabytes() - memory
     return y
 
 
@@ -88,17 +93,17 @@ def widths(script):
 
 def cg(script):
     A = script.operator(script.load("mesh"))
-    return linalg.cg(A, np.arange(A.shape[0]) % 7.0, rtol=0, maxiter=150)[0]
+    return linalg.cg(A, np.arange(A.shape[0]) % 7.0, rtol=0, maxiter=180)[0]
 
 
 def cg_on_a_grid(script):
     A = script.operator(script.load("grid"))
-    return linalg.cg(A, np.arange(A.shape[0]) % 7.0, rtol=0, maxiter=600)[0]
+    return linalg.cg(A, np.arange(A.shape[0]) % 7.0, rtol=0, maxiter=450)[0]
 
 
 def bicgstab(script):
     A = script.operator(script.load("mesh"))
-    return linalg.bicgstab(A, np.arange(A.shape[0]) % 7.0, rtol=0, maxiter=80)[0]
+    return linalg.bicgstab(A, np.arange(A.shape[0]) % 7.0, rtol=0, maxiter=90)[0]
 
 
 def svds(script):
@@ -115,23 +120,27 @@ def pagerank(script):
     return rank
 
 
-def changing_values(script):
+def with_values(script, copy=True):
     matrix = script.load("mesh")
     A, y, steps = script.tensor(matrix), np.zeros(matrix.shape[0]), [matrix.data, 0.5 * matrix.data]
-    for step in range(150):
+    for step in range(180):
         if script.uses_autosparse:
-            A = A.with_values(steps[step % 2])
+            A = A.with_values(steps[step % 2], copy=copy)
         else:
             A.data = steps[step % 2]
         y += A @ np.full(len(y), float(step))
     return y
 
 
-def values_changed_in_place(script):
+def with_shared_values(script):
+    return with_values(script, copy=False)
+
+
+def changing_values(script):
     matrix = script.load("mesh")
-    A, y = script.operator(matrix), np.zeros(matrix.shape[0])
-    for step in range(150):
-        matrix.data[step] += 1
+    A, y, steps = script.operator(matrix), np.zeros(matrix.shape[0]), [matrix.data, 0.5 * matrix.data]
+    for step in range(180):
+        matrix.data = steps[step % 2]
         y += A @ np.full(len(y), float(step))
     return y
 
@@ -147,8 +156,9 @@ SCRIPTS = {
         bicgstab,
         svds,
         pagerank,
+        with_values,
+        with_shared_values,
         changing_values,
-        values_changed_in_place,
     )
 }
 
@@ -169,6 +179,7 @@ def write_matrices(folder):
 def run(name, library, folder, cache="cache"):
     places = {"AUTOSPARSE_CACHE": cache, "AUTOSPARSE_DB": "log.db", "AUTOSPARSE_MODEL": "model.ubj"}
     environment = os.environ | {variable: str(folder / place) for variable, place in places.items()}
+    environment |= {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(folder / "bytecode")}
     start = time.perf_counter()
     output = subprocess.check_output(
         [sys.executable, __file__, "--run", name, library, folder], env=environment

@@ -72,7 +72,7 @@ def test_a_missing_kernel_without_the_compiler(hide_libraries, tmp_path, monkeyp
 def test_a_remembered_choice_follows_the_log():
     assert run_program()[0] != "measured"
     A = asp.load(SOURCE).astype("float32")
-    winner = asp.tune("spmm", A, width=8, format="ell", trials=1).config
+    winner = asp.tune("spmm", A, width=8, trials=2).config
     assert run_program()[:2] == ["measured", dict(winner)]
     assert run_cli("db", "prune", "--drop", "--name", "*").returncode == 0
     assert run_program()[0] != "measured"

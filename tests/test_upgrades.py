@@ -129,3 +129,12 @@ def test_recycled_memory_never_changes_a_live_tensor(is_sorted):
         values[:] = np.nan
     for held, values in kept:
         np.testing.assert_array_equal(getattr(held, "values", held), values)
+
+
+@pytest.mark.parametrize("step", [1, 2])
+def test_values_that_are_not_copied(step):
+    A, x = random_matrix(rng := np.random.default_rng(3), 40, 30, 200), np.ones(30, np.float32)
+    values = rng.random(step * A.nnz, np.float32)[::step]
+    B = A.with_values(values, copy=False)
+    assert_product(B @ x, A.with_values(values), x)
+    assert np.shares_memory(B.values, values) == (step == 1) and values.flags.writeable

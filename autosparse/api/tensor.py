@@ -23,8 +23,8 @@ from autosparse.dispatch.kernel_cache import KernelCache
 from autosparse.dispatch.sorting import sort_entries
 from autosparse.dtypes import HALVES, numpy_dtype
 from autosparse.errors import InputError, InputTypeError
+from autosparse.matrix.entries import from_dense, from_scipy, from_sparse_torch
 from autosparse.matrix.features import Features
-from autosparse.matrix.io.entries import from_dense, from_scipy, from_sparse_torch
 from autosparse.matrix.pattern import Pattern
 from autosparse.ops import OPERATORS, Operator
 from autosparse.ops.registry import Definition
@@ -147,21 +147,20 @@ class SparseTensor:
             return sp.coo_array((values, self.pattern.coords()), shape=self.shape)
         return self.pattern.to_scipy(self.pattern.to_sorted_order(values)).copy()
 
-    def with_values(self, values: Any) -> SparseTensor:
+    def with_values(self, values: Any, *, copy: bool = True) -> SparseTensor:
         """Return the same pattern with new values. Kernels and packing are reused.
 
         They are an array in the order of `coords`, or a sparse matrix of the same pattern in any order.
+        With `copy=False` an array may be shared, and must not be changed while the result is in use.
         """
         if isinstance(values, SparseTensor) or is_sparse_torch(values) or sp.issparse(values):
             other = as_tensor(values)
             return tensor_of(self.structure, other.stored.take(self.pattern.entries_in(other.pattern)))
-        if (
-            not is_compiling()
-            and not is_traced(values)
-            and (new_values := self.structure.dispatcher.new_values)
-        ):
-            return tensor_of(self.structure, Values.copy_of(values, self.nnz, new_values.copy_of))
-        return tensor_of(self.structure, _copy_of(values, self.nnz))
+        if is_compiling() or is_traced(values):
+            return tensor_of(self.structure, _copy_of(values, self.nnz))
+        new_values = self.structure.dispatcher.new_values
+        hold = (new_values and new_values.copy_of) if copy else _shared
+        return tensor_of(self.structure, Values.copy_of(values, self.nnz, hold))
 
     def astype(self, dtype: DTypeLike) -> SparseTensor:
         return tensor_of(self.structure, self.stored.astype(numpy_dtype(dtype), self.nnz))
@@ -272,6 +271,10 @@ def _copy_of(values: Any, nnz: int, source: Any = None) -> Values:
     if is_traced(values):
         return torch_routing().traced_copy(values, nnz, values if source is None else source)
     return Values.copy_of(values, nnz)
+
+
+def _shared(array: np.ndarray, in_torch: bool) -> Values:
+    return Values(np.require(array, requirements="CA").view(), in_torch)
 
 
 def _refuse_sparse(operand: Any, symbol: str) -> None:

@@ -184,9 +184,12 @@ def sort_with_scipy(shape: Any, row: np.ndarray, col: np.ndarray) -> Sorted:
 
 
 def _sort_rows(shape: Any, indptr: np.ndarray, indices: np.ndarray, order: np.ndarray | None) -> Sorted:
+    matrix = sp.csr_array((indices, indices, indptr), shape=shape)
+    if order is None and matrix.has_sorted_indices:
+        return indptr, indices, None
     places = np.arange(len(indices), dtype=np.int32)
-    matrix = sp.csr_array((places if order is None else order, indices, indptr), shape=shape)
-    in_order = matrix.has_sorted_indices and (order is None or np.array_equal(order, places))
+    in_order = matrix.has_sorted_indices and order is not None and np.array_equal(order, places)
+    matrix.data = places if order is None else order
     matrix.sort_indices()
     indptr, indices, order = (
         a.astype(np.int32, copy=False) for a in (matrix.indptr, matrix.indices, matrix.data)

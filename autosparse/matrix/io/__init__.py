@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from autosparse.errors import InputTypeError
-from autosparse.matrix.io.entries import Entries
+from autosparse.matrix.entries import Entries
 from autosparse.matrix.io.files import read_file
 from autosparse.matrix.io.generators import PREFIX, generate
 from autosparse.matrix.io.options import Options

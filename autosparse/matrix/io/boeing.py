@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from autosparse.errors import InputError
+from autosparse.matrix.entries import Entries, from_triangle, in_row_order
 from autosparse.matrix.integers import ceil_div
-from autosparse.matrix.io.entries import Entries, from_triangle, in_row_order
 from autosparse.matrix.io.limits import require_room
 from autosparse.matrix.io.text import Line, lines_of
 

@@ -15,7 +15,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from autosparse.errors import InputError
-from autosparse.matrix.io.entries import Entries, from_compressed, from_dense, from_scipy, in_row_order
+from autosparse.matrix.entries import Entries, from_compressed, from_dense, from_scipy, in_row_order
 from autosparse.matrix.io.limits import require_memory, require_room
 from autosparse.matrix.io.options import Options
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from autosparse.errors import InputError
+from autosparse.matrix.entries import Entries, from_dense
 from autosparse.matrix.io.edge_layout import NUMBER, fields_of, separator_of, table_lines
-from autosparse.matrix.io.entries import Entries, from_dense
 from autosparse.matrix.io.options import Options
 from autosparse.matrix.io.text import Table, decimal_mark, lines_of
 

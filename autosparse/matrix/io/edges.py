@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from autosparse.errors import InputError
+from autosparse.matrix.entries import Entries, from_triangle
 from autosparse.matrix.io.edge_ambiguity import refuse_if_ambiguous
 from autosparse.matrix.io.edge_layout import COLUMNS, DENSE, AmbiguousFile, EdgeLayout, table_lines
-from autosparse.matrix.io.entries import Entries, from_triangle
 from autosparse.matrix.io.konect import Declaration
 from autosparse.matrix.io.limits import require_room
 from autosparse.matrix.io.options import Options

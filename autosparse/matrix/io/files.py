@@ -10,10 +10,10 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from autosparse.errors import InputError
+from autosparse.matrix.entries import Entries
 from autosparse.matrix.io import boeing, containers, konect
 from autosparse.matrix.io.dense import read_dense
 from autosparse.matrix.io.edges import read_edges
-from autosparse.matrix.io.entries import Entries
 from autosparse.matrix.io.limits import require_memory
 from autosparse.matrix.io.matrix_market import has_banner, read_matrix_market
 from autosparse.matrix.io.options import Options

@@ -7,7 +7,7 @@ import re
 import numpy as np
 
 from autosparse.errors import InputError
-from autosparse.matrix.io.entries import Entries, in_row_order
+from autosparse.matrix.entries import Entries, in_row_order
 from autosparse.matrix.io.families import FAMILIES
 from autosparse.matrix.pattern import Pattern
 

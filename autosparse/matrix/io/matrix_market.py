@@ -8,7 +8,7 @@ import numpy as np
 
 from autosparse.errors import InputError
 from autosparse.hardware.background import in_background
-from autosparse.matrix.io.entries import Entries, from_dense, from_triangle
+from autosparse.matrix.entries import Entries, from_dense, from_triangle
 from autosparse.matrix.io.limits import require_room
 from autosparse.matrix.io.text import Line, Table, lines_of
 

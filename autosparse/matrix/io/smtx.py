@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from autosparse.errors import InputError
-from autosparse.matrix.io.entries import Entries, in_row_order
+from autosparse.matrix.entries import Entries, in_row_order
 from autosparse.matrix.io.limits import require_room
 from autosparse.matrix.io.text import Line, lines_of
 from autosparse.matrix.pattern import Pattern

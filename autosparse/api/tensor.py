@@ -274,7 +274,7 @@ def _copy_of(values: Any, nnz: int, source: Any = None) -> Values:
 
 
 def _shared(array: np.ndarray, in_torch: bool) -> Values:
-    return Values(np.require(array, requirements="CA").view(), in_torch)
+    return Values(np.require(array, requirements=["C", "A"]).view(), in_torch)
 
 
 def _refuse_sparse(operand: Any, symbol: str) -> None:

@@ -27,12 +27,12 @@ _SUM, _MEAN, _SQRT_N = (OPERATORS[f"segment_{name}"].bind(1) for name in ("sum",
 
 
 def spmv(A: Any, x: Any, *, out: Any = None, expected_calls: float | None = None) -> Any:
-    """`A @ x` for a dense vector."""
+    """Return `A @ x` for a dense vector."""
     return _matrix(A, expected_calls).call(OPERATORS["spmv"], (x,), out)
 
 
 def spmm(A: Any, X: Any, *, out: Any = None, expected_calls: float | None = None) -> Any:
-    """`A @ X` for a dense X with any feature axes after its first."""
+    """Return `A @ X` for a dense X with any feature axes after its first."""
     return _matrix(A, expected_calls).call(OPERATORS["spmm"], (X,), out)
 
 
@@ -45,7 +45,7 @@ def linear(
     out: Any = None,
     expected_calls: float | None = None,
 ) -> Any:
-    """`X @ A.T + bias` for X of shape [..., columns], and with `relu` no less than zero."""
+    """Return `X @ A.T + bias` for X of shape [..., columns], followed by a ReLU if `relu`."""
     operands = (X,) if bias is None else (X, bias)
     return _matrix(A, expected_calls).call(OPERATORS["linear"], operands, out, relu=relu)
 
@@ -86,7 +86,7 @@ def gsddmm(
     out: Any = None,
     expected_calls: float | None = None,
 ) -> Any:
-    """`message(U[i], V[j])` for each entry, as a dense array in the order of `coords`."""
+    """Return `message(U[i], V[j])` for each entry, as a dense array in the order of `coords`."""
     return _matrix(A, expected_calls).call(OPERATORS["gsddmm"], (U, V), out, message=message)
 
 
@@ -110,22 +110,22 @@ def attention(
 
 
 def add(D: Any, A: Any, *, out: Any = None) -> Any:
-    """`D + A`, as a dense array. D is broadcast against A."""
+    """Return `D + A`, as a dense array. D is broadcast against A."""
     return as_tensor(A).plus(D, out, OPERATORS["add"])
 
 
 def transpose(A: Any) -> SparseTensor:
-    """As `A.T`, but made anew and not kept."""
+    """Return the transpose. Unlike `A.T`, it is made anew at each call."""
     return as_tensor(A).rearranged(Transpose())
 
 
 def reshape(A: Any, shape: Any) -> SparseTensor:
-    """The same row-major positions in a shape of any rank, where one side may be -1."""
+    """Return the same row-major positions in a shape of any rank, where one side may be -1."""
     return as_tensor(A).rearranged(Reshape(shape))
 
 
 def fill_empty_rows(A: Any, default: Any) -> tuple[SparseTensor, Any]:
-    """A with `default` in column 0 of each empty row, and which rows those were."""
+    """Return A with `default` in column 0 of each empty row, and which rows those were."""
     return as_tensor(A).rearranged(FillEmptyRows(on_host(as_array("default", default))))
 
 
@@ -139,12 +139,12 @@ def segment_sum(data: Any, indices: Any, segment_ids: Any, num_segments: int | N
 
 
 def segment_mean(data: Any, indices: Any, segment_ids: Any, num_segments: int | None = None) -> Any:
-    """As `segment_sum`, over each segment's count."""
+    """Return `segment_sum` divided by each segment's count."""
     return reduce_segments(_MEAN, data, indices, segment_ids, num_segments)
 
 
 def segment_sqrt_n(data: Any, indices: Any, segment_ids: Any, num_segments: int | None = None) -> Any:
-    """As `segment_sum`, over the square root of each segment's count."""
+    """Return `segment_sum` divided by the square root of each segment's count."""
     return reduce_segments(_SQRT_N, data, indices, segment_ids, num_segments)
 
 

@@ -26,18 +26,18 @@ from autosparse.schedule.signature import Signature, requested
 
 
 def query(A: Any = None, *, db: Database = None, **filters: Any) -> Listing[Record]:
-    """The best config of each logged workload that the filters admit. `selection` lists them."""
+    """Return the best config of each logged workload that matches the filters, which `selection` lists."""
     return Listing(Record, queries.best_records(db, selection(A, **filters)))
 
 
 def trials(A: Any = None, *, failed: bool = False, db: Database = None, **filters: Any) -> Listing[Trial]:
-    """The trials of those workloads in the order that they were made, or only those that `failed`."""
+    """Return the matching workloads' trials in the order that they were made, or only the `failed` ones."""
     found = queries.all_trials(db, selection(A, **filters))
     return Listing(Trial, (trial for trial in found if not failed or trial.status != "ok"))
 
 
 def source(record: Measurement, *, db: Database = None) -> str:
-    """The code that a record's or trial's config generates: TVMScript for a CPU, and CUDA for a GPU."""
+    """Return the code that a record's or trial's config generates: TVMScript for a CPU, and CUDA for a GPU."""
     signature = sources.logged_signature(record.op, record.width, record.params, numpy_dtype(record.dtype))
     device = histories.device_named(db, record.device)
     return sources.readable(signature, (record.rows, record.cols), device, record.threads, record.config)
@@ -57,7 +57,7 @@ def selection(
     where: str | Sequence[str] = (),
     **params: Any,
 ) -> Selection:
-    """A matrix, or its file, stands for its pattern on this machine, unless `device` names others.
+    """Turn filters into a `Selection`. A matrix matches on this machine only, unless `device` is given.
 
     `name` is a glob, `device` a part of a device's name, and `where` bounds features, as in "density<0.01".
     """
@@ -86,7 +86,7 @@ def selection(
 
 
 def _as_logged(op: str, width: int | None, params: dict[str, Any]) -> tuple[int | None, dict[str, Any]]:
-    """The width and parameters of the record that `tune` would write. What was not given matches any."""
+    """Return the width and parameters as `tune` would log them. What was not given matches anything."""
     operator, features = requested(op, width, params)
     if operator.formula.moves_entries:
         return None, {}

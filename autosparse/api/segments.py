@@ -67,7 +67,7 @@ def _indices(name: str, given: Any) -> Any:
 
 
 def _require_in_place(indices: Any, ids: Any, rows: int, cols: int) -> None:
-    """The kernel's own test, slower but with the cause."""
+    """Repeat the kernel's check of the indices in NumPy, to raise an error that names the cause."""
     indices, ids = (as_operand("an array", on_host(array)) for array in (indices, ids))
     if (falls := np.flatnonzero(ids[1:] < ids[:-1])).size:
         raise InputError(f"segment_ids must be sorted, but {ids[falls[0] + 1]} follows {ids[falls[0]]}")

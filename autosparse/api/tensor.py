@@ -267,7 +267,7 @@ def tensor_of(structure: Structure, stored: Values) -> SparseTensor:
 
 
 def _copy_of(values: Any, nnz: int, source: Any = None) -> Values:
-    """`source` is the user's matrix, if the values were taken out of one."""
+    """Copy a caller's values. `source` is the matrix that they were taken from, if any."""
     if is_traced(values):
         return torch_routing().traced_copy(values, nnz, values if source is None else source)
     return Values.copy_of(values, nnz)

@@ -111,7 +111,7 @@ def compile(
     db: Database = None,
     **params: Any,
 ) -> Kernel:
-    """The logged best kernel, or else the one that the cost model predicts. Never measures.
+    """Return the logged best kernel, or else the one that the cost model predicts. It never measures.
 
     A prediction takes only such packing as `expected_calls` repay, and by default the fastest call.
     `config` asks for a given `Config`, or with "default" for the plain CSR kernel.
@@ -137,7 +137,7 @@ def best(
     db: Database = None,
     **params: Any,
 ) -> Record | None:
-    """What the log holds as best for this pattern on this machine, if anything."""
+    """Return the log's best record for this pattern on this machine, or None."""
     from autosparse.records.queries import best_record
 
     request = KernelRequest.of(

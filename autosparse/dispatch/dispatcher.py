@@ -69,7 +69,7 @@ class Dispatcher:
         self._transpose: Callable[[], Dispatcher | None] = lambda: None
 
     def select(self, op: Operator, operands: Operands, values: Values) -> SelectedKernel:
-        """A call runs on the GPU that has its operands or the values that it reads, or else on the CPU."""
+        """Select a kernel on the GPU that has the call's operands or values, or else on the CPU."""
         dtype = op.formula.result_dtype(values.dtype, operands.dtypes.values())
         signature = Signature.of(op, operands.features, values.features, precision_for(dtype))
         device = device_for(

@@ -80,7 +80,7 @@ def _is_predictable(workload: Workload) -> bool:
 
 
 def _from_log(db: Database, read: Callable[[Place], Value]) -> Value | None:
-    """A log that cannot be read only costs speed: it is named once, and left alone for a while."""
+    """Return `read(place)`, or None. A log that fails brings one warning, and is skipped for a while."""
     place = locate(db)
     if not exists(place) or time.monotonic() < _retry_at.get(place, 0):
         return None
@@ -107,7 +107,7 @@ def _ask_version(seen: tuple[object, ...], place: Place, query: Callable[..., An
 
 
 def _query(place: Place, query: Callable[..., Any], *args: Any) -> Any:
-    """A process that has used the log, or whose log is a server, asks by itself."""
+    """Run a query in the helper process, or here if the log is a server or SQLAlchemy is loaded."""
     if isinstance(place, str) or "autosparse.records.queries" in sys.modules:
         return query(place, *args)
     return service.run(query, place, *args)

@@ -83,7 +83,7 @@ class TieredCall:
         self._kernel, self._call, self._contest, self._calls_left = kernel, call, None, math.inf
 
     def _challengers(self) -> list[Contender]:
-        """This runs in the background."""
+        """Build the kernels that might beat the present one. This runs on a background thread."""
         workload, pin, kernel = self._workload, self._dispatcher.pin, self._kernel
         if self._tier.is_final:  # other values have had their contest
             kernels = [self._tier.kernel] if self._tier.kernel and self._tier.kernel is not kernel else []

@@ -25,7 +25,7 @@ USES: ContextVar[list[WorkloadCost] | None] = ContextVar("uses", default=None)
 
 @contextmanager
 def recording() -> Iterator[list[WorkloadCost]]:
-    """Each call of an operator in this block is timed, and noted in the list."""
+    """Time each call of an operator in this block, and add its cost to the list."""
     token = USES.set(uses := list[WorkloadCost]())
     try:
         yield uses

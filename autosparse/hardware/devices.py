@@ -98,7 +98,7 @@ class Gpu:
 
     @classmethod
     def any_of(cls, arch: str) -> "Gpu":
-        """One on another machine, of which no more is known."""
+        """Return a device on another machine, of which no more is known."""
         if not re.fullmatch(r"sm_[0-9]{2,3}", arch):
             raise InputError(f"arch must name a GPU's architecture, such as sm_80 or sm_90; got {arch!r}")
         return cls(f"any GPU ({arch})", arch)
@@ -108,7 +108,7 @@ Device = Cpu | Gpu
 
 
 def device_for(target: str) -> Device:
-    """The host for "cpu"; the host held to generic AVX2 code for "x86-64-v3"; a GPU for "cuda:0"."""
+    """Return the host for "cpu", the host with generic AVX2 code for "x86-64-v3", or a GPU for "cuda:0"."""
     host = host_cpu()
     if target == "cpu":
         return host
@@ -123,7 +123,7 @@ def device_for(target: str) -> Device:
 
 
 def cpu_for(target: str) -> Cpu:
-    """As `device_for`, where only a CPU will do."""
+    """Return the device for a target that must be a CPU."""
     if not isinstance(device := device_for(target), Cpu):
         raise InputError(f"target must be a CPU's here, got {target!r}")
     return device

@@ -20,13 +20,13 @@ _ALIGN_FROM = 1 << 16  # bytes; a smaller result is written sooner than it is al
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    """An array that starts on a cache line, which NumPy's large ones miss by 16 bytes."""
+    """Return an array that starts on a cache line, which NumPy's large ones miss by 16 bytes."""
     memory = np.empty(math.prod(shape) * dtype.itemsize + CACHE_LINE, np.uint8)
     return np.ndarray(shape, dtype, memory, -address_of(memory) % CACHE_LINE)
 
 
 def allocator(shape: tuple[int, ...], dtype: np.dtype) -> Callable[[], np.ndarray]:
-    """What makes new results of this shape."""
+    """Return a function that allocates results of this shape."""
     return partial(
         aligned_empty if math.prod(shape) * dtype.itemsize >= _ALIGN_FROM else np.empty, shape, dtype
     )
@@ -40,7 +40,7 @@ def address_of(array: np.ndarray) -> int:
 
 
 def as_numpy(name: str, value: Any) -> np.ndarray:
-    """A dense array of numbers, sharing memory with `value` where it can."""
+    """Return a dense array of numbers, sharing memory with `value` where it can."""
     if is_torch(value):
         return torch_to_numpy(name, value)
     if sp.issparse(value) or isinstance(value, np.ma.MaskedArray):
@@ -57,12 +57,12 @@ def as_numpy(name: str, value: Any) -> np.ndarray:
 
 
 def as_operand(name: str, value: Any) -> np.ndarray:
-    """As `as_numpy`, for an array that is only read: it may be one that torch has yet to conjugate."""
+    """Convert an array that is only read, which may be one that torch has yet to conjugate."""
     return as_numpy(name, value.resolve_conj().resolve_neg() if is_torch(value) else value)
 
 
 def as_target(out: Any, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    """A caller's `out`, which is about to be written."""
+    """Check a caller's `out`, and return it as a NumPy array to write to."""
     if not isinstance(out, np.ndarray) and not is_torch(out):
         raise InputTypeError(f"out must be a NumPy array or a torch tensor, got {type(out).__name__}")
     require_fit(target := as_numpy("out", out), shape, dtype)
@@ -81,7 +81,7 @@ def require_fit(out: Any, shape: tuple[int, ...], dtype: np.dtype) -> None:
 
 
 def for_kernel(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    """The array as a kernel takes it: contiguous, of this dtype, and copied only if it is not."""
+    """Return the array contiguous and of this dtype, and copy it only if it is not."""
     flags = array.flags
     if array.dtype != dtype or not (flags.c_contiguous and flags.aligned):
         copy = aligned_empty(array.shape, dtype)

@@ -31,7 +31,7 @@ _pools: dict[bool, Pool] = {}  # by whether they have a Python caller, which tho
 
 
 def load_kernel(path: str | os.PathLike[str]) -> ExportedKernel:
-    """The file holds machine code, so load only one that you trust."""
+    """Load an exported kernel. The file holds machine code, so load only one that you trust."""
     try:
         with np.load(path) as file:
             facts = json.loads(file["facts"].tobytes())

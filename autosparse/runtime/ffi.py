@@ -96,7 +96,7 @@ class Arguments:
         return _ANY.pack(_BOOL if isinstance(value, bool) else _INT, 0, value)
 
     def _tensor(self, data: int, shape: Sequence[int]) -> bytes:
-        """It has no dtype, since kernels are built without checks."""
+        """Pack a `DLTensor`. It has no dtype, since kernels are built without checks."""
         sides = self.address_of(struct.pack(f"{len(shape)}q", *shape))
         return _ANY.pack(
             _TENSOR, 0, self.address_of(_DL_TENSOR.pack(data, _DL_CPU, 0, len(shape), 0, sides, 0, 0))
@@ -159,7 +159,7 @@ def _loader() -> Object:
 
 @functools.cache
 def _library(releases_gil: bool = False) -> ctypes.CDLL:
-    """Its symbols are global, as its own package makes them, since generated code calls them."""
+    """Load the FFI library. Its symbols are made global, since generated code calls them."""
     library = (ctypes.CDLL if releases_gil else ctypes.PyDLL)(_library_file("tvm_ffi"), ctypes.RTLD_GLOBAL)
     library.TVMFFIFunctionCall.argtypes = ctypes.c_void_p, ctypes.c_char_p, ctypes.c_int32, ctypes.c_char_p
     library.TVMFFIObjectDecRef.argtypes = (ctypes.c_void_p,)

@@ -56,7 +56,7 @@ class Launch:
 
     @shutdown.calls_kernels
     def run(self, operands: Sequence[Any], out: Any, beside_torch: bool = False) -> int:
-        """This is a `Program`."""
+        """Run the kernel, as the `Program` protocol describes."""
         if shutdown.exiting_thread:
             shutdown.park()
         team = min(self._team, current_limit()) if self._follows_limits else self._team

@@ -89,6 +89,6 @@ def _torch_openmp() -> list[int | None]:
 
 
 def _is_forked() -> bool:
-    """Whether this process is a copy of its parent, which may have forked before it imported this."""
+    """Return whether this process was forked, even if that was before autosparse was imported."""
     flags = Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6]
     return bool(int(flags) & _PF_FORKNOEXEC)

@@ -24,13 +24,13 @@ def is_compiling() -> bool:
 
 
 def is_transformed() -> bool:
-    """Whether torch.func or forward mode is at work. The ops would lose their tangents."""
+    """Return whether torch.func or forward mode is at work. The ops would lose their tangents."""
     torch = sys.modules["torch"]
     return torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0
 
 
 def is_traced(*values: Any) -> bool:
-    """Whether autograd follows any of these, or a compiler follows everything."""
+    """Return whether autograd tracks any of these, or torch is compiling."""
     if (torch := sys.modules.get("torch")) is None:
         return False
     for value in values:
@@ -54,7 +54,7 @@ def plain_address(torch: Any, tensor: Any) -> int:
 
 
 def is_plain(value: Any) -> bool:
-    """Whether it is a torch tensor of real numbers that a kernel can read as it is."""
+    """Return whether it is a torch tensor of real numbers that a kernel can read as it is."""
     torch = sys.modules.get("torch")
     return bool(torch and plain_address(torch, value) and value.is_contiguous() and not value.is_complex())
 

@@ -194,14 +194,14 @@ def serve(preload: str) -> None:
 
 
 def _status_of(error: Exception) -> str:
-    """A full disk is no candidate's fault."""
+    """Classify an error. A full disk is the machine's fault, and not the candidate's."""
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS):
         return "machine"
     return "crash" if isinstance(error, DeviceError) else "error"
 
 
 def _die_with(owner: int) -> None:
-    """A hung kernel never reads the end of its input, so watch for the owner's death."""
+    """End this process when its owner ends. A hung kernel would never notice the closed pipe."""
     while os.getppid() == owner:
         time.sleep(0.25)
     os.killpg(0, signal.SIGKILL)

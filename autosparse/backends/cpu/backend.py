@@ -57,7 +57,7 @@ class CpuBackend(Backend):
         return True
 
     def default(self, workload: Workload) -> Config:
-        """Matrices of one size class share a default, so that a stream of new graphs works none out."""
+        """Return the default config. It is computed once for all matrices of one size class."""
         known, size = (
             _shared(workload.signature, workload.device, workload.threads),
             defaults.size_class(workload),
@@ -76,7 +76,7 @@ class CpuBackend(Backend):
         return CpuBench(workload, self.default(workload), seed)
 
     def compile(self, workload: Workload, plan: CpuPlan) -> Code | None:
-        """A result without features needs no code."""
+        """Return the plan's machine code, or None if the result has no features."""
         return modules.load_code(plan.spec) if all(workload.signature.result_features) else None
 
     def pack(self, workload: Workload, plan: CpuPlan) -> CpuLayout:
@@ -149,7 +149,7 @@ class CpuBackend(Backend):
         return known[is_sorted]
 
     def _compile_other_defaults(self, workload: Workload) -> None:
-        """A small graph may be the first of many, and none of the others should have to wait for a build."""
+        """Compile the defaults of other sizes too, so that a stream of new graphs waits only once."""
         pattern = workload.pattern
         for order in (None, pattern.indices):  # any array stands for an order: only the plan is made
             other = replace(workload, pattern=Pattern(pattern.shape, pattern.indptr, pattern.indices, order))

@@ -26,7 +26,7 @@ from autosparse.schedule.signature import Signature, requested
 
 
 def query(A: Any = None, *, db: Database = None, **filters: Any) -> Listing[Record]:
-    """Return the best config of each logged workload that matches the filters, which `selection` lists."""
+    """Return the best config of each logged workload that matches the filters. See `selection`."""
     return Listing(Record, queries.best_records(db, selection(A, **filters)))
 
 

@@ -211,6 +211,8 @@ def test_one_budget_tunes_forward_and_backward(db):
 
 @pytest.mark.parametrize("name", ["mlp", "sage", "gcn", "gat mean", "buffer"])
 def test_function_transforms_get_the_original_layers(name):
+    if name == "buffer" and torch.__version__ < "2.9":
+        pytest.skip("this torch has no transformed gradient of its own sparse product")
     x, edges = graph(12, 90)
     makers = CONVOLUTIONS | {"mlp": lambda: mlp(True), "buffer": lambda: Smoothing(torch.sparse_coo)}
     x, more = torch.randn(12, 40) if name == "mlp" else x, [edges] * (name in CONVOLUTIONS)

@@ -37,7 +37,7 @@ def trials(A: Any = None, *, failed: bool = False, db: Database = None, **filter
 
 
 def source(record: Measurement, *, db: Database = None) -> str:
-    """Return the code that a record's or trial's config generates: TVMScript for a CPU, and CUDA for a GPU."""
+    """Return the code of a record's or trial's config: TVMScript for a CPU, and CUDA for a GPU."""
     signature = sources.logged_signature(record.op, record.width, record.params, numpy_dtype(record.dtype))
     device = histories.device_named(db, record.device)
     return sources.readable(signature, (record.rows, record.cols), device, record.threads, record.config)

@@ -70,3 +70,9 @@ def has_no_gradient(op: Any) -> None:
         raise InputError(
             f"{op._schema.name} is itself a gradient, and has none: there is no second derivative"
         )
+
+
+@torch.compiler.assume_constant_result
+def is_exporting() -> bool:
+    """Ask outside the trace, in which torch 2.8 answers True for `torch.compile` too."""
+    return torch.compiler.is_exporting()

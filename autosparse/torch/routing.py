@@ -23,6 +23,7 @@ from autosparse.runtime.call_cache import CallCache
 from autosparse.runtime.torch_tensors import is_traced, numpy_to_torch
 from autosparse.runtime.values import Values
 from autosparse.torch.graphs import OwnPattern, OwnValues
+from autosparse.torch.library import is_exporting
 from autosparse.torch.ops import Matrix, apply
 from autosparse.torch.params import constant_params, params_from_json
 from autosparse.torch.values import TracedValues, traced_copy
@@ -44,7 +45,7 @@ def call(
         is_users = isinstance(op, Definition) and not op.is_built_in
         text = constant_params(params, not is_users)
         operator, reads_values, is_sparse = _untraced(_described, op, len(operands), text)
-        if is_users and not torch.compiler.is_exporting():
+        if is_users and not is_exporting():
             retrace = text
     else:
         op = op.bind(len(operands), **params)

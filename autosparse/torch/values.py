@@ -14,7 +14,7 @@ from autosparse.ops.fill_empty_rows import FillEmptyRows
 from autosparse.ops.structural import Launcher
 from autosparse.runtime.gpu_arrays import GpuArray, as_array
 from autosparse.runtime.values import Values, require_entries
-from autosparse.torch.library import define, gradient_of
+from autosparse.torch.library import define, gradient_of, is_exporting
 
 
 class TracedValues(Values):
@@ -84,7 +84,7 @@ def traced_copy(values: Any, nnz: int, source: Any) -> TracedValues:
 
 def _is_parameter(tensor: Any) -> bool:
     """Return whether an optimizer may change the tensor's memory. A sparse tensor may share a parameter's."""
-    if not tensor.requires_grad or not torch.is_grad_enabled() or torch.compiler.is_exporting():
+    if not tensor.requires_grad or not torch.is_grad_enabled() or is_exporting():
         return False
     base = tensor if tensor._base is None else tensor._base
     return tensor.layout is not torch.strided or base.is_leaf

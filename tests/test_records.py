@@ -63,7 +63,7 @@ def test_other_values_and_another_order_find_the_record(db):
     log_trials(f"sqlite:///{db}", WORKLOAD)
     other = asp.SparseTensor.from_coo([c[::-1] for c in A.coords], np.arange(A.nnz, dtype="f"), shape=A.shape)
     kernel = asp.compile("spmv", other)
-    assert kernel.config == BSR
+    assert kernel.config == BSR.replace(coding="int16")
     assert_product(kernel(np.ones(20, "f")), other, np.ones(20))
 
 

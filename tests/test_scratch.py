@@ -10,6 +10,7 @@ from autosparse.api.request import KernelRequest
 from autosparse.backends.cpu.arguments import arguments_for
 from autosparse.backends.cpu.backend import BACKEND
 from autosparse.backends.defaults import with_defaults
+from autosparse.ops.terms import VALUE
 from autosparse.runtime.launch import Scratch
 
 ENTRIES = 200_000
@@ -18,7 +19,7 @@ ENTRIES = 200_000
 def scratch_bytes(op, A, width, **choices):
     workload = KernelRequest.of(op, A, width=width, dtype=None, format=None, params={}, threads=64).workload
     plan = BACKEND.plan(workload, with_defaults({"threads": 64, **choices}, workload))
-    arguments = arguments_for(workload, plan, BACKEND.pack(workload, plan), None, [])
+    arguments = arguments_for(workload, plan, BACKEND.pack(workload, plan), {VALUE.name: None}, [])
     scratch = [each for each in arguments.values() if isinstance(each, Scratch)]
     return sum(math.prod(each.shape) * np.dtype(each.dtype).itemsize for each in scratch)
 

@@ -13,7 +13,7 @@ from autosparse.api.kernel import ComputingKernel, Kernel, StructuralKernel
 from autosparse.api.tensor import SparseTensor, as_tensor
 from autosparse.backends import backend_for
 from autosparse.dispatch import choice
-from autosparse.dispatch.choice import Origin
+from autosparse.dispatch.choice import Origin, for_values
 from autosparse.dtypes import Precision, is_integer, numpy_dtype, promote
 from autosparse.errors import InputError, InputTypeError
 from autosparse.knobs import Config
@@ -62,7 +62,8 @@ class KernelRequest:
         follows_dtype = dtype is None and (
             not op.reads_values or tensor.stored.is_absent or is_integer(tensor.dtype)
         )
-        return cls(tensor, op, Workload.of(signature, tensor.pattern, **where), pin, own, follows_dtype)
+        workload = for_values(Workload.of(signature, tensor.pattern, **where), tensor.stored)
+        return cls(tensor, op, workload, pin, own, follows_dtype)
 
     def kernel(self, config: Config, origin: Origin) -> Kernel:
         cls = StructuralKernel if self.workload.op.formula.moves_entries else ComputingKernel

@@ -14,6 +14,7 @@ from autosparse.errors import InputError
 from autosparse.hardware.devices import Cpu, Gpu
 from autosparse.knobs import Config
 from autosparse.matrix.pattern import Pattern
+from autosparse.measure.journal import TRAITS
 from autosparse.ops import operator_named
 from autosparse.ops.terms import VALUE
 from autosparse.schedule.signature import Signature, requested
@@ -25,7 +26,7 @@ def logged_signature(op: str, width: int | None, params: Mapping[str, Any], dtyp
         raise InputError(
             f"the log has only the formula of this {op}'s own function, from which no code is made"
         )
-    given = {name: value for name, value in params.items() if name not in ("formula", VALUE.name)}
+    given = {name: value for name, value in params.items() if name not in ("formula", TRAITS, VALUE.name)}
     operator, features = requested(op, width if operator_named(op).operands else None, given)
     return Signature.of(operator, features, tuple(params.get(VALUE.name, ())), Precision.of(dtype))
 
@@ -38,7 +39,9 @@ def readable(
             f"{signature.op.name} runs the same passes under any config, and has no source of its own"
         )
     no_entries = np.broadcast_to(np.int32(0), shape[0] + 1), np.empty(0, np.int32)
-    workload = Workload(signature, Pattern(shape, *no_entries, None), device, threads)
+    workload = Workload(
+        signature, Pattern(shape, *no_entries, None), device, threads, coding=config.get("coding")
+    )
     config = with_defaults(config, workload)
     backend = backend_for(device)
     return backend.source(backend.plan(workload, config))

@@ -16,6 +16,7 @@ from autosparse.dispatch import lookups
 from autosparse.errors import InputError
 from autosparse.knobs import Config
 from autosparse.records.location import Database
+from autosparse.runtime.values import Values
 from autosparse.schedule.memory import require_memory
 from autosparse.schedule.pin import Pin
 from autosparse.schedule.workload import Workload
@@ -25,16 +26,32 @@ Origin = Literal["measured", "predicted", "default"]
 _COUNTLESS = 1e30  # calls
 
 
-def choose(workload: Workload, pin: Pin, db: Database, calls: float = math.inf) -> tuple[Config, Origin]:
-    """Return the logged best, or else the model's choice for so many calls, or else a default."""
+def choose(
+    workload: Workload, pin: Pin, db: Database, calls: float = math.inf, values: Values | None = None
+) -> tuple[Config, Origin]:
+    """Return the logged best, or else the model's choice for so many calls, or else a default.
+
+    Given `values`, it looks for their traits, but only if the answer may be other than the default.
+    """
+    worthwhile = calls >= backend_for(workload.device).break_even(workload)
+    if values is not None and workload.can_use_traits and (worthwhile or lookups.may_be_logged(workload, db)):
+        with_traits = for_values(workload, values)
+        config, origin = choose(with_traits, pin, db, calls)
+        return default_config(workload) if config == default_config(with_traits) else config, origin
     if winner := lookups.logged_winner(workload, pin, db):
         with contextlib.suppress(InputError):  # anyone may have written it, for a format that cannot serve
             require_memory(config := with_defaults(winner, workload), workload)
             return config, "measured"
-    worthwhile = calls >= backend_for(workload.device).break_even(workload)
     if worthwhile and (prediction := lookups.predicted(workload, pin, db, calls)):
         return prediction, "predicted"
     return usual_config(workload, pin), "default"
+
+
+def for_values(workload: Workload, values: Values) -> Workload:
+    """Return the workload with the traits of these values, unless they are being trained or on a GPU."""
+    if not workload.can_use_traits or values.tensor is not None or values.target != "cpu":
+        return workload
+    return workload.with_traits_of(None if values.is_absent else values.on_host(workload.pattern.nnz))
 
 
 def checked_calls(expected_calls: object) -> float:

@@ -75,14 +75,15 @@ class Dispatcher:
         device = device_for(
             values.target if operands.target == "cpu" and op.reads_values else operands.target
         )
-        tier = self.tier_for(signature, device)
+        tier = self.tier_for(signature, device, values)
         assert tier.kernel
         return SelectedKernel(tier.kernel, dtype, tier)
 
-    def tier_for(self, signature: Signature, device: Device) -> Tier:
+    def tier_for(self, signature: Signature, device: Device, values: Values | None = None) -> Tier:
+        """The first `values` that ask decide which traits its kernel uses. It is right for any others too."""
         tier = self._tier(signature, device, is_deterministic())
         if not tier.is_final and tier.expected_calls != self._expected_calls:
-            self._choose(tier, Workload.of(signature, self.pattern, device, self.threads))
+            self._choose(tier, Workload.of(signature, self.pattern, device, self.threads), values)
         return tier
 
     def expect(self, calls: float) -> None:
@@ -120,13 +121,13 @@ class Dispatcher:
             self._transpose, other._transpose = lambda: other, weakref.ref(self)  # so there is no cycle
         return other
 
-    def _choose(self, tier: Tier, workload: Workload) -> None:
+    def _choose(self, tier: Tier, workload: Workload, values: Values | None) -> None:
         tuned = (
             self._linear_configs.get((workload.dtype, workload.device))
             if workload.signature.transposed
             else None
         )
-        config, origin = choice.choose(workload, self.pin, None, 0 if tuned else self._expected_calls)
+        config, origin = choice.choose(workload, self.pin, None, 0 if tuned else self._expected_calls, values)
         backend = backend_for(workload.device)
         if origin == "default" and tuned:  # its tasks are bands of tokens, however many
             config, origin = with_defaults(tuned, workload), "measured"

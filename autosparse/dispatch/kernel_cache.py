@@ -99,4 +99,4 @@ class Binder:
 
         if isinstance(self._selector, FixedConfig) or selection.tier is None or selection.tier.is_final:
             return prepare_on(selection.kernel)
-        return TieredCall(self._selector, selection.tier, prepare_on)
+        return TieredCall(self._selector, selection.tier, self._values, prepare_on)

@@ -19,7 +19,7 @@ from autosparse.backends.codegen.cache import cached
 from autosparse.errors import LogError
 from autosparse.formats import FORMATS, declarations, repeat_declarations
 from autosparse.knobs import Config
-from autosparse.measure.journal import workload_id
+from autosparse.measure.journal import serving_ids, workload_id
 from autosparse.model import files
 from autosparse.records.location import Database, exists, locate, version
 from autosparse.runtime import service
@@ -39,13 +39,16 @@ _retry_at: dict[Place, float] = {}  # for each log that has failed
 
 def logged_winner(workload: Workload, pin: Pin, db: Database) -> Config | None:
     def read(place: Place) -> Config | None:
-        if list(workload.pattern.size) not in _ask_log(place, _sizes):  # so new graphs run no query
-            return None
         key = workload.pattern.fingerprint, workload.device.name, pin.name, tuple(pin.knobs.items())
-        winner = _ask_log(place, _winners, *key, tuple(declarations())).get(workload_id(workload))
-        return winner and Config(winner)
+        winners = _ask_log(place, _winners, *key, tuple(declarations()))
+        return next((Config(winners[id]) for id in serving_ids(workload) if id in winners), None)
 
-    return _from_log(db, read)
+    return _from_log(db, read) if may_be_logged(workload, db) else None  # so new graphs run no query
+
+
+def may_be_logged(workload: Workload, db: Database) -> bool:
+    """Return whether the log has any matrix of this size."""
+    return list(workload.pattern.size) in (_from_log(db, lambda place: _ask_log(place, _sizes)) or ())
 
 
 def predicted(workload: Workload, pin: Pin, db: Database, calls: float) -> Config | None:

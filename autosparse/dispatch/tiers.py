@@ -22,6 +22,7 @@ from autosparse.hardware.cgroups import memory_limit
 from autosparse.knobs import Config
 from autosparse.runtime import service
 from autosparse.runtime.call import Call
+from autosparse.runtime.values import Values
 from autosparse.schedule.workload import Workload
 
 _CALLS_TO_COME = 20  # for each that has been made, as a guess
@@ -40,9 +41,11 @@ class TieredCall:
     The fastest stays. It counts for one set of values, since those that keep changing are best left unpacked.
     """
 
-    def __init__(self, dispatcher: Dispatcher, tier: Tier, prepare: Callable[[PackedKernel], Call]) -> None:
+    def __init__(
+        self, dispatcher: Dispatcher, tier: Tier, values: Values, prepare: Callable[[PackedKernel], Call]
+    ) -> None:
         assert tier.workload and tier.kernel
-        self._dispatcher, self._tier, self._prepare = dispatcher, tier, prepare
+        self._dispatcher, self._tier, self._values, self._prepare = dispatcher, tier, values, prepare
         self._workload, self._kernel, self._call = tier.workload, tier.kernel, prepare(tier.kernel)
         self._break_even = backend_for(self._workload.device).break_even(self._workload)
         self._calls_left = max(self._break_even, 2)  # until `_advance` has something to do
@@ -91,7 +94,9 @@ class TieredCall:
         configs = [usual_config(workload, pin)]
         has_room = workload.pattern.nnz * _BYTES_PER_ENTRY <= _SHARE_OF_MEMORY * memory_limit()
         if has_room and self._dispatcher.upgrades < _MOST_UPGRADES:
-            configs.append(choice.choose(workload, pin, None, self._break_even * _CALLS_TO_COME)[0])
+            configs.append(
+                choice.choose(workload, pin, None, self._break_even * _CALLS_TO_COME, self._values)[0]
+            )
         if kernel.workload.signature == workload.signature:
             configs = [config for config in configs if config != kernel.plan.config]
         kernels = [_build(workload, config) for config in dict.fromkeys(configs)]

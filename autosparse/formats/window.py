@@ -80,6 +80,8 @@ class Window(Format):
             alone = features.fill(1, 16) / 16
             occupied = min(1.0, alone * features.row_mean * 16 / max(features.cols, 1))
             blocks = alone * sum((1 - occupied) ** row for row in range(height))
+        else:  # a diagonal crosses two blocks, and takes one step
+            blocks *= 1 - _WAITING * features.diagonal_share
         padding = features.padding(height, sorted_rows=order == "length")
         return min(padding + _WAITING * blocks * (16 / self.window) ** _WIDENING, padding * height)
 

@@ -20,6 +20,7 @@ class Cpu:
     """A processor. Its name keys the log, and its caches (in KiB, for one core) size the panels."""
 
     backend: ClassVar[str] = "cpu"  # the folder of autosparse/backends that builds its kernels
+    codes_values: ClassVar[bool] = True  # whether those can read the values in fewer bytes
 
     name: str
     isa: str
@@ -80,6 +81,7 @@ class Gpu:
     """Its name keys the log, and ends with its architecture."""
 
     backend: ClassVar[str] = "cuda"
+    codes_values: ClassVar[bool] = False
     profile: ClassVar[None] = None
     last_cache_bytes: ClassVar[int] = 32 << 20  # about that of a data-centre GPU
 

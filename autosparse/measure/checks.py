@@ -50,6 +50,10 @@ class Check:
         shapes = {**workload.operand_shapes, VALUE.name: values}
         self.arrays = {name: self._random(rng, shape) for name, shape in shapes.items()}
         self.values = self.arrays[VALUE.name]
+        if workload.coding == "equal":  # small odd numbers have every other coding's trait
+            self.values[...] = self.values[0]
+        elif workload.coding == "table":
+            self.values[self.values == -15] = 15
         self.operands = [for_kernel(self.arrays[name], workload.dtype) for name in workload.operand_shapes]
         self._out = aligned_empty(workload.result_shape, workload.precision.result)
         self.out = for_kernel(self._out, workload.precision.result)

@@ -6,11 +6,12 @@ import hashlib
 import json
 import uuid
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
 
 from autosparse.knobs import Config
+from autosparse.matrix.codings import CODINGS
 from autosparse.matrix.features import row_histogram, thumbnail
 from autosparse.measure.result import Result
 from autosparse.schedule.workload import Workload
@@ -18,12 +19,14 @@ from autosparse.schedule.workload import Workload
 Event = dict[str, Any]  # as JSON holds it. docs/log.md has the fields, which are the tables' columns
 
 KEY = ("op", "params", "fingerprint", "dtype", "width", "device", "threads")
+TRAITS = "value traits"  # among the params, if the values that were measured with had any
 RESULTS_HEADER = {"autosparse_results": 1}  # the first line of a file of events, with its format's version
 
 
 def workload_key(workload: Workload) -> dict[str, object]:
     signature = workload.signature
-    what = signature.op.name, signature.params, workload.pattern.fingerprint, signature.dtype.name
+    params = signature.params | {TRAITS: workload.coding} if workload.coding else signature.params
+    what = signature.op.name, params, workload.pattern.fingerprint, signature.dtype.name
     return dict(zip(KEY, (*what, signature.width, workload.device.name, workload.threads), strict=True))
 
 
@@ -34,6 +37,14 @@ def key_digest(key: Mapping[str, object]) -> str:
 
 def workload_id(workload: Workload) -> str:
     return key_digest(workload_key(workload))
+
+
+def serving_ids(workload: Workload) -> list[str]:
+    """Return the ids whose records serve a workload: its own, and then those for values with other traits."""
+    others = (
+        [replace(workload, coding=coding) for coding in (None, *CODINGS)] if workload.can_use_traits else []
+    )
+    return list(dict.fromkeys(map(workload_id, [workload, *others])))
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import Any, get_args
 from sqlalchemy import Connection, Row, Table, func, select
 
 from autosparse.knobs import Config
-from autosparse.measure.journal import KEY, workload_id
+from autosparse.measure.journal import KEY, serving_ids, workload_id
 from autosparse.measure.result import Status
 from autosparse.records.connection import reading
 from autosparse.records.location import Database
@@ -27,7 +27,8 @@ _FAILED = trials.c.status.in_([status for status in get_args(Status) if status !
 
 def best_record(db: Database, workload: Workload, pin: Pin) -> Record | None:
     """Return the workload's best record among those that the pin admits, if there is one."""
-    return next(iter(best_records(db, Selection({"id": workload_id(workload)}, pin))), None)
+    found = (best_records(db, Selection({"id": id}, pin)) for id in serving_ids(workload))
+    return next((records[0] for records in found if records), None)
 
 
 def best_records(db: Database, selection: Selection) -> list[Record]:

@@ -14,7 +14,7 @@ from autosparse.backends.codegen.compiler import tvm
 from autosparse.backends.cpu.arguments import arguments_for, shape_numbers, task_count
 from autosparse.backends.cpu.layout import pack_pattern
 from autosparse.backends.cpu.plan import CpuPlan
-from autosparse.backends.cpu.program import pack_values
+from autosparse.backends.cpu.values import pack_values
 from autosparse.backends.defaults import with_defaults
 from autosparse.dispatch import choice
 from autosparse.dtypes import numpy_dtype
@@ -22,6 +22,7 @@ from autosparse.errors import InputError, InputTypeError
 from autosparse.hardware.devices import cpu_for
 from autosparse.matrix.pattern import Pattern
 from autosparse.ops import Operator, operator_named
+from autosparse.ops.terms import VALUE
 from autosparse.records.location import Database
 from autosparse.relax import structural
 from autosparse.relax.linking import (
@@ -119,7 +120,7 @@ class RelaxCall:
         numbers, shape = self._sizes(plan)
         values = self._values(builder, PackedKernel(workload, plan, None, layout))
         arguments = arguments_for(
-            workload, plan, layout, values, numbers, None if matrix.known else matrix.nnz
+            workload, plan, layout, {VALUE.name: values}, numbers, None if matrix.known else matrix.nnz
         )
         arguments["sizes"] = sizes_tensor(builder, arguments["sizes"])
         if matrix.csr:
@@ -157,7 +158,7 @@ class RelaxCall:
         if not workload.op.reads_values:
             return None
         if matrix.known and matrix.computed is None:
-            return pack_values(kernel, matrix.known.stored)
+            return pack_values(kernel, matrix.known.stored)[VALUE.name]
         values = _cast(builder, matrix.values, spec.values_dtype)
         if not spec.packs_values or kernel.layout.entries is None:
             return values

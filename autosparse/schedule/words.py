@@ -38,6 +38,8 @@ def describe(config: Config) -> str:
         f"tiles of {get('tile')} features": get("tile"),
         f"unrolled {get('unroll')}x": get("unroll", 1) > 1,
         "16-bit indices": get("index_bits") == 16,
+        "one value for all entries": get("coding") == "equal",
+        f"values coded as {get('coding')}": get("coding", "plain") not in ("plain", "equal"),
         "prefetching": get("prefetch") or get("prefetch_matrix"),
         "streaming stores": get("stream"),
         "long rows shared": get("split") == "entries" and get("threads"),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import cast
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from autosparse.dtypes import Precision
 from autosparse.hardware.devices import Cpu, Device, Gpu, device_for
+from autosparse.matrix.codings import narrowest_coding
 from autosparse.matrix.features import Features
 from autosparse.matrix.pattern import Pattern
 from autosparse.ops import Operator
@@ -26,6 +27,7 @@ class Workload:
     device: Device
     threads: int  # allowed; a config may use fewer
     follows_limits: bool = field(default=False, compare=False)  # whether calls keep to `current_limit`
+    coding: str | None = None  # the narrowest that holds the user's values, where kernels can use one
 
     @classmethod
     def of(
@@ -50,6 +52,18 @@ class Workload:
         precision = precision_for(op.formula.result_dtype(None, [data]))
         signature = Signature.of(op, {"data": features}, (), precision)
         return cls.of(signature, Pattern.from_coo([], [], (0, 0)), target, threads)
+
+    @property
+    def can_use_traits(self) -> bool:
+        """Whether a kernel can gain from traits of the values, which then belong to the log's key."""
+        return self.signature.vector_operand and self.device.codes_values and self.dtype.char in "fd"
+
+    def with_traits_of(self, values: np.ndarray | None) -> Workload:
+        """Return the workload for values like these. None stands for all ones."""
+        if not self.can_use_traits or not self.pattern.nnz:
+            return self
+        coding = "equal" if values is None else narrowest_coding(values.astype(self.dtype, copy=False))
+        return replace(self, coding=coding)
 
     @property
     def cpu(self) -> Cpu:

@@ -12,7 +12,6 @@ from autosparse.backends.cpu.layout import CpuLayout
 from autosparse.backends.cpu.plan import ROW_BUFFER_GAP, CpuPlan, CpuSpec
 from autosparse.matrix.pattern import Pattern
 from autosparse.ops.formulas import Shape
-from autosparse.ops.terms import VALUE
 from autosparse.runtime.launch import Scratch
 from autosparse.schedule.workload import Workload
 
@@ -21,18 +20,19 @@ def arguments_for(
     workload: Workload,
     plan: CpuPlan,
     layout: CpuLayout,
-    values: Any,
+    values: Mapping[str, Any],
     numbers: Sequence[Any],
     run_time_nnz: Any = None,
 ) -> dict[str, Any]:
     """Return arrays and `Scratch` by their names in `CpuSpec.arguments`.
 
-    `sizes` is a list, which may hold symbols. For a matrix that only comes at run time, give its number of
-    entries, and replace `row_buffer_starts` with the number of entries before each chunk.
+    `values` is what `pack_values` returns, and `sizes` a list, which may hold symbols. For a matrix that only
+    comes at run time, give its number of entries,
+    and replace `row_buffer_starts` with the number of entries before each chunk.
     """
     spec, pattern = plan.spec, workload.pattern
     panel_columns = plan.layout_options.panel or pattern.shape[1]
-    given = {"sizes": [*pattern.shape, panel_columns, *numbers], "indptr": pattern.indptr, VALUE.name: values}
+    given = {"sizes": [*pattern.shape, panel_columns, *numbers], "indptr": pattern.indptr, **values}
     arrays = vars(layout) | given
     if spec.row_buffers:
         arrays |= _row_buffers(pattern, spec, layout, run_time_nnz)

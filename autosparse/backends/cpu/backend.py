@@ -103,7 +103,11 @@ class CpuBackend(Backend):
     def bind_per_call(self, kernel: PackedKernel) -> CpuOpenKernel | None:
         spec = kernel.plan.spec
         in_place = kernel.plan.layout_options.keeps_places or not spec.packs_values
-        return CpuOpenKernel(kernel) if in_place and spec.values_dtype == spec.operand_dtype else None
+        return (
+            CpuOpenKernel(kernel)
+            if in_place and not spec.coding and spec.values_dtype == spec.operand_dtype
+            else None
+        )
 
     def is_compiled(self, workload: Workload, config: Config) -> bool:
         if (workload.pattern.order is None) in _shared(workload.signature, workload.device, config):

@@ -32,6 +32,7 @@ def size_class(workload: Workload) -> tuple[Value, ...]:
         row_mean < _SHORT_ROW,
         row_mean < _LONG_ROW,
         outgrows_l2(workload),
+        workload.coding is not None,
     )
 
 
@@ -41,6 +42,8 @@ def usual_schedule(partial_config: CpuPartialConfig, row_mean: float) -> dict[st
     if partial_config.vector_operand:
         schedule["unroll"] = _spmv_unroll(partial_config, row_mean)
         schedule["prefetch_matrix"] = not partial_config.format.is_plain  # CSR gains only from memory
+        is_packed = not partial_config.format.is_plain or partial_config.chosen["index_bits"] == 16
+        schedule["coding"] = workload.coding if is_packed and workload.coding else "plain"
     elif partial_config.has_tiles:
         vectors = ceil_div(partial_config.span, partial_config.lanes)
         room = (workload.cpu.registers - 2) // partial_config.format.height  # two are for the operands
@@ -133,6 +136,8 @@ def variations(config: Config, workload: Workload) -> list[dict[str, Value]]:
 def blind_spots(workload: Workload) -> list[dict[str, Value]]:
     """Return the changes that only a trial can judge, because no feature or no model tells their worth."""
     changes = [*_own_blocks(workload), *_windows(workload)]
+    if workload.coding:
+        changes.append({"coding": workload.coding})
     operand_bytes = workload.pattern.shape[1] * workload.signature.iteration.size * workload.dtype.itemsize
     if operand_bytes > workload.cpu.l2 * 1024 and workload.pattern.nnz <= _MOST_REORDERED:
         changes.append({"order": "neighbours"})  # distant rows may share columns

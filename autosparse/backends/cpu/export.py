@@ -18,7 +18,7 @@ import numpy as np
 from autosparse.backends.base import PackedKernel
 from autosparse.backends.cpu import building
 from autosparse.backends.cpu.arguments import arguments_for, shape_numbers, task_count
-from autosparse.backends.cpu.program import pack_values
+from autosparse.backends.cpu.values import pack_values
 from autosparse.errors import InputError
 from autosparse.runtime import service
 from autosparse.runtime.exported import FORMAT_VERSION

@@ -40,7 +40,9 @@ class InPlaceProduct:
             layout, self._copies = _by_columns(kernel, indptr)
         kernel = PackedKernel(workload, replace(kernel.plan, spec=spec), load_code(spec), layout)
         shapes = {workload.op.operands[0].name: shape}
-        self._program = program_for(kernel, shapes, None, per_call=("pointers", "indices", VALUE.name))
+        self._program = program_for(
+            kernel, shapes, {VALUE.name: None}, per_call=("pointers", "indices", VALUE.name)
+        )
         self._new_output = allocator((self._copies, workload.pattern.shape[0], *shape[1:]), workload.dtype)
         self._dtypes = index_dtype, index_dtype, workload.dtype, workload.dtype
 

@@ -8,6 +8,7 @@ from autosparse.backends.cpu.partial_config import CpuPartialConfig, copies_allo
 from autosparse.backends.knobs import FLAG, ORDER, SPLIT, UNROLL
 from autosparse.hardware.threads import MAX_THREADS
 from autosparse.knobs import Knob
+from autosparse.matrix.codings import CODINGS
 from autosparse.matrix.integers import ceil_div, power_below
 from autosparse.ops.iteration import INNER, SUMMED
 
@@ -101,6 +102,16 @@ def _can_prefetch_matrix(config: CpuPartialConfig) -> bool:
     return config.vector_operand and not config.format.by_columns and outgrows_l2(config.workload)
 
 
+def _can_code(config: CpuPartialConfig) -> bool:
+    return (
+        config.workload.can_use_traits and not config.format.by_columns and config.workload.coding is not None
+    )
+
+
+def _coding(coding: str, config: CpuPartialConfig) -> str:
+    return coding if coding == "plain" else config.workload.coding or "plain"
+
+
 def _can_stream(config: CpuPartialConfig) -> bool:
     if not config.has_one_panel or config.accumulates or config.is_half:
         return False
@@ -140,5 +151,6 @@ KNOBS = (
     replace(SPLIT, applies=lambda config: _walks(config) and config.chosen["threads"] > 1, fit=_split),
     Knob("prefetch", range(129), 0, _can_prefetch),
     Knob("prefetch_matrix", FLAG, False, _can_prefetch_matrix),
+    Knob("coding", ("plain", *CODINGS), "plain", _can_code, _coding),
     Knob("stream", FLAG, False, _can_stream),
 )

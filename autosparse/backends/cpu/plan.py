@@ -8,8 +8,10 @@ from functools import cached_property
 from autosparse.backends.cpu.layout import CpuLayoutOptions
 from autosparse.backends.cpu.partial_config import CpuPartialConfig
 from autosparse.backends.spec import KernelSpec
+from autosparse.formats import Format
 from autosparse.hardware.devices import Cpu
 from autosparse.knobs import Config
+from autosparse.matrix.codings import CODINGS
 from autosparse.matrix.integers import ceil_div
 from autosparse.ops.iteration import HEADS, IterationSpace
 from autosparse.ops.terms import VALUE
@@ -44,6 +46,7 @@ class CpuSpec(KernelSpec):
     pack: bool
     prefetch: int
     prefetch_matrix: bool
+    coding: str | None  # of the values, where they have its trait
     stream: bool
     id_dtype: str | None = None  # of each entry's row, where the kernel reads those and no layout
     scratch_last: bool = False  # after the result, where Relax passes what it allocates
@@ -82,6 +85,7 @@ class CpuSpec(KernelSpec):
         """The dtype of each array that comes after the task and thread, and before the operands."""
         if self.id_dtype:
             return {"sizes": "int64", "ids": self.id_dtype, "indices": self.index_dtype}
+        code_dtype = self.coding and CODINGS[self.coding].dtype
         arrays = {
             "sizes": ("int64", True),
             "chunks": ("int64", True),
@@ -98,6 +102,9 @@ class CpuSpec(KernelSpec):
             "staged": (self.accumulator, self.transposed),
             "weights": (self.accumulator, self.formula.normalizes_rows),
             "listed": ("int32", self.lists_rows),
+            "is_coded": ("int64", bool(self.coding)),
+            "table": (self.values_dtype, bool(self.coding)),
+            "codes": (code_dtype or "", bool(code_dtype)),
             VALUE.name: (self.values_dtype, VALUE.name in self.formula.operands),
             "spare": (self.accumulator, self.spare_rows),
         }
@@ -156,9 +163,17 @@ class CpuPlan:
             spare_rows=layout_options.split == "entries",
             pack=config.get("pack", False),
             prefetch=config.get("prefetch", 0),
+            coding=_coding(config, partial_config.format),
             prefetch_matrix=config.get("prefetch_matrix", False),
             stream=config.get("stream", False),
         )
         in_vectors = iteration.size * partial_config.itemsize % 32 == 0 and not partial_config.is_half
         may_realign = partial_config.has_one_panel and in_vectors and not spec.pack
         return cls(config, layout_options, spec, may_realign)
+
+
+def _coding(config: Config, format: Format) -> str | None:
+    coding = config.get("coding", "plain")
+    if coding == "equal" and format.pads:  # whose zeros need a code
+        return "int8"
+    return None if coding == "plain" else coding

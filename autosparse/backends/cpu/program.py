@@ -12,13 +12,13 @@ import numpy as np
 from autosparse.backends.base import PackedKernel
 from autosparse.backends.cpu.arguments import arguments_for, shape_numbers, task_count
 from autosparse.backends.cpu.plan import CpuPlan
+from autosparse.backends.cpu.values import pack_values
 from autosparse.dtypes import numpy_dtype
 from autosparse.errors import InputTypeError
-from autosparse.formats.base import fill_slots
 from autosparse.hardware.threads import current_limit
 from autosparse.ops.formulas import Shape
 from autosparse.ops.terms import VALUE
-from autosparse.runtime.arrays import CACHE_LINE, address_of, aligned_empty, for_kernel
+from autosparse.runtime.arrays import CACHE_LINE, address_of, aligned_empty
 from autosparse.runtime.call import Call, host_call
 from autosparse.runtime.launch import Launch, Program
 from autosparse.runtime.operands import Operands
@@ -27,18 +27,6 @@ from autosparse.runtime.values import Values
 from autosparse.schedule.workload import Workload
 
 _REALIGN_FROM_READS, _REALIGN_UP_TO_BYTES = 20, 16 << 20
-
-
-def pack_values(kernel: PackedKernel, values: Values) -> np.ndarray | None:
-    """Return the values as the kernel reads them, or None if it reads none."""
-    workload, spec = kernel.workload, kernel.plan.spec
-    if not workload.op.reads_values:
-        return None
-    dtype = numpy_dtype(spec.values_dtype)
-    array = values.on_host(workload.pattern.nnz, dtype)
-    if spec.packs_values:
-        array = fill_slots(kernel.layout.entries, array, dtype, aligned_empty)
-    return for_kernel(array, dtype)
 
 
 class CpuBoundKernel:
@@ -75,7 +63,7 @@ class CpuOpenKernel:
     def prepare(self, operands: Operands, dtype: np.dtype) -> Call:
         program = _do_nothing
         if math.prod(operands.result_shape):
-            program = program_for(self._kernel, operands.shapes, None, per_call=(VALUE.name,))
+            program = program_for(self._kernel, operands.shapes, {VALUE.name: None}, per_call=(VALUE.name,))
         dtypes = self._kernel.workload.dtype, numpy_dtype(self._kernel.plan.spec.result_dtype), dtype
         return host_call(
             program, lambda: program, operands.types, operands.result_shape, dtypes, operands.in_torch
@@ -83,7 +71,7 @@ class CpuOpenKernel:
 
 
 def program_for(
-    kernel: PackedKernel, shapes: Mapping[str, Shape], values: np.ndarray | None, per_call: Sequence[str] = ()
+    kernel: PackedKernel, shapes: Mapping[str, Shape], values: Mapping[str, Any], per_call: Sequence[str] = ()
 ) -> Any:
     """`per_call` names the last of the kernel's arguments, which then come with each call's operands."""
     workload, plan, layout = kernel.workload, kernel.plan, kernel.layout

@@ -7,13 +7,26 @@ from collections.abc import Sequence
 from dataclasses import replace
 from operator import add
 
-from autosparse.backends.codegen.ir import Array, Expr, Register, branch, constant, joined, let, pick, tree
+import numpy as np
+
+from autosparse.backends.codegen.ir import (
+    HELD_AS,
+    Array,
+    Expr,
+    Register,
+    branch,
+    constant,
+    joined,
+    let,
+    pick,
+    tree,
+)
 from autosparse.backends.cpu.codegen.accumulators import Accumulators, NanCheck
 from autosparse.backends.cpu.codegen.builder import CpuBuilder, prefetch
 from autosparse.backends.cpu.codegen.lookup import look_up
 from autosparse.backends.cpu.codegen.row_block import RowBlock, Run
+from autosparse.backends.cpu.codegen.values import ValueReader
 from autosparse.backends.cpu.codegen.views import Views, vector_pieces
-from autosparse.dtypes import numpy_dtype
 from autosparse.formats.walk import Column, Step
 from autosparse.matrix.integers import ceil_div
 from autosparse.ops.iteration import RESULT
@@ -25,9 +38,11 @@ Lanes = tuple[int, ...]  # the row of the row block that each lane of a vector a
 Partial = tuple[Lanes, Expr]
 
 
-def multiply_row_block(builder: CpuBuilder, row_block: RowBlock, views: Views, nan_check: NanCheck) -> None:
+def multiply_row_block(
+    values: ValueReader, builder: CpuBuilder, row_block: RowBlock, views: Views, nan_check: NanCheck
+) -> None:
     [dense] = (views[name].array for name, o in builder.spec.formula.operands.items() if o.index == "column")
-    sums = _fold([partial for run in row_block.runs for partial in _sum_run(builder, run, dense)])
+    sums = _fold([partial for run in row_block.runs for partial in _sum_run(builder, values, run, dense)])
     nan_check.see([(total, len(rows)) for rows, total in sums])
     if (
         builder.spec.maps_rows
@@ -45,7 +60,7 @@ def multiply_row_block(builder: CpuBuilder, row_block: RowBlock, views: Views, n
             _store_each_row(builder, row_block, sums, views)
 
 
-def _sum_run(builder: CpuBuilder, run: Run, dense: Array) -> list[Partial]:
+def _sum_run(builder: CpuBuilder, values: ValueReader, run: Run, dense: Array) -> list[Partial]:
     """Return a run's partial sums. An unrolled batch of steps is one wide step, so CSR fills vectors too."""
     spec, partials = builder.spec, []
     for size, steps in run.phases(spec.unroll):
@@ -54,26 +69,28 @@ def _sum_run(builder: CpuBuilder, run: Run, dense: Array) -> list[Partial]:
         sums = [Register(spec.accumulator, n, constant(0, spec.accumulator, n)) for _, n in pieces]
         for at in steps:
             if spec.prefetch_matrix and size == spec.unroll:
-                _prefetch_matrix(builder, run, at, step)
+                _prefetch_matrix(builder, values.stored, run, at, step)
             for (start, lanes), total in zip(pieces, sums, strict=True):
                 operand = _read(builder, dense, run, at, step.columns[start : start + lanes])
-                total.set(total.value + builder.values.load(run.slot_at(at) + start, lanes) * operand)
+                total.set(total.value + values.load(run.slot_at(at) + start, lanes) * operand)
         partials += [
             (tuple(step.rows[at : at + n]), s.value) for (at, n), s in zip(pieces, sums, strict=True)
         ]
     return partials
 
 
-def _prefetch_matrix(builder: CpuBuilder, run: Run, at: Expr, step: Step) -> None:
+def _prefetch_matrix(builder: CpuBuilder, values: Array | None, run: Run, at: Expr, step: Step) -> None:
     """Prefetch the values and indices of a later step. The processor's own prefetcher stops at each page."""
     ahead = ceil_div(_PREFETCH_BYTES, run.step.values * builder.spec.itemsize)
-    arrays = [(builder.values + run.slot_at(at + ahead), step.values)]
+    arrays = [(values + run.slot_at(at + ahead), step.values)] if values else []
     if step.window:
         arrays.append((builder.own["offsets"] + run.slot_at(at + ahead), step.values))
     if 2 * step.indices >= step.values:
         arrays.append((run.indices_at(at + ahead), step.indices))
     for array, count in arrays:
-        for element in range(0, count, CACHE_LINE // numpy_dtype(array.dtype).itemsize):
+        for element in range(
+            0, count, CACHE_LINE // np.dtype(HELD_AS.get(array.dtype, array.dtype)).itemsize
+        ):
             prefetch(array + element)
 
 

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import cast
 
 from autosparse.backends.codegen.ir import Array, Expr, branch, let, loop
 from autosparse.backends.cpu.codegen import over_entries, over_features, transposed
 from autosparse.backends.cpu.codegen.accumulators import SPARE, Accumulators, NanCheck, combine
 from autosparse.backends.cpu.codegen.builder import CpuBuilder
+from autosparse.backends.cpu.codegen.values import value_readers
 from autosparse.backends.cpu.codegen.views import Views, covering_pieces, rolled_loop
 from autosparse.backends.cpu.plan import PANEL_COLUMNS, CpuSpec
 from autosparse.ops.formulas import Reduction
@@ -20,8 +22,16 @@ def emit(builder: CpuBuilder) -> Expr:
     """Emit a reduction's task, and return its result: 1 if padding may have made a NaN."""
     spec = builder.spec
     nan_check = NanCheck(spec.accumulator, active=spec.format.pads and spec.is_product)
-    by_entries = spec.vector_operand and not spec.format.by_columns
-    reduce_row_block = over_entries.multiply_row_block if by_entries else over_features.reduce_row_block
+    if spec.vector_operand and not spec.format.by_columns:
+        for values in value_readers(builder):
+            _reduce_chunk(builder, partial(over_entries.multiply_row_block, values), nan_check)
+    else:
+        _reduce_chunk(builder, over_features.reduce_row_block, nan_check)
+    return nan_check.result()
+
+
+def _reduce_chunk(builder: CpuBuilder, reduce_row_block: Callable[..., None], nan_check: NanCheck) -> None:
+    spec = builder.spec
     for views in [transposed.staged_views(builder)] if spec.transposed else _bands(builder):
         if not spec.format.whole_rows:
             for row, accumulators in _each_row(builder, views):
@@ -36,7 +46,6 @@ def emit(builder: CpuBuilder) -> Expr:
             for row, accumulators in _each_row(builder, views):
                 accumulators.load([row])
                 accumulators.store([row], finish=True)
-    return nan_check.result()
 
 
 def merge_spare_rows(spec: CpuSpec) -> None:

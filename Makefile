@@ -4,8 +4,10 @@ BIN := $(VENV)/bin
 CORPUS ?= ../shared/corpus
 LOWEST ?= $(VENV)/lowest
 TESTS ?=
+ARCH ?= sm_90
+GPU_CHECK ?= build/gpu-check
 
-.PHONY: demo test test-lowest lint benchmark
+.PHONY: demo test test-lowest lint benchmark gpu-check
 
 demo: $(VENV)/.has-core
 	$(BIN)/autosparse tune gen:fem --op spmm --width 128 --budget 15
@@ -27,6 +29,10 @@ lint: $(VENV)/.has-tests
 benchmark: $(VENV)/.has-tests $(VENV)/.has-benchmarks
 	$(BIN)/python experiments/benchmark.py $(CORPUS) --daily
 
+# A folder to copy to a GPU machine. With matrices in $(CORPUS), its benchmark uses some of them.
+gpu-check: $(VENV)/.has-tests
+	$(BIN)/python experiments/gpu_bundle.py $(GPU_CHECK) --arch $(ARCH) $(addprefix --corpus ,$(wildcard $(CORPUS)))
+
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
@@ -34,7 +40,7 @@ $(LOWEST)/.has-lowest: pyproject.toml
 	$(PYTHON) -m venv $(LOWEST)
 	$(LOWEST)/bin/pip install --quiet uv
 	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct \
-		--editable ".[torch,onnx,cluster,postgres]"
+		--editable ".[torch,cuda,onnx,cluster,postgres]"
 	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) \
 		pytest pytest-xdist hypothesis threadpoolctl playwright torch-geometric
 	@touch $@

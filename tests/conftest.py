@@ -8,10 +8,10 @@ from services import Postgres
 @pytest.fixture
 def stand_in(tmp_path_factory, monkeypatch):
     """`target="cuda"` runs the generated source on the CPU. Like every test, it logs to a file of its own."""
-    environment, driver = stand_ins.install(tmp_path_factory.getbasetemp() / "stand-in")
-    for name, value in environment.items():
+    for name, value in stand_ins.build(tmp_path_factory.getbasetemp() / "stand-in").items():
         monkeypatch.setenv(name, value)
-    return driver
+    stand_ins.replace_libraries(monkeypatch.setitem, monkeypatch.setattr)
+    return stand_ins.Driver()
 
 
 @pytest.fixture(scope="session")

@@ -24,6 +24,7 @@ from autosparse.schedule.pin import Pin
 A = random_matrix(np.random.default_rng(0), 30, 40, 300)
 ABSENT = [
     "tvm",
+    "tvm_ffi",
     "torch",
     "sqlalchemy",
     "alembic",
@@ -37,17 +38,19 @@ ABSENT = [
 ]
 
 
-def workload_for(op, width=None, **params):
+def workload_for(op, width=None, dtype=None, **params):
     return KernelRequest.of(
-        op, A, width=width, dtype=None, format=None, params=params, target=Gpu.any_of("sm_90")
+        op, A, width=width, dtype=dtype, format=None, params=params, target=Gpu.any_of("sm_90")
     ).workload
 
 
 def run(bundle, *args):
-    """With no package but NumPy, SciPy and tvm_ffi in reach."""
+    """With no package but NumPy, SciPy and cuda-bindings in reach."""
     for name in ABSENT:
         (bundle / f"{name}.py").write_text("raise ImportError('not on this machine')")
-    return subprocess.run([sys.executable, bundle, *args], capture_output=True, text=True, cwd=bundle.parent)
+    done = subprocess.run([sys.executable, bundle, *args], capture_output=True, text=True, cwd=bundle.parent)
+    print(done.stdout, done.stderr)  # pytest shows it if the test fails
+    return done
 
 
 def test_the_round_trip(db, tmp_path, request):
@@ -120,6 +123,17 @@ def test_a_bundle_for_another_gpu_is_refused(tmp_path):
     for folder, cause in ((tmp_path / "b", "another arch"), (tmp_path, "other files")):
         with pytest.raises(asp.InputError, match=cause):
             Bundle(folder, "sm_90")
+
+
+@pytest.mark.usefixtures("stand_in")
+@pytest.mark.parametrize(("module", "package"), [("scipy", "scipy"), ("ml_dtypes", "ml-dtypes")])
+def test_a_missing_package_is_named_at_the_start(tmp_path, module, package):
+    bundle, workload = Bundle(tmp_path / "b", "sm_90"), workload_for("spmv", dtype="bfloat16")
+    bundle.add_checks("m", workload, [default_config(workload)])
+    (bundle.folder / f"{module}.py").write_text("raise ImportError('not on this machine')")
+    done = run(bundle.folder)
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
+    assert f"{package} (not on this machine)" in done.stderr
 
 
 @pytest.fixture

@@ -1,74 +1,45 @@
 """Callers' arrays on a GPU. The stand-in's memory is the host's, so NumPy and torch can pose as owners."""
 
-import contextlib
-import ctypes
+import gc
 import os
 import pickle
 import sys
-from types import SimpleNamespace
+from functools import partial
 
 import cases
 import numpy as np
 import pytest
+import stand_in as stand_ins
 import torch
 from stand_in import NAME
-from support import assert_product, logged, random_matrix, run_python
+from stand_in.arrays import STREAM, pose_cupy, pose_torch
+from support import assert_product, logged, random_matrix, run_python, workload_of
 
 import autosparse as asp
-from autosparse.backends.cuda import nvcc
+from autosparse.api.request import KernelRequest
+from autosparse.backends.cuda.backend import BACKEND
+from autosparse.backends.cuda.call import GpuCall
+from autosparse.backends.cuda.launcher import Launcher
 from autosparse.dispatch.kernel_cache import KernelCache
+from autosparse.hardware import driver
 from autosparse.ops import OPERATORS
 from autosparse.runtime.values import Values
 
 A = random_matrix(np.random.default_rng(0), 20, 20, 150)
 X = np.random.default_rng(1).random((20, 16), np.float32)
-STREAM = 0x5EED0
-
-
-class FakeDevice(contextlib.nullcontext):
-    id, __hash__ = 0, None
-
-
-class FakeCupyArray(np.ndarray):
-    device = FakeDevice()
-    data = property(lambda self: SimpleNamespace(ptr=self.ctypes.data))
-
-    def get(self):
-        return np.array(self)
-
-
-class FakeCudaTensor(torch.Tensor):
-    is_cuda, is_cpu = True, False
-
-    def get_device(self):
-        return 0
-
-    def cpu(self):
-        return self.as_subclass(torch.Tensor).clone()
 
 
 @pytest.fixture(params=["torch", "cupy"])
 def there(request, stand_in, monkeypatch):
     """Moves an array to the GPU, whose current stream is not the default one."""
-    if request.param == "torch":
-        monkeypatch.setattr(torch.cuda, "current_stream", lambda device: SimpleNamespace(cuda_stream=STREAM))
-        return lambda array: torch.tensor(array).as_subclass(FakeCudaTensor)
-    cupy = SimpleNamespace(
-        ndarray=FakeCupyArray,
-        empty=FakeCupyArray,
-        array=lambda array, order="C": np.array(array, order=order).view(FakeCupyArray),
-        cuda=SimpleNamespace(get_current_stream=lambda: SimpleNamespace(ptr=STREAM)),
-    )
-    monkeypatch.setitem(sys.modules, "cupy", cupy)
-    return cupy.array
+    if request.param == "cupy":
+        return pose_cupy(monkeypatch.setitem).array
+    pose_torch(partial(monkeypatch.setattr, raising=False))
+    return torch.tensor
 
 
 def back(array):
-    return array.get() if isinstance(array, FakeCupyArray) else array.cpu().numpy()
-
-
-def count(driver, name):
-    return ctypes.c_long.in_dll(driver, f"stand_in_{name}").value
+    return array.numpy() if isinstance(array, torch.Tensor) else array.get()
 
 
 def test_a_function_follows_its_operands_without_a_copy(there, stand_in):
@@ -77,13 +48,13 @@ def test_a_function_follows_its_operands_without_a_copy(there, stand_in):
     result = B @ operand
     assert type(result) is type(operand)
     assert_product(back(result), A, X)
-    before, out = count(stand_in, "uploaded_bytes"), there(np.zeros_like(X))
+    before, out = stand_in.uploaded_bytes, there(np.zeros_like(X))
     assert asp.spmm(B, operand, out=out) is out
     assert_product(back(out), A, X)
-    assert (count(stand_in, "uploaded_bytes"), count(stand_in, "stream")) == (before, STREAM)
-    launches = count(stand_in, "launches")
+    assert (stand_in.uploaded_bytes, stand_in.stream) == (before, STREAM)
+    launches = stand_in.launches
     assert_product(B @ X, A, X)
-    assert count(stand_in, "launches") == launches
+    assert stand_in.launches == launches
 
 
 def test_any_layout_of_the_operand_and_the_output(there):
@@ -149,7 +120,7 @@ def test_what_a_gpu_cannot_take_is_refused(there):
             "one of csr, sell, ell for softmax on a GPU",
         ),
         (lambda: asp.compile("spmv", A, target="cuda", threads=2), "threads is for the CPU"),
-        (lambda: asp.compile("spmv", A, target="cuda:1"), "no GPU cuda:1"),
+        (lambda: asp.compile("spmv", A, target="cuda:2"), "no GPU cuda:2"),
     ]:
         with pytest.raises(asp.AutosparseError, match=cause):
             call()
@@ -165,16 +136,102 @@ def test_tuning_logs_under_the_gpu_that_measured(db):
     assert asp.best("spmm", A, width=16) is None
 
 
+def test_cuda_means_the_current_gpu(stand_in, monkeypatch):
+    with driver.context(1):  # as CuPy's `Device(1).use()` and torch's `set_device(1)` leave it
+        kernel = asp.compile("spmm", A, width=16, target="cuda")
+    assert_product(kernel(X), A, X)
+    assert stand_in.device == 1
+    asp.compile("spmm", A, width=16, target="cuda")(X)
+    assert stand_in.device == 0
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 1)
+    asp.compile("spmm", A, width=16, target="cuda")(X)
+    assert stand_in.device == 1
+
+
+def test_a_prepared_call_neither_allocates_nor_waits(there, stand_in, monkeypatch):
+    kernel, operand = asp.compile("spmm", A, width=16, target="cuda", config={"longest": 8}), there(X)
+    gc.collect()
+    before = stand_in.allocations, stand_in.waits
+    kernel(operand)
+    monkeypatch.setattr(GpuCall, "_run_converted", None)
+    assert_product(back(kernel(operand)), A, X)
+    assert_product(back(kernel(operand, out=there(X))), A, X)
+    assert (stand_in.allocations, stand_in.waits) == before
+
+
+def test_a_matrix_that_another_stream_has_read_is_freed_after_a_wait(stand_in, monkeypatch):
+    pose_torch(partial(monkeypatch.setattr, raising=False))
+    current = [STREAM]
+    monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda device: current[0])
+    for second_stream in (STREAM, STREAM + 16):
+        B = A.asformat(None)
+        for current[0] in (STREAM, second_stream):
+            B @ torch.tensor(X)
+        assert stand_in.stream == second_stream
+        gc.collect()
+        before = stand_in.waits
+        del B
+        gc.collect()
+        assert (stand_in.waits > before) == (second_stream != STREAM)
+
+
 @pytest.mark.usefixtures("stand_in")
-def test_a_missing_compiler_is_named(monkeypatch, tmp_path):
-    monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setenv("CUDA_HOME", str(tmp_path))
+@pytest.mark.parametrize(
+    ("op", "width", "dtype", "working"),
+    [
+        ("spmv", None, "float64", 3),
+        ("spmm", 8, "float32", 3),  # of five, one is refused and one is wrong
+        ("spmm", 8, "float16", 3),
+        ("spmm", 8, "bfloat16", 0),
+        ("sddmm", 8, "float32", 1),
+        ("softmax", None, "float32", 0),
+    ],
+)
+def test_the_baseline_is_each_algorithm_of_cusparse_that_is_right(op, width, dtype, working):
+    workload = KernelRequest.of(
+        op, A, width=width, dtype=dtype, format=None, params={}, target="cuda"
+    ).workload
+    bench = BACKEND.bench(workload, 0)
+    assert len(bench.peers()) == working
+    assert ("cusparse" in bench.baselines()) == bool(working)
+
+
+@pytest.mark.usefixtures("stand_in")
+def test_timed_calls_share_no_memory(monkeypatch):
+    bench = BACKEND.bench(workload := workload_of(A, 16, target="cuda"), 0)
+    call, seen = bench.verified(BACKEND.default(workload)), []
+
+    def note(launcher, stream, arguments):
+        seen.extend(word for word in (*launcher._words[: -len(arguments)], *arguments) if word > 1 << 20)
+
+    monkeypatch.setattr(Launcher, "__call__", note)
+    for _ in range(8):
+        call()
+    assert len(set(seen)) == len(seen) >= 8 * 5
+
+
+@pytest.mark.usefixtures("stand_in")
+def test_a_new_kernel_builds_where_tvm_finds_a_driver(tmp_path, monkeypatch):
+    """With a driver and the CUDA runtime in reach as it is imported, TVM would compile the source itself."""
+    monkeypatch.setenv("AUTOSPARSE_CACHE", str(tmp_path))
+    monkeypatch.setenv("LD_LIBRARY_PATH", stand_ins.with_cuda_runtime(tmp_path))
+    run_python("""
+        import numpy as np, tvm, tvm_ffi
+        assert tvm_ffi.get_global_func("device_api.cuda", allow_missing=True)
+        import autosparse as asp
+        assert asp.compile("spmv", [[2.0]], target="cuda")(np.ones(1)).tolist() == [2]
+    """)
+
+
+@pytest.mark.usefixtures("stand_in")
+def test_a_missing_compiler_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cuda.bindings.nvrtc", None)
     for call in (
-        nvcc.find,
-        lambda: asp.compile("spmv", A, target="cuda"),
+        lambda: asp.compile("spmm", A, width=77, target="cuda")(np.ones((20, 77), "f4")),
         lambda: asp.tune("spmv", A, target="cuda"),
     ):
-        with pytest.raises(asp.InputError, match=r"needs nvcc.*CUDA Toolkit"):
+        with pytest.raises(asp.InputError, match=r"needs cuda-bindings and NVRTC.*\[cuda\]"):
             call()
 
 

@@ -129,6 +129,6 @@ def test_the_stand_in_catches_a_missing_barrier(barrier, monkeypatch, tmp_path):
     assert_result(compiled(case, A, config=config)(*operands), case, A, operands)
     monkeypatch.setenv("AUTOSPARSE_CACHE", str(tmp_path))
     monkeypatch.setattr(cuda, "source_of", without_barrier)
-    monkeypatch.setattr(cuda, "load_task", cuda.load_task.__wrapped__)
+    monkeypatch.setattr(cuda, "load_binary", cuda.load_binary.__wrapped__)
     with pytest.raises(AssertionError, match="Not equal"):
         assert_result(compiled(case, A, config=config)(*operands), case, A, operands)

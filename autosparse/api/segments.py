@@ -14,7 +14,7 @@ from autosparse.hardware.devices import device_for
 from autosparse.matrix.pattern import MAX_SIZE, checked_count, integer_vector
 from autosparse.ops import Operator
 from autosparse.runtime.arrays import as_operand, for_kernel
-from autosparse.runtime.gpu_arrays import as_array, common_home, on_gpu, on_host
+from autosparse.runtime.gpu_arrays import as_array, first_on_gpu, on_gpu, on_host
 from autosparse.runtime.torch_tensors import is_compiling, is_plain, is_torch, is_traced, numpy_to_torch
 
 _INDEX_DTYPES = np.dtype(np.int32), np.dtype(np.int64)
@@ -23,7 +23,20 @@ _INDEX_DTYPES = np.dtype(np.int32), np.dtype(np.int64)
 def reduce_segments(op: Operator, data: Any, indices: Any, segment_ids: Any, num_segments: Any) -> Any:
     if is_traced(data):
         return _as_torch_op(op, data, indices, segment_ids, num_segments)
-    in_torch, data = is_torch(data), data if is_plain(data) else as_array("data", data)
+    in_torch = is_torch(data)
+    data, indices, ids, rows = _checked(data, indices, segment_ids, num_segments)
+    if not all(data.shape[1:]):  # there is nothing to compute, and so no kernel to make the checks
+        _require_in_place(indices, ids, rows, data.shape[0])
+    like = first_on_gpu({"data": data, "indices": indices, "segment_ids": ids})
+    backend = backend_for(device_for(f"cuda:{like.device}" if like else "cpu"))
+    if (result := backend.reduce_segments(op, data, indices, ids, rows)) is None:
+        _require_in_place(indices, ids, rows, data.shape[0])
+    return numpy_to_torch(result) if in_torch and not is_torch(result) else result
+
+
+def _checked(data: Any, indices: Any, segment_ids: Any, num_segments: Any) -> tuple[Any, Any, Any, int]:
+    """Check the arguments' types and shapes, and return them as a back end takes them."""
+    data = data if is_plain(data) else as_array("data", data)
     indices, ids = _indices("indices", indices), _indices("segment_ids", segment_ids)
     shape, (count,) = data.shape, ids.shape
     if checked_count(indices.shape[0]) != count:
@@ -38,17 +51,13 @@ def reduce_segments(op: Operator, data: Any, indices: Any, segment_ids: Any, num
         num_segments = num_segments.item()
     if not isinstance(num_segments, int | Integral) or not 0 <= (rows := int(num_segments)) <= MAX_SIZE:
         raise InputError(f"num_segments must be an integer from 0 to {MAX_SIZE:,}, got {num_segments!r}")
-    if not all(shape[1:]):  # there is nothing to compute, and so no kernel to make the checks
-        _require_in_place(indices, ids, rows, shape[0])
-    home = common_home({"data": data, "indices": indices, "segment_ids": ids})
-    backend = backend_for(device_for(f"cuda:{home.device}" if home else "cpu"))
-    if (result := backend.reduce_segments(op, data, indices, ids, rows)) is None:
-        _require_in_place(indices, ids, rows, shape[0])
-    return numpy_to_torch(result) if in_torch and not is_torch(result) else result
+    return data, indices, ids, rows
 
 
 def _as_torch_op(op: Operator, data: Any, indices: Any, ids: Any, rows: Any) -> Any:
-    if not is_compiling():  # a call on no features makes all the checks
+    if not is_compiling() and on_gpu(data):  # the op checks the indices there, with no wait
+        rows = _checked(data.detach(), indices, ids, rows)[-1]
+    elif not is_compiling():  # a call on no features makes all the checks
         rows = len(reduce_segments(op, data.detach().new_empty(len(data), 0), indices, ids, rows))
     elif rows is None:
         raise InputError("num_segments must be given where a compiler is tracing")

@@ -32,6 +32,7 @@ from autosparse.ops.structural import Launcher, Structural
 from autosparse.runtime.arrays import as_numpy
 from autosparse.runtime.call_cache import CallCache
 from autosparse.runtime.gpu_arrays import on_gpu, on_host
+from autosparse.runtime.gpu_sorting import pattern_from_gpu
 from autosparse.runtime.torch_tensors import is_compiling, is_sparse_torch, is_torch, is_traced
 from autosparse.runtime.values import Values
 from autosparse.schedule.pin import Pin
@@ -75,6 +76,8 @@ class SparseTensor:
         """
         if not hasattr(coords, "__len__") or getattr(coords, "ndim", 2) != 2:
             raise InputError("coords must be a pair (row, col), or an array of shape [axes, entries]")
+        if pattern := pattern_from_gpu(coords, shape):
+            return cls.from_pattern(pattern, values, name)
         coords = [on_host(axis) for axis in coords] if isinstance(coords, tuple | list) else on_host(coords)
         return cls.from_pattern(Pattern.from_coords(coords, shape, sort_entries), values, name)
 

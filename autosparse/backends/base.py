@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from autosparse.ops.formulas import Formula
     from autosparse.ops.structural import Launcher
     from autosparse.runtime.call import Call
-    from autosparse.runtime.operands import Operands
+    from autosparse.runtime.operands import ArrayType, Operands
     from autosparse.runtime.values import Values
     from autosparse.schedule.partial_config import PartialConfig
     from autosparse.schedule.workload import Workload
@@ -158,12 +158,21 @@ class Backend(Protocol):
         plan = self.plan(workload, config)
         return PackedKernel(workload, plan, self.compile(workload, plan), self.pack(workload, plan))
 
-    def bind_per_call(self, kernel: PackedKernel) -> BoundKernel | None:
+    def bind_per_call(self, kernel: PackedKernel, values: ArrayType) -> BoundKernel | None:
         """Return the kernel with its values as the first operand of each call, if it needs them unpacked.
 
-        They come in the pattern's row order if the signature `packs_values`, and otherwise as given.
+        Values on the host come in row order if the signature `packs_values`, and all others as given.
         """
         return None
+
+    def prepare_unpacked(
+        self, workload: Workload, choices: Config | None, operands: Operands, dtype: np.dtype
+    ) -> Any:
+        """Return a call that also takes a `DeviceCsr`, for a pattern of which the host knows only the size.
+
+        Any values are its first operand. `choices` are those of a tuned CSR config.
+        """
+        raise InputError(f"a pattern for {self.label} must be on the host")
 
     def is_compiled(self, workload: Workload, config: Config) -> bool:
         """Return False if a config's code would take long enough to compile that other code should serve."""

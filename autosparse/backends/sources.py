@@ -13,7 +13,7 @@ from autosparse.dtypes import Precision
 from autosparse.errors import InputError
 from autosparse.hardware.devices import Cpu, Gpu
 from autosparse.knobs import Config
-from autosparse.matrix.pattern import Pattern
+from autosparse.matrix.pattern import MatrixSize, Pattern
 from autosparse.measure.journal import TRAITS
 from autosparse.ops import operator_named
 from autosparse.ops.terms import VALUE
@@ -38,9 +38,8 @@ def readable(
         raise InputError(
             f"{signature.op.name} runs the same passes under any config, and has no source of its own"
         )
-    no_entries = np.broadcast_to(np.int32(0), shape[0] + 1), np.empty(0, np.int32)
     workload = Workload(
-        signature, Pattern(shape, *no_entries, None), device, threads, coding=config.get("coding")
+        signature, Pattern.of_size(MatrixSize(*shape, 0)), device, threads, coding=config.get("coding")
     )
     config = with_defaults(config, workload)
     backend = backend_for(device)

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from autosparse.backends.cuda import nvcc
+from autosparse.backends.cuda.binary import Binary
 from autosparse.backends.cuda.plan import SourceSpec
 from autosparse.dtypes import Precision, numpy_dtype
 from autosparse.errors import DeviceError
@@ -58,8 +58,12 @@ class BundledJob:
         return json.dumps(vars(self), default=dict)
 
 
+def manifest_of(folder: Path) -> dict[str, Any]:
+    return json.loads((folder / MANIFEST).read_text())
+
+
 def jobs_in(folder: Path) -> Iterator[BundledJob]:
-    """The checks first, and then matrix by matrix."""
+    """Yield a bundle's jobs: the checks first, and then the searches matrix by matrix."""
     jobs = [json.loads(path.read_text()) for path in sorted((folder / JOBS).glob("*.json"))]
     for job in sorted(jobs, key=lambda job: (job["timed"], job["matrix"].startswith(PREFIX), job["matrix"])):
         lists = {name: list(map(Config, job[name])) for name in ("candidates", "standing")}
@@ -67,9 +71,10 @@ def jobs_in(folder: Path) -> Iterator[BundledJob]:
 
 
 def save_pattern(file: Path, pattern: Pattern) -> None:
-    """Steps from each column to the next compress better than columns do."""
+    """Save a pattern with the steps from each column to the next, which compress better than columns do."""
     arrays = {"lengths": pattern.row_lengths, "steps": np.diff(pattern.indices, prepend=np.int32(0))}
-    arrays |= {} if pattern.order is None else {"order": np.diff(pattern.order, prepend=np.int32(0))}
+    if pattern.order is not None:
+        arrays["order"] = np.diff(pattern.order, prepend=np.int32(0))
     np.savez_compressed(file, shape=pattern.shape, **arrays)  # type: ignore[arg-type]
 
 
@@ -84,12 +89,21 @@ def _pattern(folder: Path, matrix: str) -> Pattern:
     return pattern
 
 
-@functools.lru_cache(maxsize=128)
-def load_built(built: Path, spec: SourceSpec) -> Any:
-    """A kernel that the runner has compiled into this folder, or else what nvcc said of it."""
-    if (library := built / f"{spec.digest}.so").exists():
-        return nvcc.load(library.read_bytes())
-    complaint = library.with_suffix(".error")
-    raise DeviceError(
-        complaint.read_text() if complaint.exists() else "the bundle lacks this kernel's source"
-    )
+def compile_into(built: Path, source: Path, arch: str) -> str | None:
+    """Compile one of a bundle's sources into a folder. Return what went wrong, which is kept there too."""
+    try:
+        (built / source.stem).write_bytes(Binary.compile(source.read_text(), arch).to_bytes())
+    except (DeviceError, OSError) as error:
+        (built / f"{source.stem}.error").write_text(str(error))
+        return str(error)
+    return None
+
+
+@functools.cache
+def load_built(built: Path, spec: SourceSpec) -> Binary:
+    """Return a kernel that `compile_into` has left in this folder, or raise what went wrong with it."""
+    if (file := built / spec.digest).exists():
+        return Binary.from_bytes(file.read_bytes())
+    if (complaint := file.with_suffix(".error")).exists():
+        raise DeviceError(complaint.read_text())
+    raise DeviceError(f"no job of the bundle lists kernel {spec.digest}: make the bundle again")

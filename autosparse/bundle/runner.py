@@ -1,29 +1,25 @@
-"""Compile this bundle's kernels, check them, and time them on this machine's GPU.
-
-Bring the results home with `autosparse db import FILE`. It exits with 1 if a kernel failed or was left.
-"""
+"""Running a bundle's jobs on this machine's GPU."""
 
 from __future__ import annotations
 
-import argparse
 import json
-import sys
 import tempfile
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from functools import partial
 from itertools import islice
 from pathlib import Path
 from statistics import geometric_mean
-from typing import TextIO, cast
+from typing import Self
 
-from autosparse.backends.cuda import nvcc
+from autosparse.backends.cuda import nvrtc
 from autosparse.backends.cuda.bench import GpuBench
-from autosparse.bundle.contents import KERNELS, MANIFEST, BundledJob, jobs_in, load_built
-from autosparse.errors import AutosparseError, DeviceError, InputError
+from autosparse.bundle import needs
+from autosparse.bundle.contents import KERNELS, BundledJob, compile_into, jobs_in, load_built, manifest_of
+from autosparse.errors import AutosparseError, InputError
 from autosparse.hardware.devices import Gpu, device_for
 from autosparse.hardware.threads import allowed_threads
 from autosparse.knobs import Config
@@ -39,27 +35,31 @@ from autosparse.schedule.workload import Workload
 _PATIENCE = 60.0  # seconds, after which a kernel counts as hung
 
 
-def main(folder: Path) -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--out", type=Path, default=folder / "results.jsonl", help="the file to add results to"
-    )
-    parser.add_argument("--minutes", type=float, default=7.5, help="the time limit (default: 7.5)")
-    parser.add_argument("--target", default="cuda", help="the GPU, such as cuda:1")
-    parser.add_argument("--checks", action="store_true", help="check every kernel, and time none")
-    args = parser.parse_args()
-    try:
-        with ExitStack() as stack:
-            _require_results_file(args.out)
-            runner = BundleRun(folder, args.target, time.monotonic() + 60 * args.minutes, stack)
-            failed = runner.run(stack.enter_context(args.out.open("a")), only_checks=args.checks)
-    except (AutosparseError, OSError) as error:
-        print(f"autosparse: {error}", file=sys.stderr)
-        sys.exit(2)
-    except KeyboardInterrupt:
-        sys.exit(130)
-    print(f"The results are in {args.out}.")
-    sys.exit(failed)
+def build_only(folder: Path) -> bool:
+    """Compile all of a bundle's sources on all cores, and return whether any failed."""
+    nvrtc.require()
+    arch, sources = manifest_of(folder)["arch"], sorted((folder / KERNELS).glob("*.cu"))
+    listed = {folder / KERNELS / f"{digest}.cu" for job in jobs_in(folder) for digest in job.sources}
+    sources += sorted(listed.difference(sources))
+    with tempfile.TemporaryDirectory() as built, ThreadPoolExecutor(allowed_threads()) as pool:
+        errors = list(pool.map(lambda source: compile_into(Path(built), source, arch), sources))
+    for source, error in zip(sources, errors, strict=True):
+        if error:
+            print(f"{source.name}: FAILED: {error}")
+    print(f"{errors.count(None)} of {len(sources)} kernels compiled for {arch}.")
+    return any(errors)
+
+
+def gpu_for(folder: Path, target: str) -> Gpu:
+    """Return the target's GPU, which must have the architecture that the bundle was made for."""
+    gpu, arch = device_for(target), manifest_of(folder)["arch"]
+    if not isinstance(gpu, Gpu):
+        raise InputError(f"a bundle runs on a GPU, and {target} is not one")
+    if gpu.arch != arch:
+        raise InputError(
+            f"this bundle is for {arch}, and {target} is {gpu.arch}: make one with --arch {gpu.arch}"
+        )
+    return gpu
 
 
 def _require_results_file(path: Path) -> None:
@@ -72,28 +72,43 @@ def _require_results_file(path: Path) -> None:
 
 
 class BundleRun(ProgressListener):
-    def __init__(self, folder: Path, target: str, deadline: float, stack: ExitStack) -> None:
-        self._folder, self._deadline = folder, deadline
-        self._manifest = json.loads((folder / MANIFEST).read_text())
-        self._gpu, arch = cast(Gpu, device_for(target)), self._manifest["arch"]
-        if (found := getattr(self._gpu, "arch", "the CPU")) != arch:
-            raise InputError(
-                f"this bundle is for {arch}, and {target} is {found}: make one with --arch {found}"
-            )
-        nvcc.find()
-        self._built = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        self._compilers = ThreadPoolExecutor(allowed_threads())
-        stack.callback(self._compilers.shutdown, cancel_futures=True)
-        self._worker = stack.enter_context(Worker("autosparse.backends.cuda.bench", 3 * _PATIENCE))
+    """One run of a bundle. Its compiler threads, worker and results file are open inside a `with` block."""
+
+    def __init__(self, folder: Path, target: str, deadline: float, out: Path) -> None:
+        """`deadline` is a time of `time.monotonic`."""
+        self._folder, self._deadline, self._out_path = folder, deadline, out
+        _require_results_file(out)
+        self._jobs = list(jobs_in(folder))
+        if any(job.call["dtype"] == "bfloat16" for job in self._jobs):
+            needs.require({"ml_dtypes": "ml-dtypes"})
+        nvrtc.require()
+        self._gpu = gpu_for(folder, target)
         self._statuses: Counter[str] = Counter()
         self._gains: dict[str, list[float]] = defaultdict(list)
 
-    def run(self, out: TextIO, *, only_checks: bool) -> bool:
-        """Returns whether anything failed. Later jobs' kernels compile while earlier ones are measured."""
-        self._out, jobs = out, list(jobs_in(self._folder))
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            self._out = stack.enter_context(self._out_path.open("a"))
+            self._built = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            self._compilers = ThreadPoolExecutor(allowed_threads())
+            stack.callback(self._compilers.shutdown, cancel_futures=True)
+            self._worker = stack.enter_context(Worker("autosparse.backends.cuda.bench", 3 * _PATIENCE))
+            self._resources = stack.pop_all()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._resources.close()
+
+    @property
+    def failed(self) -> bool:
+        return bool(self._statuses.keys() - {"ok"})
+
+    def run(self, *, only_checks: bool) -> None:
+        """Run the jobs in turn. Later jobs' kernels compile while earlier ones are measured."""
+        jobs = self._jobs
         self._write(RESULTS_HEADER)
         digests = dict.fromkeys(digest for job in jobs for digest in job.sources)
-        builds: dict[str, Future[None]] = {d: self._compilers.submit(self._compile, d) for d in digests}
+        builds = {digest: self._compilers.submit(self._compile, digest) for digest in digests}
         print(f"{len(jobs)} jobs and {len(builds)} kernels on {self._gpu.name}", flush=True)
         for done, job in enumerate(jobs):
             pending = wait([builds[digest] for digest in job.sources], max(self._seconds_left, 0)).not_done
@@ -103,12 +118,15 @@ class BundleRun(ProgressListener):
                 break
             share = _weight(job) / (sum(map(_weight, jobs[done:])) or 1)
             self._run(job, self._seconds_left * share if job.timed and not only_checks else None)
-        for call, gains in self._gains.items():
-            print(f"{call}: {geometric_mean(gains):.2f}x cuSPARSE, over {len(gains)} matrices")
-        print(
-            "Kernels:", ", ".join(f"{count} {status}" for status, count in self._statuses.items()) or "none"
-        )
-        return bool(self._statuses.keys() - {"ok"})
+
+    def summary(self) -> list[str]:
+        """Return a line for each call that was timed beside cuSPARSE, and one that counts the outcomes."""
+        lines = [
+            f"{call}: {geometric_mean(gains):.2f}x cuSPARSE, over {len(gains)} matrices"
+            for call, gains in self._gains.items()
+        ]
+        outcomes = ", ".join(f"{count} {status}" for status, count in self._statuses.items())
+        return [*lines, f"Kernels: {outcomes or 'none'}"]
 
     @property
     def _seconds_left(self) -> float:
@@ -118,14 +136,10 @@ class BundleRun(ProgressListener):
         print(json.dumps(event), file=self._out, flush=True)
 
     def _compile(self, digest: str) -> None:
-        try:
-            source = (self._folder / KERNELS / f"{digest}.cu").read_text()
-            (self._built / f"{digest}.so").write_bytes(nvcc.build(source, self._gpu.arch))
-        except (DeviceError, OSError) as error:
-            (self._built / f"{digest}.error").write_text(str(error))
+        compile_into(self._built, self._folder / KERNELS / f"{digest}.cu", self._gpu.arch)
 
     def _run(self, job: BundledJob, seconds: float | None) -> None:
-        """With no `seconds` to time it in, it is only checked."""
+        """Run one job. With no `seconds` to time it in, it is only checked."""
         started, self._title = time.monotonic(), f"{job.name}: {job.call['op']}"
         try:
             workload = job.workload(self._folder, self._gpu)
@@ -144,7 +158,7 @@ class BundleRun(ProgressListener):
     def _time(
         self, job: BundledJob, workload: Workload, bench: Callable[[], GpuBench], limits: Limits
     ) -> None:
-        journal = Journal(self._write, workload, self._manifest["generator"])
+        journal = Journal(self._write, workload, manifest_of(self._folder)["generator"])
         journal.add_workload(job.name)
         trials = Trials(self._worker, journal, _Listed(job.candidates), job.default, job.standing, self)
         trials.run(bench, limits)
@@ -184,8 +198,10 @@ class _Listed:
 
 
 def _weight(job: BundledJob) -> int:
-    """A generated matrix is likely to be large, and has yet to be made."""
-    return job.timed * (4 if job.matrix.startswith(PREFIX) else 1)
+    """Return a job's share of the time. A generated matrix is likely to be large, and has yet to be made."""
+    if not job.timed:
+        return 0
+    return 4 if job.matrix.startswith(PREFIX) else 1
 
 
 def _call_of(workload: Workload) -> str:

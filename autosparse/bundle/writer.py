@@ -37,7 +37,7 @@ CANDIDATES = 24  # for each job, unless the user says otherwise
 
 _MAIN = """from pathlib import Path
 
-from autosparse.bundle.runner import main
+from autosparse.bundle.command import main
 
 main(Path(__file__).parent)
 """
@@ -76,16 +76,20 @@ class Bundle:
         seed: int = 0,
         **search: Any,
     ) -> BundledJob:
-        """New candidates, in the light of what the log holds from the latest GPU of this architecture."""
+        """Add new candidates, chosen by what the log holds from the latest GPU of this architecture."""
         known = queries.latest_device(db, f"({workload.gpu.arch})") or workload.gpu.name
-        there = replace(workload, device=replace(workload.gpu, name=known))
-        study, default = Study.resumed(there, pin, db, seed=seed, **search), default_config(workload)
+        remote = replace(workload, device=replace(workload.gpu, name=known))
+        study, default = Study.resumed(remote, pin, db, seed=seed, **search), default_config(workload)
         if default not in study.ratios:
             study.tell(default, 1.0)  # the runner always measures it
-        return self._add(name, workload, study.ask_for(count), standing_winners(db, there, pin), seed, True)
+        return self._add(name, workload, study.ask_for(count), standing_winners(db, remote, pin), seed, True)
 
     def add_checks(self, name: str, workload: Workload, configs: Sequence[Config]) -> BundledJob:
         return self._add(name, workload, list(configs), [], 0, False)
+
+    def add_source(self, spec: SourceSpec) -> None:
+        if not (file := self.folder / KERNELS / f"{spec.digest}.cu").exists():
+            _write(file, source_of(spec))
 
     def _add(
         self,
@@ -98,9 +102,8 @@ class Bundle:
     ) -> BundledJob:
         default = default_config(workload)
         sources = {spec.digest: spec for spec in sources_for(workload, [default, *candidates, *standing])}
-        for digest, spec in sources.items():
-            if not (file := self.folder / KERNELS / f"{digest}.cu").exists():
-                _write(file, source_of(spec))
+        for spec in sources.values():
+            self.add_source(spec)
         matrix = name if name.startswith(PREFIX) else self._saved(workload)
         call = BundledJob.call_of(workload.signature)
         job = BundledJob(name, matrix, call, default, candidates, standing, list(sources), seed, timed)
@@ -109,7 +112,7 @@ class Bundle:
         return job
 
     def _saved(self, workload: Workload) -> str:
-        """Once for each pattern and order of its entries."""
+        """Save the pattern, once for each order of its entries, and return the file's name."""
         pattern = workload.pattern
         order = "" if pattern.order is None else f"-{hashlib.sha256(pattern.order.data).hexdigest()[:8]}"
         if not (file := self.folder / MATRICES / f"{pattern.fingerprint}{order}.npz").exists():
@@ -119,7 +122,7 @@ class Bundle:
 
 
 def _write(file: Path, text: str) -> None:
-    """Whole or not at all, since a file that is there is not written again."""
+    """Write a file whole or not at all, since one that is there is not written again."""
     with replacing(file) as new:
         new.write_text(text)
 

@@ -13,13 +13,14 @@ import numpy as np
 
 from autosparse.backends import backend_for
 from autosparse.backends.base import PackedKernel
+from autosparse.backends.cpu.modules import pool_is_loaded
 from autosparse.backends.defaults import usual_config, with_defaults
 from autosparse.dispatch import choice
 from autosparse.dispatch.determinism import is_deterministic
 from autosparse.hardware.devices import Device, device_for, host_cpu
 from autosparse.hardware.threads import allowed_threads
 from autosparse.knobs import Config
-from autosparse.matrix.pattern import Pattern
+from autosparse.matrix.pattern import Pattern, transpose_with_scipy
 from autosparse.ops import Operator
 from autosparse.ops.structural import Launcher
 from autosparse.ops.transpose import Transpose
@@ -116,8 +117,11 @@ class Dispatcher:
     def transposed(self, in_torch: bool = False) -> Dispatcher:
         """Return the transpose's dispatcher, which is made once and has no pinned format."""
         if (other := self._transpose()) is None:
-            passes = self.passes(Transpose.name).beside(in_torch)
-            other = Dispatcher(Transpose().run(passes, self.pattern, None)[0], threads=self.threads)
+            if pool_is_loaded():
+                pattern = Transpose().run(self.passes(Transpose.name).beside(in_torch), self.pattern, None)[0]
+            else:  # a program that runs only on a GPU then needs no CPU kernel
+                pattern = transpose_with_scipy(self.pattern)
+            other = Dispatcher(pattern, threads=self.threads)
             self._transpose, other._transpose = lambda: other, weakref.ref(self)  # so there is no cycle
         return other
 

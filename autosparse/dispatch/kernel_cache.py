@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 import weakref
 from collections.abc import Sequence
@@ -29,8 +30,12 @@ class KernelCache:
     """A warm call is one lookup here. A cold one asks the dispatcher for a kernel, and binds the values."""
 
     def __init__(self, dispatcher: Dispatcher, values: Values) -> None:
-        self._dispatcher, self._values, self._unbound_calls = dispatcher, values, 0
-        if not values.is_absent and values.target == "cpu":
+        self._dispatcher, self._values = dispatcher, values
+        self._unbound_calls: float = 0
+        if values.is_on_gpu:  # these are always read where they are
+            self._unbound_calls = math.inf
+            dispatcher.new_values = dispatcher.new_values or NewValues(dispatcher)
+        elif not values.is_absent:
             if dispatcher.new_values:
                 self._unbound_calls = _CALLS_BEFORE_BINDING
             else:

@@ -24,7 +24,7 @@ from autosparse.ops.terms import VALUE, Operand
 from autosparse.runtime.arrays import address_of, aligned_empty
 from autosparse.runtime.call import Call
 from autosparse.runtime.call_cache import CallCache
-from autosparse.runtime.operands import ArrayType, Operands
+from autosparse.runtime.operands import ArrayType, Operands, ValuesOfType
 from autosparse.runtime.values import Values
 
 _LARGE_BYTES = 1 << 17  # of values, from which threads and recycled memory copy them faster than NumPy does
@@ -46,6 +46,8 @@ class NewValues:
 
     def run(self, op: Operator, values: Values, operands: Sequence[Any], out: Any) -> Any:
         """Return NotImplemented if the kernel for this call needs its values packed."""
+        if values.is_on_gpu:
+            return self._calls.run(_WithValues(op, values.in_torch), (values.array.owner, *operands), out)  # type: ignore[union-attr]
         self._wants_row_order = op.formula.combines and not values.features
         if not self._wants_row_order or self._pattern.order is None:
             array: Any = values.array
@@ -116,14 +118,14 @@ class _NeedsPacking:
 
 def _prepare(dispatcher: Dispatcher, callee: _WithValues, types: list[ArrayType]) -> Call:
     values_type, *others = types
-    stand_in = Values(np.empty((0, *values_type.shape[1:]), values_type.dtype), callee.in_torch)
+    stand_in = ValuesOfType(values_type, callee.in_torch)
     operands = Operands.of(callee.op, dispatcher.pattern, stand_in, others)
     selection = dispatcher.select(callee.op, operands, stand_in)
     workload = selection.kernel.workload
     backend = backend_for(workload.device)
-    kernel = backend.bind_per_call(selection.kernel)
+    kernel = backend.bind_per_call(selection.kernel, values_type)
     if kernel is None and not dispatcher.pin.name and workload.signature.iteration.size <= _NARROW:
-        kernel = backend.bind_per_call(backend.build(workload, default_config(workload)))
+        kernel = backend.bind_per_call(backend.build(workload, default_config(workload)), values_type)
     if kernel is None:
         return _NeedsPacking()
     return kernel.prepare(

@@ -78,7 +78,7 @@ class Cpu:
 
 @dataclass(frozen=True)
 class Gpu:
-    """Its name keys the log, and ends with its architecture."""
+    """A CUDA device. Its name keys the log, and ends with its architecture."""
 
     backend: ClassVar[str] = "cuda"
     codes_values: ClassVar[bool] = False
@@ -100,7 +100,7 @@ class Gpu:
 
     @classmethod
     def any_of(cls, arch: str) -> "Gpu":
-        """Return a device on another machine, of which no more is known."""
+        """Return a GPU on another machine, of which only the architecture is known."""
         if not re.fullmatch(r"sm_[0-9]{2,3}", arch):
             raise InputError(f"arch must name a GPU's architecture, such as sm_80 or sm_90; got {arch!r}")
         return cls(f"any GPU ({arch})", arch)
@@ -115,7 +115,7 @@ def device_for(target: str) -> Device:
     if target == "cpu":
         return host
     if cuda := isinstance(target, str) and re.fullmatch(r"cuda(?::([0-9]{1,3}))?", target):
-        gpu = driver.context(int(cuda[1] or 0))
+        gpu = driver.context(int(cuda[1]) if cuda[1] else driver.current_ordinal())
         return Gpu(f"{gpu.name} ({gpu.arch})", gpu.arch, gpu.ordinal)
     if target != "x86-64-v3":
         raise InputError(f"unknown target {target!r}: choose from cpu, x86-64-v3, cuda and cuda:N")

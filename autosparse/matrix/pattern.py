@@ -85,6 +85,14 @@ class Pattern:
         indices = _checked_indices("column", indices, cols)
         return cls(shape, *_sort_rows(shape, checked_indptr(indptr, rows, len(indices)), indices, None))
 
+    @classmethod
+    def of_size(cls, size: MatrixSize) -> Pattern:
+        """Return a placeholder, for planning a kernel without the positions. Its arrays mean nothing."""
+        zeros = (np.broadcast_to(np.int32(0), length) for length in (size.rows + 1, size.nnz))
+        pattern = cls((size.rows, size.cols), *zeros, order=None)  # type: ignore[misc]
+        pattern.longest_row = 0
+        return pattern
+
     def viewed_as(self, tensor_shape: tuple[int, ...]) -> Pattern:
         """Return a pattern that shares these arrays, for a tensor of another shape."""
         view = Pattern(self.shape, self.indptr, self.indices, self.order)
@@ -181,6 +189,14 @@ def sort_with_scipy(shape: Any, row: np.ndarray, col: np.ndarray) -> Sorted:
     places = np.arange(len(row), dtype=np.int32)
     by_row = sp.coo_array((col, (row, places)), shape=(shape[0], len(row))).tocsr()
     return _sort_rows(shape, by_row.indptr, by_row.data, by_row.indices)
+
+
+def transpose_with_scipy(pattern: Pattern) -> Pattern:
+    """Return the transpose, with its entries numbered as before."""
+    numbers = np.arange(pattern.nnz, dtype=np.int32) if pattern.order is None else pattern.order
+    by_column = pattern.to_scipy(numbers).tocsc()
+    indptr, indices = (array.astype(np.int32, copy=False) for array in (by_column.indptr, by_column.indices))
+    return Pattern(pattern.shape[::-1], indptr, indices, by_column.data)
 
 
 def _sort_rows(shape: Any, indptr: np.ndarray, indices: np.ndarray, order: np.ndarray | None) -> Sorted:

@@ -59,23 +59,23 @@ class Check:
         self.out = for_kernel(self._out, workload.precision.result)
         if formula.moves_entries:
             self.sample = cast(Structural, formula).sample(workload.pattern)
-            self._expected: Any = _contents(*self.sample.reference(workload.pattern, self.values))
+            self.expected: Any = _contents(*self.sample.reference(workload.pattern, self.values))
         else:
-            self._expected = reference(workload, self.arrays)
-            has_nan = not self._exact and (self._expected != self._expected).any()
+            self.expected = reference(workload, self.arrays)
+            has_nan = not self._exact and (self.expected != self.expected).any()
             if has_nan:  # as from the root or logarithm of a negative number
                 for array in self.arrays.values():
                     array[...] = abs(array)
-                self._expected = reference(workload, self.arrays)
+                self.expected = reference(workload, self.arrays)
 
     def verify(self, call: Callable[[], Any]) -> None:
         """Run the call, and raise `WrongAnswer` unless its result matches."""
         self._out.reshape(-1).view(np.uint8).fill(0xFF)  # NaN
         returned = call()
         if self._workload.op.formula.moves_entries:
-            if not all(map(np.array_equal, _contents(*returned), self._expected)):
+            if not all(map(np.array_equal, _contents(*returned), self.expected)):
                 raise WrongAnswer("the entries differ from the reference")
-        elif wrong := sum(map(self._count_wrong, *map(_batches, (self._out, self._expected)))):
+        elif wrong := sum(map(self._count_wrong, *map(_batches, (self._out, self.expected)))):
             raise WrongAnswer(f"{wrong} of {self._out.size} elements differ from the reference")
 
     def _count_wrong(self, result: np.ndarray, expected: np.ndarray) -> int:

@@ -13,7 +13,7 @@ import numpy as np
 from autosparse.errors import AutosparseError
 from autosparse.ops.terms import Operand
 from autosparse.runtime.call import Call
-from autosparse.runtime.gpu_arrays import as_array, on_gpu
+from autosparse.runtime.gpu_arrays import LibraryArray, as_array, on_gpu
 from autosparse.runtime.operands import ArrayType
 from autosparse.runtime.torch_tensors import is_torch
 
@@ -49,6 +49,7 @@ class CallCache:
         if call is None:
             operands = _converted(callee, operands)
             call = self._find(callee, True, *map(_type_of, operands))
+            operands = [array.owner if isinstance(array, LibraryArray) else array for array in operands]
         return call.run(operands, out)
 
 
@@ -77,5 +78,5 @@ def _prepare(prepare: Prepare, callee: Callee, converted: bool, *types: tuple[An
 def _is_plain(cls: type, device: Any) -> bool:
     torch = sys.modules.get("torch")
     return cls is np.ndarray or (
-        torch is not None and cls in (torch.Tensor, torch.nn.Parameter) and device.type == "cpu"
+        torch is not None and cls in (torch.Tensor, torch.nn.Parameter) and device.type in ("cpu", "cuda")
     )

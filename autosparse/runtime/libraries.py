@@ -4,11 +4,11 @@ import tempfile
 from typing import Any
 
 
-def load_library(library: bytes, *, for_ever: bool = True) -> Any:
-    """Load a library. Unless it is for ever, it is unloaded with the last of its functions."""
+def load_library(library: bytes) -> Any:
+    """Load a library, which is unloaded with the last of its functions."""
     import tvm_ffi
 
     with tempfile.NamedTemporaryFile(suffix=".so") as file:
         file.write(library)
         file.flush()
-        return tvm_ffi.load_module(file.name, keep_module_alive=for_ever)
+        return tvm_ffi.load_module(file.name, keep_module_alive=False)

@@ -28,12 +28,26 @@ class ArrayType(NamedTuple):
     def of(label: str, cls: type, shape: Shape, dtype: Any, device: Any) -> ArrayType:
         if not is_number(dtype := numpy_dtype(dtype)):
             raise InputTypeError(f"{label} must be a dense array of numbers, got {cls.__name__} of {dtype}")
+        if getattr(device, "type", None) == "cuda":  # a torch tensor's
+            cls, device = TorchArray, device.index
         return ArrayType(cls, tuple(shape), dtype, f"cuda:{device}" if issubclass(cls, GpuArray) else "cpu")
 
     @property
     def in_torch(self) -> bool:
         torch = sys.modules.get("torch")
         return torch is not None and issubclass(self.cls, torch.Tensor | TorchArray)
+
+
+class ValuesOfType(Values):
+    """Stands for all values of one type, while a call is prepared."""
+
+    def __init__(self, type: ArrayType, in_torch: bool) -> None:
+        super().__init__(np.empty((0, *type.shape[1:]), type.dtype), in_torch)
+        self._target = type.target
+
+    @property
+    def target(self) -> str:
+        return self._target
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,7 @@ class Values:
     def __init__(self, array: np.ndarray | GpuArray | None = None, in_torch: bool = False) -> None:
         """With `in_torch`, callers get torch tensors back even where no operand is one."""
         self._array, self.in_torch, self.is_absent = array, in_torch, array is None
+        self.is_on_gpu = isinstance(array, GpuArray)
         self.attachments: dict[str, Any] = {}  # for a front end, which keeps there what it derives from them
 
     @staticmethod

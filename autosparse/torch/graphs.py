@@ -2,7 +2,8 @@
 
 A pattern comes as `[coordinates]` of shape [2, entries], as CSR's `[indptr, indices]`, or as those with the
 `order` of a `Pattern`. Tensors that stand for a `SparseTensor` are its own memory, which nobody changes, so
-their addresses identify them. Any others are a caller's, and are identified by their contents.
+their addresses identify them. Any others are a caller's, and are identified by their contents,
+unless `device_graphs` runs the call.
 """
 
 from __future__ import annotations
@@ -83,6 +84,10 @@ class _CallersGraph:
                     self._dispatcher, Values.copy_of(values, self._dispatcher.pattern.nnz)
                 )
             return self._recent[key]
+
+
+def is_own(pattern: Sequence[Any]) -> bool:
+    return tuple(map(_identity, pattern)) in _own_patterns
 
 
 def kernels_for(pattern: Sequence[Any], rows: int, cols: int, transposed: bool, values: Any) -> KernelCache:

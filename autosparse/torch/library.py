@@ -11,6 +11,9 @@ from autosparse.errors import InputError
 
 LIBRARY = torch.library.Library("autosparse", "FRAGMENT")
 
+# A first call uploads arrays and keeps them, and some tensors are hashed on the host. A replay does neither.
+_TAGS = torch.Tag.pt2_compliant_tag, torch.Tag.cudagraph_unsafe
+
 
 def define(schema: str, result: Callable[..., Any]) -> Callable[[Callable[..., Any]], Any]:
     """Return a decorator that registers a function as an op, which gets its tensors detached.
@@ -24,7 +27,7 @@ def define(schema: str, result: Callable[..., Any]) -> Callable[[Callable[..., A
                 *[a.detach() if isinstance(a, torch.Tensor) and a.requires_grad else a for a in args]
             )
 
-        name = LIBRARY.define(f"{function.__name__}{schema}", tags=torch.Tag.pt2_compliant_tag)
+        name = LIBRARY.define(f"{function.__name__}{schema}", tags=_TAGS)
         LIBRARY.impl(name, detached, "CompositeExplicitAutograd")
         torch.library.register_fake(f"autosparse::{name}", result, lib=LIBRARY)
         op = getattr(torch.ops.autosparse, name).default

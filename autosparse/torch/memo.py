@@ -37,7 +37,7 @@ def derived(
     The value lives as long as the first tensor's memory, so it must not hold a reference to that tensor.
     If `frozen`, the caller has promised to make only edits that torch's version counters see.
     """
-    identify = _version if frozen else fingerprint
+    identify = version_of if frozen else fingerprint
     state = tuple(None if tensor is None else identify(tensor) for tensor in tensors)
     storage, place = tensors[0].untyped_storage(), (tag, tensors[0].storage_offset())
     with _lock:
@@ -73,7 +73,7 @@ def _optimizer_steps() -> list[int]:
     return steps
 
 
-def _version(tensor: Any) -> Hashable:
+def version_of(tensor: Any) -> Hashable:
     """Return a cheap key that changes with every edit that torch can see."""
     if tensor.is_inference():  # it has no counter
         return fingerprint(tensor)

@@ -13,6 +13,7 @@ from autosparse.errors import InputError
 from autosparse.matrix.pattern import MatrixSize
 from autosparse.ops import OPERATORS
 from autosparse.ops.registry import Operator, operator_from_json
+from autosparse.torch import device_graphs
 from autosparse.torch.graphs import kernels_for
 from autosparse.torch.library import define
 from autosparse.torch.params import params_from_json
@@ -65,8 +66,8 @@ def _empty_result(
     value_dtype = None if values is None else numpy_dtype(values.dtype)
     dtype = op.formula.result_dtype(value_dtype, [numpy_dtype(tensor.dtype) for tensor in operands])
     arrays = [*operands, *([] if values is None else [values]), pattern[0]]
-    home = next((tensor for tensor in arrays[:-1] if tensor.device.type != "cpu"), arrays[0])
-    return home.new_empty(shape, dtype=getattr(torch, dtype.name))
+    like = next((tensor for tensor in arrays[:-1] if tensor.device.type != "cpu"), arrays[0])
+    return like.new_empty(shape, dtype=getattr(torch, dtype.name))
 
 
 @define(
@@ -88,9 +89,11 @@ def apply(
     op = operator_from_json(operator)
     if params:
         _require_same_formula(op, params)
-    return kernels_for(pattern, rows, cols, transposed, values).run(
-        op, [t.detach() if t.requires_grad else t for t in operands]
-    )
+    operands = [tensor.detach() if tensor.requires_grad else tensor for tensor in operands]
+    inputs = [values, *operands] if values is not None and op.reads_values else operands
+    if device_graphs.covers(pattern, inputs):
+        return device_graphs.run(pattern, rows, cols, transposed, op, inputs)
+    return kernels_for(pattern, rows, cols, transposed, values).run(op, operands)
 
 
 def _require_same_formula(op: Operator, params: str) -> None:

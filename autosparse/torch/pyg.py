@@ -21,6 +21,7 @@ from autosparse.runtime.torch_tensors import is_transformed
 from autosparse.torch.memo import derived
 from autosparse.torch.ops import Matrix
 from autosparse.torch.routing import operator_text
+from autosparse.torch.self_loops import replace_loops, weights_after_replacing
 
 _REDUCTIONS = {"add": "sum", "sum": "sum", "mean": "mean", "max": "max", "min": "min"}
 _STEPS = ("propagate", "message", "aggregate", "edge_update")
@@ -97,11 +98,14 @@ class SparseGINConv(_SparsePropagation, GINConv):
 
 class SparseGCNConv(_SparsePropagation, GCNConv):
     def forward(self, x: Any, edge_index: Any, edge_weight: Any = None) -> Any:
-        learns_weights = edge_weight is not None and edge_weight.requires_grad
         is_pair = isinstance(x, tuple | list)
-        if not self.normalize or self.cached or learns_weights or is_pair or not self.covers(x, edge_index):
+        if not self.normalize or self.cached or is_pair or not self.covers(x, edge_index):
             return super().forward(x, edge_index, edge_weight)
         edges = _plain(edge_index)
+        if edges.is_cuda and self.add_self_loops:
+            return self._forward_on_gpu(x, edges, edge_weight)
+        if edges.is_cuda or (edge_weight is not None and edge_weight.requires_grad):
+            return super().forward(x, edge_index, edge_weight)
         rules = (x.shape[0], self.improved, self.add_self_loops, self.flow, x.dtype)
 
         def normalise() -> tuple[Any, Any]:
@@ -110,6 +114,19 @@ class SparseGCNConv(_SparsePropagation, GCNConv):
 
         normalised = _cached(("gcn", *rules), [edges, edge_weight], normalise)
         return GCNConv.forward(_LayerView(self, normalize=False), x, *normalised)
+
+    def _forward_on_gpu(self, x: Any, edges: Any, weights: Any) -> Any:
+        nodes = x.shape[0]
+        if weights is not None:
+            weights = weights_after_replacing(edges, weights, nodes, 2.0 if self.improved else 1.0)
+        edges = replace_loops(edges, nodes, nodes)
+        normalised = gcn_norm(edges, weights, nodes + 1, False, False, self.flow, x.dtype)
+        layer = _LayerView(self, normalize=False, propagate=self._propagate_past_spare_node)
+        return GCNConv.forward(layer, x, *normalised)
+
+    def _propagate_past_spare_node(self, edges: Any, x: Any, edge_weight: Any) -> Any:
+        nodes = x.shape[0]
+        return self.propagate(edges, size=(nodes, nodes + 1), x=x, edge_weight=edge_weight)[:nodes]
 
 
 class SparseGATConv(_SparsePropagation, GATConv):
@@ -125,15 +142,23 @@ class SparseGATConv(_SparsePropagation, GATConv):
         if return_attention_weights is not None or targets is None or not self.covers(x, edge_index):
             return super().forward(x, edge_index, edge_attr, size, return_attention_weights)
         edges = given = _plain(edge_index)
+        attend = self._attend
         if self.add_self_loops:
             nodes = min(sources.shape[0], targets.shape[0]) if size is None else min(size)
-            edges = _cached(
-                ("loops", nodes),
-                [given],
-                lambda: add_self_loops(remove_self_loops(given)[0], num_nodes=nodes)[0],
-            )
-        fused = _LayerView(self, add_self_loops=False, edge_updater=_scores_of_nodes, propagate=self._attend)
+            if given.is_cuda:
+                edges, attend = replace_loops(given, nodes, targets.shape[0]), self._attend_past_spare_node
+            else:
+                edges = _cached(
+                    ("loops", nodes),
+                    [given],
+                    lambda: add_self_loops(remove_self_loops(given)[0], num_nodes=nodes)[0],
+                )
+        fused = _LayerView(self, add_self_loops=False, edge_updater=_scores_of_nodes, propagate=attend)
         return GATConv.forward(fused, x, edges, None, size)
+
+    def _attend_past_spare_node(self, edges: Any, x: Any, alpha: Any, size: Any) -> Any:
+        source, own = alpha
+        return self._attend(edges, x, (source, torch.nn.functional.pad(own, (0, 0, 0, 1))), size)[:-1]
 
     def _attend(self, edges: Any, x: Any, alpha: Any, size: Any) -> Any:
         """Compute the scores, their softmax and the weighted sum in one kernel."""

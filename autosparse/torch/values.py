@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,12 @@ from autosparse.ops.structural import Launcher
 from autosparse.runtime.gpu_arrays import GpuArray, as_array
 from autosparse.runtime.values import Values, require_entries
 from autosparse.torch.library import define, gradient_of, is_exporting
+from autosparse.torch.memo import version_of
+
+_CHANGED = (
+    "A holds a copy of values that have changed since: call with_values again at each step, "
+    "or give it values.detach() to keep the old ones"
+)
 
 
 class TracedValues(Values):
@@ -24,8 +31,11 @@ class TracedValues(Values):
     two differ, as after an optimizer's step, every use is refused.
     """
 
-    def __init__(self, tensor: Any, source: Any = None, snapshot: Any = None) -> None:
-        self.tensor, self.source, self.snapshot = tensor, source, snapshot
+    def __init__(
+        self, tensor: Any, source: Any = None, snapshot: Any = None, version: Hashable = None
+    ) -> None:
+        """`version` is that of a parameter on a GPU, at the time of the snapshot."""
+        self.tensor, self.source, self.snapshot, self._version = tensor, source, snapshot, version
         self.in_torch, self.is_absent, self.attachments = True, False, {}
 
     @property
@@ -41,6 +51,10 @@ class TracedValues(Values):
         return tuple(self.tensor.shape[1:])
 
     @property
+    def is_on_gpu(self) -> bool:  # type: ignore[override]
+        return self.tensor.is_cuda
+
+    @property
     def target(self) -> str:
         return f"cuda:{self.tensor.get_device()}" if self.tensor.is_cuda else "cpu"
 
@@ -50,7 +64,9 @@ class TracedValues(Values):
             return self.tensor
         if torch.compiler.is_compiling():
             return current_values(self.tensor, _elements(self.source), self.snapshot)
-        _require_unchanged(_elements(self.source), self.snapshot)
+        now = _elements(self.source)
+        may_wait = self._version is None or version_of(now) != self._version
+        _require_unchanged(now, self.snapshot, may_wait)
         return self.tensor
 
     def for_caller(self, nnz: int) -> Any:
@@ -70,7 +86,7 @@ class TracedValues(Values):
         return pattern, values, torch.from_numpy(empty).to(self.tensor.device)
 
     def _holding(self, tensor: Any) -> TracedValues:
-        return TracedValues(tensor, self.source, self.snapshot)
+        return TracedValues(tensor, self.source, self.snapshot, self._version)
 
 
 def traced_copy(values: Any, nnz: int, source: Any) -> TracedValues:
@@ -79,7 +95,9 @@ def traced_copy(values: Any, nnz: int, source: Any) -> TracedValues:
     copy = values.clone(memory_format=torch.contiguous_format)
     if not _is_parameter(source):
         return TracedValues(copy)
-    return TracedValues(copy, source, copy.detach() if source is values else _elements(source).clone())
+    snapshot = copy.detach() if source is values else _elements(source).clone()
+    has_version = values.is_cuda and not torch.compiler.is_compiling()
+    return TracedValues(copy, source, snapshot, version_of(_elements(source)) if has_version else None)
 
 
 def _is_parameter(tensor: Any) -> bool:
@@ -97,14 +115,18 @@ def _elements(tensor: Any) -> Any:
     return tensor._values() if tensor.layout is torch.sparse_coo else tensor.values()
 
 
-def _require_unchanged(now: Any, before: Any) -> None:
-    """It compares contents, since a fused optimizer or an edit through `.data` leaves no other sign."""
-    is_alike = (now.shape, now.dtype, now.device) == (before.shape, before.dtype, before.device)
-    if not is_alike or not (torch.equal(now, before) or torch.allclose(now, before, 0, 0, equal_nan=True)):
-        raise InputError(
-            "A holds a copy of values that have changed since: call with_values again at each step, "
-            "or give it values.detach() to keep the old ones"
-        )
+def _require_unchanged(now: Any, before: Any, may_wait: bool) -> None:
+    """Compare contents, since an edit through `.data` leaves no other sign.
+
+    Where the host is not to wait for the GPU's answer, a difference is a device-side assertion.
+    """
+    if (now.shape, now.dtype, now.device) != (before.shape, before.dtype, before.device):
+        raise InputError(_CHANGED)
+    if not may_wait:
+        both_nan = now.isnan() & before.isnan()
+        torch._assert_async(((now == before) | both_nan).all(), _CHANGED)
+    elif not (torch.equal(now, before) or torch.allclose(now, before, 0, 0, equal_nan=True)):
+        raise InputError(_CHANGED)
 
 
 @define(
@@ -112,7 +134,7 @@ def _require_unchanged(now: Any, before: Any) -> None:
     lambda values, source, snapshot: values.new_empty(values.shape),
 )
 def current_values(values: Any, source: Any, snapshot: Any) -> Any:
-    _require_unchanged(source, snapshot)
+    _require_unchanged(source, snapshot, may_wait=not source.is_cuda)
     return values.clone()
 
 

@@ -95,7 +95,7 @@ def source_digest() -> str:
     digest = hashlib.sha256()
     for folder, subfolders, names in os.walk(Path(__file__).parents[2]):
         subfolders[:] = sorted(set(subfolders) - {"__pycache__"})
-        for name in sorted(name for name in names if name.endswith((".py", ".ll"))):
+        for name in sorted(name for name in names if name.endswith((".py", ".ll", ".cuh"))):
             digest.update(Path(folder, name).read_bytes())
     return digest.hexdigest()
 

@@ -21,7 +21,6 @@ __all__ = [
     "IRBuilder",
     "T",
     "build",
-    "cuda_source",
     "function",
     "llvm_target",
     "load_ir",
@@ -60,13 +59,6 @@ def build(functions: dict[str, Any], target: dict[str, Any]) -> Any:
     with tvm.transform.PassContext(config={"tirx.disable_assert": True}):
         # The default pipeline miscompiles nested loops (see tests/test_codegen.py).
         return tvm.tirx.build(tvm.IRModule(functions), tvm.target.Target(target), pipeline="tirx")
-
-
-def cuda_source(functions: dict[str, Any], arch: str) -> str:
-    """One .cu file, with the kernels and the host code that launches them. Nothing here runs nvcc."""
-    from tvm.backend.cuda import export_cuda_host
-
-    return export_cuda_host(build(functions, {"kind": "cuda", "arch": arch, "host": "cuda_host"}))
 
 
 def object_code(module: Any) -> bytes:

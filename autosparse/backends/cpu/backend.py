@@ -23,6 +23,7 @@ from autosparse.knobs import Config
 from autosparse.matrix.pattern import Pattern
 from autosparse.ops import Operator, registry
 from autosparse.ops.formulas import Formula
+from autosparse.runtime.operands import ArrayType
 from autosparse.runtime.pool import Code
 from autosparse.runtime.values import Values
 from autosparse.schedule.memory import require_memory
@@ -100,7 +101,7 @@ class CpuBackend(Backend):
         workload = kernel.workload
         return CpuBoundKernel(kernel, values, lambda: self.build(workload, self.default(workload)))
 
-    def bind_per_call(self, kernel: PackedKernel) -> CpuOpenKernel | None:
+    def bind_per_call(self, kernel: PackedKernel, values: ArrayType) -> CpuOpenKernel | None:
         spec = kernel.plan.spec
         in_place = kernel.plan.layout_options.keeps_places or not spec.packs_values
         return (

@@ -2,78 +2,53 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
-from typing import Any
+from itertools import cycle
 
 import numpy as np
 
 from autosparse.backends.base import PackedKernel
+from autosparse.backends.cuda import cusparse
+from autosparse.backends.cuda.binding import CudaBoundKernel, ResidentLayout
 from autosparse.backends.cuda.passes import GpuPasses
-from autosparse.backends.cuda.peers import cusparse_calls, on_side_streams
 from autosparse.backends.cuda.plan import CudaPlan
-from autosparse.backends.cuda.program import CudaBoundKernel, Load, ResidentLayout
+from autosparse.backends.cuda.program import Load
+from autosparse.errors import DeviceError
 from autosparse.hardware import driver
 from autosparse.hardware.threads import allowed_threads
 from autosparse.knobs import Config
+from autosparse.matrix.integers import ceil_div
 from autosparse.measure.bench import Bench
 from autosparse.measure.result import Result
-from autosparse.runtime.gpu_arrays import OwnArray
-from autosparse.runtime.operands import ArrayType, Operands
+from autosparse.runtime.gpu_arrays import DriverArray
 from autosparse.runtime.values import Values
 from autosparse.schedule.workload import Workload
 
 _CALLS, _LONG_CALL = 8, 0.001  # in a sample, unless one takes so many seconds
 _HEAD_STARTS = (8, 32, 128)  # clears of four times the L2 cache, tried until the host keeps ahead
+_PEER_TOLERANCE = 0.02  # of the norm: enough for half precision, and far too little for a wrong call
 
 
 class GpuBench(Bench):
-    """The device's own clock times the calls, with a warm cache."""
+    """The device's clock times the calls. Each finds its matrix, operands and result outside the L2 cache."""
 
     def __init__(self, workload: Workload, default: Config, seed: int, load: Load) -> None:
-        self._load = load
+        self._load, self._context = load, driver.context(workload.gpu.ordinal)
+        self._like = DriverArray(workload.gpu.ordinal)
         super().__init__(workload, default, seed)
 
     def prebuild(self, configs: list[Config]) -> None:
-        """On all cores. A source that fails is left to fail again in its trial."""
+        """Compile on all cores. A source that fails is left to fail again in its trial."""
         with ThreadPoolExecutor(allowed_threads()) as pool:
             for spec in {CudaPlan.of(self.workload, config).spec for config in configs}:
                 pool.submit(self._load, spec)
 
     def check_only(self, config: Config) -> Result:
-        """Verify without timing, also on the arrays and a side stream of each library that is installed."""
-
-        def verify() -> None:
-            self.verified(config)
-            if self.workload.op.formula.moves_entries:
-                return
-            workload, check = self.workload, self.check
-            operands = [check.arrays[name] for name in workload.operand_shapes]
-            types = [ArrayType(np.ndarray, array.shape, array.dtype, "cpu") for array in operands]
-            described = Operands.of(workload.op, workload.pattern, Values(check.values), types)
-            call = self._bound(config).prepare(described, workload.dtype)
-            for run in on_side_streams(workload, call.run, operands):
-                check.verify(lambda run=run: np.copyto(check.out.view(workload.dtype), run()))  # type: ignore[misc]
-
-        return self._attempt(verify)
-
-    @cached_property
-    def _home(self) -> OwnArray:
-        return OwnArray(self.workload.gpu.ordinal)
-
-    @cached_property
-    def _operands(self) -> list[OwnArray]:
-        return [self._home.upload(operand) for operand in self.check.operands]
-
-    @cached_property
-    def _out(self) -> OwnArray:
-        return self._home.empty(self.check.out.shape, self.check.out.dtype)
-
-    @cached_property
-    def _ballast(self) -> OwnArray:
-        return OwnArray(self._home.device, (4 * driver.context(self._home.device).l2_bytes,))
+        """Verify a config without timing it."""
+        return self._attempt(partial(self.verified, config))  # type: ignore[arg-type]
 
     def verified(self, config: Config) -> Callable[[], object]:
         workload, check = self.workload, self.check
@@ -81,41 +56,94 @@ class GpuBench(Bench):
             passes = GpuPasses(self._load, workload.gpu)
             check.verify(call := partial(check.sample.run, passes, workload.pattern, check.values))
             return call
-        program = self._bound(config).program(workload.operand_shapes)
-        run = partial(program.run, self._operands, self._out, program.new_spare(self._home))
+        if not check.out.size:
+            return lambda: None
+        plan = CudaPlan.of(workload, config)
+        layout = ResidentLayout(workload, plan)
+        calls = [self._call_on(plan, layout.copy(), operands, out) for operands, out in self._buffers]
+        _, out = self._buffers[0]
 
         def there_and_back() -> None:
-            self._out.write(check.out)
-            run()
-            check.out[...] = self._out.to_numpy()
+            out.write(check.out)
+            calls[0]()
+            check.out[...] = out.to_numpy()
 
         check.verify(there_and_back)
-        return run
-
-    def _bound(self, config: Config) -> CudaBoundKernel:
-        plan = CudaPlan.of(self.workload, config)
-        kernel = PackedKernel(self.workload, plan, self._load, ResidentLayout(self.workload, plan))
-        return CudaBoundKernel(kernel, Values(self.check.values))
+        return _in_rotation(calls)
 
     def peers(self) -> list[tuple[str, Callable[[], object]]]:
-        peers = []
-        for calls in cusparse_calls(self.workload, self.check.arrays):
-            with contextlib.suppress(Exception):  # a library that fails costs only its own baseline
-                for call in calls:
-                    call()  # the first loads the library
-                    peers.append(("cusparse", call))
+        """Return each algorithm of cuSPARSE that runs here, and gives the right result."""
+        workload, arrays = self.workload, self.check.arrays
+        if not (algorithms := cusparse.algorithms_for(workload, arrays)):
+            return []
+        problems = [cusparse.Problem(workload, arrays) for _ in range(self._copies)]
+        peers: list[tuple[str, Callable[[], object]]] = []
+        for algorithm in algorithms:
+            try:
+                calls = [cusparse.CusparseCall(algorithm, problem) for problem in problems]
+                problems[0].out.write(np.zeros(workload.result_shape, workload.dtype))
+                calls[0]()
+            except DeviceError:  # not every algorithm takes every dtype
+                continue
+            if _is_close(problems[0].result(), self.check.expected):
+                peers.append(("cusparse", _in_rotation(calls)))
         return peers
 
-    def sample(self, call: Callable[[], Any]) -> float:
-        """A small kernel ends before the host can launch the next, so the GPU is kept busy as they queue."""
-        context = driver.context(self._home.device)
-        if (first := context.seconds_of(call)) > _LONG_CALL:
+    def sample(self, call: Callable[[], object]) -> float:
+        """Time some calls. Clearing a large buffer first empties the cache, and lets the host get ahead."""
+        self._evict(1)
+        if (first := self._context.time(call)[0]) > _LONG_CALL:
             return first
         for clears in _HEAD_STARTS:
-            for _ in range(clears):
-                context.clear(self._ballast.address, self._ballast.nbytes)
-            call()  # loads the cache again
-            seconds, in_time = context.seconds_if_queued(lambda: [call() for _ in range(_CALLS)])
-            if in_time:
+            self._evict(clears)
+            seconds, host_was_ahead = self._context.time(lambda: [call() for _ in range(_CALLS)])
+            if host_was_ahead:
                 break
         return seconds / _CALLS
+
+    @cached_property
+    def _copies(self) -> int:
+        """Enough copies of the data that a sample uses each once, or that the others evict it."""
+        workload = self.workload
+        dense = sum(map(math.prod, [*workload.operand_shapes.values(), workload.result_shape]))
+        nbytes = (dense + workload.pattern.nnz) * workload.dtype.itemsize + 4 * workload.pattern.nnz
+        cache = 2 * self._context.l2_bytes
+        return 1 if nbytes > cache else min(_CALLS, 1 + ceil_div(cache, max(nbytes, 1)))
+
+    @cached_property
+    def _buffers(self) -> list[tuple[list[DriverArray], DriverArray]]:
+        """Each copy's operands and result."""
+        like, check = self._like, self.check
+        return [
+            (list(map(like.upload, check.operands)), like.empty(check.out.shape, check.out.dtype))
+            for _ in range(self._copies)
+        ]
+
+    @cached_property
+    def _ballast(self) -> DriverArray:
+        return self._like.empty((4 * self._context.l2_bytes,), np.dtype(np.uint8))
+
+    def _evict(self, times: int) -> None:
+        for _ in range(times):
+            self._context.clear(self._ballast.address, self._ballast.nbytes)
+
+    def _call_on(
+        self, plan: CudaPlan, layout: ResidentLayout, operands: list[DriverArray], out: DriverArray
+    ) -> Callable[[], None]:
+        kernel = PackedKernel(self.workload, plan, self._load, layout)
+        bound = CudaBoundKernel(kernel, Values(self.check.values))
+        program = bound.program(self.workload.operand_shapes, self._like)
+        return partial(program.run, operands, out, program.new_scratch(self._like))
+
+
+def _in_rotation(calls: Sequence[Callable[[], object]]) -> Callable[[], object]:
+    turns = cycle(calls)
+    return lambda: next(turns)()
+
+
+def _is_close(result: np.ndarray, expected: np.ndarray) -> bool:
+    """Compare by norm, leaving out the elements at which half precision overflows."""
+    expected = expected.astype(np.float64)
+    finite = np.isfinite(expected)
+    error = np.linalg.norm(result[finite] - expected[finite])
+    return bool(error <= _PEER_TOLERANCE * np.linalg.norm(expected[finite]))

@@ -16,33 +16,32 @@ _L2_BYTES = 24 << 20  # of an operand, that stay in such a GPU's cache
 
 
 def usual_schedule(partial_config: CudaPartialConfig, row_mean: float) -> dict[str, Value]:
-    """Lanes cover the features with the widest loads, and those left over share a long row's entries."""
+    """Return a schedule whose lanes cover the features with the widest loads, and then share the entries."""
+    formula, features_first = partial_config.formula, partial_config.signature.transposed
     features = min(power_above(partial_config.most_loads), WARP)
-    if (
-        partial_config.signature.transposed
-    ):  # its features lie far apart, so each lane takes several by itself
-        features = 1
-    elif (
-        partial_config.formula.summed and partial_config.formula.per_entry
-    ):  # fewer lanes need fewer shuffles for a sum
+    vectors = min(4, ceil_div(partial_config.loads(INNER), features))
+    if features_first:  # they lie far apart, so each lane takes several by itself
+        features, vectors = 1, 8
+    elif formula.summed and formula.per_entry:  # fewer lanes need fewer shuffles for a sum
         features = min(features, max(8, power_above(partial_config.loads(SUMMED) // 8)))
     heads = power_above(math.prod(partial_config.iteration.extents[:SUMMED]))
-    entries = min(power_below(row_mean / (2 if features == 1 else 16)), max(1, WARP // features // heads))
+    steps_per_lane = 2 if features == 1 else 16
+    entries = min(power_below(row_mean / steps_per_lane), max(1, WARP // features // heads))
     schedule: dict[str, Value] = {
         "feature_lanes": features,
         "entry_lanes": entries,
-        "vectors": 8
-        if partial_config.signature.transposed
-        else min(4, ceil_div(partial_config.loads(INNER), features)),
+        "vectors": vectors,
         "unroll": 4 if row_mean >= 3 * entries else 2,
         "stage": features >= 8 and row_mean >= 16,
         "longest": _longest(partial_config, features * heads, entries),
     }
-    return schedule | ({"order": "length"} if schedule["longest"] and features * entries < WARP else {})
+    if schedule["longest"] and features * entries < WARP:
+        schedule["order"] = "length"
+    return schedule
 
 
 def _longest(partial_config: CudaPartialConfig, feature_lanes: int, entry_lanes: int) -> int:
-    """No piece should outlast the rest of the kernel, and no merge its pieces."""
+    """Return where to cut rows, so that no piece outlasts the kernel's other work, nor a merge its pieces."""
     pattern = partial_config.workload.pattern
     if partial_config.formula.per_entry and not partial_config.formula.normalizes_rows:  # nothing is merged
         return _LEAST_STEPS * entry_lanes

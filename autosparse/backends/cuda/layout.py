@@ -1,6 +1,6 @@
-"""A pattern packed for a GPU: a list of units, each a row (or a row of blocks) or a piece of one.
+"""A pattern packed for a GPU: a list of work items, each a row (or a row of blocks) or a piece of one.
 
-The pieces of a row that was cut leave their totals in lines of a spare array, which are then merged.
+The pieces of a row that was cut leave their partial results in a scratch array, and are then merged.
 """
 
 from __future__ import annotations
@@ -15,16 +15,17 @@ from autosparse.formats.chunks import Segments
 from autosparse.matrix.integers import ceil_div
 from autosparse.matrix.pattern import Pattern, checked_count, concatenated_ranges
 
-# A line of `units` or `merges`: the first step or spare line, their count, the row, the spare line or -1.
-FIRST, COUNT, HOME, SPARE = FIELDS = range(4)
+# A line of `items` has the first step, the number of steps, the row block, and the scratch line or -1.
+# A line of `merges` has scratch lines in place of steps.
+FIRST, COUNT, ROW_BLOCK, SCRATCH_LINE = FIELDS = range(4)
 INDEX_BASE, SLOT_BASE, MASK_BASE = BASES = range(3)  # a line of `bases`
 MASK_BITS = 31  # in each int32 of `masks`
 
-_UNIT_COST = 2  # the work of starting and storing a unit, in steps
+_ITEM_COST = 2  # the work of starting and storing a work item, in steps
 
 
-def unit_height(format: Format | FormatShape) -> int:
-    """The rows that one lane works on. Those of a slice have indices of their own, and go to other lanes."""
+def rows_per_item(format: Format | FormatShape) -> int:
+    """Return how many rows one lane works on. The rows of a slice go to different lanes."""
     return 1 if format.is_sliced else format.height
 
 
@@ -39,18 +40,18 @@ class CudaLayoutOptions:
     partitions: int  # of the columns
     longest: int  # the steps in a piece; 0 for any number
     order: str
-    share: int  # the work of one warp, in steps; 0 for one unit to a group
+    steps_per_warp: int  # the work of one warp, in steps; 0 for one work item to a group
 
     @property
     def cuts(self) -> bool:
         return self.partitions > 1 or self.longest > 0
 
     @property
-    def lists_units(self) -> bool:
+    def lists_items(self) -> bool:
         return self.cuts or self.order != "natural" or self.format.is_sliced
 
 
-def _none() -> np.ndarray:
+def _empty_table() -> np.ndarray:
     return np.empty(0, np.int32)
 
 
@@ -59,11 +60,11 @@ class CudaLayout:
     pointers: np.ndarray
     indices: np.ndarray
     entries: np.ndarray | None  # the caller's entry in each slot, or -1 for padding; None if they agree
-    masks: np.ndarray = field(default_factory=_none)  # which of each step's values are entries
-    units: np.ndarray = field(default_factory=_none)
-    merges: np.ndarray = field(default_factory=_none)
-    shares: np.ndarray = field(default_factory=_none)  # warp w takes units shares[w] to shares[w + 1]
-    bases: np.ndarray = field(default_factory=_none)  # each stream's first index, slot and mask
+    masks: np.ndarray = field(default_factory=_empty_table)  # which of each step's values are entries
+    items: np.ndarray = field(default_factory=_empty_table)
+    merges: np.ndarray = field(default_factory=_empty_table)
+    warp_starts: np.ndarray = field(default_factory=_empty_table)  # each warp's first item, and then the end
+    bases: np.ndarray = field(default_factory=_empty_table)  # each stream's first index, slot and mask
 
     @property
     def streams(self) -> int:
@@ -71,32 +72,32 @@ class CudaLayout:
         return len(self.bases) or 1
 
     @property
-    def unit_count(self) -> int:
-        return len(self.units) or len(self.pointers) // self.streams - 1
+    def item_count(self) -> int:
+        return len(self.items) or len(self.pointers) // self.streams - 1
 
     @property
-    def spare_lines(self) -> int:
+    def scratch_lines(self) -> int:
         return int(self.merges[:, COUNT].sum()) if len(self.merges) else 0
 
 
-def pack_pattern(pattern: Pattern, how: CudaLayoutOptions) -> CudaLayout:
-    pieces = CudaLayout(pattern.indptr, pattern.indices, pattern.order)
-    if not has_single_entries(how.format):
-        pieces = _in_steps(pattern, how.format)
-    counts = np.diff(pieces.pointers.reshape(-1, pieces.streams), axis=0).sum(axis=1, dtype=np.int32)
-    if how.lists_units:
-        rows = Segments(np.arange(len(counts)), pieces.pointers[:-1], counts)
-        if how.order == "neighbours" and pattern.nnz:
+def pack_pattern(pattern: Pattern, options: CudaLayoutOptions) -> CudaLayout:
+    layout = CudaLayout(pattern.indptr, pattern.indices, pattern.order)
+    if not has_single_entries(options.format):
+        layout = _in_steps(pattern, options.format)
+    counts = np.diff(layout.pointers.reshape(-1, layout.streams), axis=0).sum(axis=1, dtype=np.int32)
+    if options.lists_items:
+        rows = Segments(np.arange(len(counts)), layout.pointers[:-1], counts)
+        if options.order == "neighbours" and pattern.nnz:
             rows = rows[chunks.neighbour_order(pattern)]
-        _list_units(pieces, rows, how, pattern.shape[1])
-        counts = pieces.units[:, COUNT]
-    if how.format.is_sliced:
-        _interleave(pieces, how.format, pattern.shape[1])
-    if how.share:
-        work = np.cumsum(counts + np.int64(_UNIT_COST))
-        marks = np.arange(0, work.max(initial=0) + how.share, how.share)
-        pieces.shares = np.unique(work.searchsorted(marks, side="right")).astype(np.int32)
-    return pieces
+        _list_items(layout, rows, options, pattern.shape[1])
+        counts = layout.items[:, COUNT]
+    if options.format.is_sliced:
+        _interleave(layout, options.format, pattern.shape[1])
+    if options.steps_per_warp:
+        work = np.cumsum(counts + np.int64(_ITEM_COST))
+        marks = np.arange(0, work.max(initial=0) + options.steps_per_warp, options.steps_per_warp)
+        layout.warp_starts = np.unique(work.searchsorted(marks, side="right")).astype(np.int32)
+    return layout
 
 
 def _in_steps(pattern: Pattern, format: Format) -> CudaLayout:
@@ -123,49 +124,53 @@ def _in_steps(pattern: Pattern, format: Format) -> CudaLayout:
     return CudaLayout(by_row_block, all_indices, all_entries, all_masks, bases=bases.astype(np.int32))
 
 
-def _leading_columns(pieces: CudaLayout, format: Format) -> np.ndarray:
+def _leading_columns(layout: CudaLayout, format: Format) -> np.ndarray:
     """Return a column for each step, ascending within its row block, by which partitions are cut."""
     if has_single_entries(format):
-        return pieces.indices
-    steps = np.diff(pieces.pointers)
+        return layout.indices
+    steps = np.diff(layout.pointers)
     row_block = np.repeat(np.arange(len(steps)) << 32, steps)
-    return np.maximum.accumulate(row_block + pieces.indices[:: format.steps[0].indices]) - row_block
+    return np.maximum.accumulate(row_block + layout.indices[:: format.steps[0].indices]) - row_block
 
 
-def _list_units(pieces: CudaLayout, rows: Segments, how: CudaLayoutOptions, columns: int) -> None:
-    """The units come by partition, so that those which run together read the same part of the operand."""
-    units, partition = rows, np.zeros(len(rows), np.int64)
-    if how.partitions > 1:
-        units, partition = chunks.cut_at_panels(
-            rows, _leading_columns(pieces, how.format), ceil_div(columns, how.partitions)
+def _list_items(layout: CudaLayout, rows: Segments, options: CudaLayoutOptions, columns: int) -> None:
+    """List the work items by partition, so that those which run together read one part of the operand."""
+    items, partition = rows, np.zeros(len(rows), np.int64)
+    if options.partitions > 1:
+        items, partition = chunks.cut_at_panels(
+            rows, _leading_columns(layout, options.format), ceil_div(columns, options.partitions)
         )
-        wanted = (units.length > 0) | (np.diff(pieces.pointers)[units.row] == 0)
-        units, partition = units[wanted], partition[wanted]
-    if how.longest:
-        counts = np.maximum(ceil_div(units.length, how.longest), 1)
-        whole = np.repeat(np.arange(len(units)), counts)
-        skipped, units = concatenated_ranges(0 * counts, counts) * how.longest, units[whole]
-        units = Segments(units.row, units.start + skipped, np.minimum(units.length - skipped, how.longest))
+        wanted = (items.length > 0) | (np.diff(layout.pointers)[items.row] == 0)
+        items, partition = items[wanted], partition[wanted]
+    if options.longest:
+        counts = np.maximum(ceil_div(items.length, options.longest), 1)
+        whole = np.repeat(np.arange(len(items)), counts)
+        skipped = concatenated_ranges(np.zeros_like(counts), counts) * options.longest
+        items = items[whole]
+        items = Segments(
+            items.row, items.start + skipped, np.minimum(items.length - skipped, options.longest)
+        )
         partition = partition[whole]
-    if how.order == "length":
-        units = units[np.argsort((partition.astype(np.int64) << 32) - units.length, kind="stable")]
-    per_row = np.bincount(units.row, minlength=len(rows))
-    cut, homes = np.flatnonzero(per_row[units.row] > 1), np.flatnonzero(per_row > 1)
-    spare, lines = np.full(len(units), -1), per_row[homes]
-    spare[cut[np.argsort(units.row[cut], kind="stable")]] = np.arange(len(cut))
-    pieces.units = np.column_stack([units.start, units.length, units.row, spare]).astype(np.int32)
-    pieces.merges = np.column_stack([np.cumsum(lines) - lines, lines, homes, 0 * homes - 1]).astype(np.int32)
+    if options.order == "length":
+        items = items[np.argsort((partition.astype(np.int64) << 32) - items.length, kind="stable")]
+    per_row = np.bincount(items.row, minlength=len(rows))
+    cut_items, cut_rows = np.flatnonzero(per_row[items.row] > 1), np.flatnonzero(per_row > 1)
+    scratch_line, lines = np.full(len(items), -1), per_row[cut_rows]
+    scratch_line[cut_items[np.argsort(items.row[cut_items], kind="stable")]] = np.arange(len(cut_items))
+    layout.items = np.column_stack([items.start, items.length, items.row, scratch_line]).astype(np.int32)
+    first_lines, no_line = np.cumsum(lines) - lines, np.full_like(cut_rows, -1)
+    layout.merges = np.column_stack([first_lines, lines, cut_rows, no_line]).astype(np.int32)
 
 
-def _interleave(pieces: CudaLayout, format: Format, columns: int) -> None:
-    """Pack the units side by side in slices, so that neighbouring lanes read neighbouring slots."""
-    units, height = pieces.units, format.height
-    places = concatenated_ranges(units[:, FIRST].astype(np.int64), units[:, COUNT])
+def _interleave(layout: CudaLayout, format: Format, columns: int) -> None:
+    """Pack the work items side by side in slices, so that neighbouring lanes read neighbouring slots."""
+    items, height = layout.items, format.height
+    places = concatenated_ranges(items[:, FIRST].astype(np.int64), items[:, COUNT])
     [stream] = format.pack(
-        Rows(np.pad(units[:, COUNT], (0, -len(units) % height)), pieces.indices[places], columns)
+        Rows(np.pad(items[:, COUNT], (0, -len(items) % height)), layout.indices[places], columns)
     )
     entries = np.full(checked_count(len(stream.indices) + height) - height, -1, np.int32)
-    entries[stream.slots] = places if pieces.entries is None else pieces.entries[places]
-    slices, lanes = np.divmod(np.arange(len(units)), height)
-    units[:, FIRST] = (np.cumsum(stream.steps) - stream.steps)[slices] * height + lanes
-    pieces.indices, pieces.entries = stream.indices, entries
+    entries[stream.slots] = places if layout.entries is None else layout.entries[places]
+    slices, lanes = np.divmod(np.arange(len(items)), height)
+    items[:, FIRST] = (np.cumsum(stream.steps) - stream.steps)[slices] * height + lanes
+    layout.indices, layout.entries = stream.indices, entries

@@ -9,20 +9,20 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from autosparse.backends.cuda.layout import CudaLayoutOptions, has_single_entries, unit_height
+from autosparse.backends.cuda.layout import CudaLayoutOptions, has_single_entries, rows_per_item
 from autosparse.backends.cuda.partial_config import WARP, CudaPartialConfig
 from autosparse.backends.spec import KernelSpec
 from autosparse.knobs import Config
-from autosparse.ops.formulas import Shape
+from autosparse.ops.formulas import Formula, Shape
 from autosparse.ops.iteration import INNER, RESULT, SUMMED, IterationSpace
 from autosparse.ops.terms import VALUE
 from autosparse.schedule.workload import Workload
 
-SIZES = ("rows", "columns", "units", "shares", "merges")  # a kernel's first arguments
+SIZES = ("rows", "columns", "items", "warps", "merges")  # a kernel gets each as NAME_count
 
 
 class SourceSpec:
-    """What decides a .cu file. Its repr says all of that."""
+    """The description of one .cu file. Its repr spells out all that decides the source."""
 
     arch: str
 
@@ -45,7 +45,7 @@ class PassSpec(SourceSpec):
 
 @dataclass(frozen=True, kw_only=True)
 class CudaSpec(KernelSpec, SourceSpec):
-    """A kernel, which takes `SIZES`, any open extents and strides, `arrays`, the operands and the result."""
+    """A kernel of `SIZES`, any open extents and strides, `arrays`, the operands and the result."""
 
     arch: str
     summed_width: int  # the elements in a load
@@ -55,9 +55,10 @@ class CudaSpec(KernelSpec, SourceSpec):
     vectors: int
     stage: bool
     warps: int
-    lists_units: bool  # or else a unit's steps follow from the pointers
-    merges: bool  # the pieces of rows that were cut
-    shares: bool  # whether each warp takes a run of units, and not just one for each group
+    lists_items: bool  # or else a work item's steps follow from the pointers
+    merges: bool  # whether a second launch merges the pieces of rows that were cut
+    balances_warps: bool  # whether each warp takes a range of work items, and not just one for each group
+    piece_length: int = 0  # if not 0, the kernel itself cuts longer rows, and no items are listed
 
     @property
     def is_open(self) -> bool:
@@ -69,36 +70,38 @@ class CudaSpec(KernelSpec, SourceSpec):
 
     @property
     def height(self) -> int:
-        return unit_height(self.format)
+        return rows_per_item(self.format)
 
     @property
     def masks(self) -> bool:
-        """Whether a step may hold padding. Elsewhere that follows a unit's last step, and is never read."""
+        """Whether a step may hold padding. Elsewhere that follows an item's last step, and is never read."""
         return self.format.pads and not has_single_entries(self.format)
 
     @property
-    def totals(self) -> int:
-        """The numbers that each feature lane of a piece leaves for the merge."""
+    def accumulator_count(self) -> int:
+        """The number of accumulators in each lane, which a piece of a row leaves for the merge."""
         sums = self.height * self.vectors * self.inner_width
-        return 2 + sums * (not self.formula.per_entry) if self.formula.normalizes_rows else sums
+        if not self.formula.normalizes_rows:
+            return sums
+        return 2 if self.formula.per_entry else 2 + sums  # the top score, and the sum of the weights
 
     def tiles(self, extents: Sequence[Any]) -> Any:
-        """The groups that share one head of a unit. Extents are numbers here, or else a kernel's."""
+        """Return the number of feature tiles in one head. The extents are numbers or TVM expressions."""
         size = self.feature_lanes * self.vectors * self.inner_width
         return (extents[INNER] + size - 1) // size
 
-    def parts(self, extents: Sequence[Any]) -> Any:
-        """The groups that share a unit."""
+    def groups_per_item(self, extents: Sequence[Any]) -> Any:
         return math.prod(extents[:SUMMED]) * self.tiles(extents)
 
     @cached_property
     def arrays(self) -> dict[str, str]:
-        """The dtype of each."""
+        """The dtype of each array that the kernel takes beside its operands and result, by name."""
         tables = {
-            "units": self.lists_units,
-            "pointers": not self.lists_units,
-            "shares": self.shares,
-            "merges": self.merges,
+            "items": self.lists_items,
+            "pointers": not self.lists_items,
+            "warp_starts": self.balances_warps,
+            "merges": self.merges and self.lists_items,
+            "entry_rows": self.piece_length > 0,
             "bases": len(self.format.steps) > 1,
             "indices": True,
             "masks": self.masks,
@@ -108,7 +111,7 @@ class CudaSpec(KernelSpec, SourceSpec):
         arrays = {name: "int32" for name, is_used in tables.items() if is_used}
         if VALUE.name in self.formula.operands:
             arrays[VALUE.name] = self.values_dtype
-        return arrays | ({"spare": self.accumulator} if self.merges else {})
+        return arrays | ({"scratch": self.accumulator} if self.merges else {})
 
 
 @dataclass(frozen=True)
@@ -121,11 +124,9 @@ class CudaPlan:
     def of(
         cls, workload: Workload, config: Config, *, aligned: bool = True, packs_values: bool = True
     ) -> CudaPlan:
-        """Arrays that are not `aligned` are read by elements. Values on a GPU are read where they are."""
-        partial_config, formula = (
-            CudaPartialConfig(workload, config if aligned else config.replace(load_bits=0)),
-            workload.op.formula,
-        )
+        """Plan a config. Arrays that are not `aligned` are read by elements."""
+        formula = workload.op.formula
+        partial_config = CudaPartialConfig(workload, config if aligned else config.replace(load_bits=0))
         features, entries = config.get("feature_lanes", 1), config.get("entry_lanes", WARP)
         longest, groups = config.get("longest", 0), WARP // (features * entries)
         layout_options = CudaLayoutOptions(
@@ -133,11 +134,10 @@ class CudaPlan:
             partitions=config.get("partitions", 1),
             longest=longest,
             order=config.get("order", "natural"),
-            share=groups * (longest or 32 * entries) if config.get("split") == "entries" else 0,
+            steps_per_warp=groups * (longest or 32 * entries) if config.get("split") == "entries" else 0,
         )
         packs_values &= workload.signature.packs_values
-        by_entry = [name for name, operand in formula.operands.items() if operand.index == "entry"]
-        numbered = formula.per_entry or by_entry not in ([], [VALUE.name] * packs_values)
+        is_permuted = not partial_config.format.is_plain or workload.pattern.order is not None
         iteration = iteration_of(workload, workload.operand_shapes)
         spec = CudaSpec(
             **KernelSpec.shared_fields(partial_config),
@@ -151,27 +151,39 @@ class CudaPlan:
             stage=config.get("stage", False),
             warps=config.get("warps", 4),
             packs_values=packs_values,
-            maps_entries=numbered
-            and (not partial_config.format.is_plain or workload.pattern.order is not None),
-            lists_units=layout_options.lists_units,
-            merges=layout_options.cuts and (formula.combines or formula.normalizes_rows),
-            shares=layout_options.share > 0,
+            maps_entries=is_permuted and reads_entry_numbers(formula, packs_values),
+            lists_items=layout_options.lists_items,
+            merges=layout_options.cuts and merges_pieces(formula),
+            balances_warps=layout_options.steps_per_warp > 0,
         )
         return cls(layout_options, spec, config)
 
 
+def reads_entry_numbers(formula: Formula, packs_values: bool) -> bool:
+    """Return whether a kernel reads or writes an array that is in the caller's order of entries."""
+    by_entry = {name for name, operand in formula.operands.items() if operand.index == "entry"}
+    if packs_values:
+        by_entry.discard(VALUE.name)
+    return formula.per_entry or bool(by_entry)
+
+
+def merges_pieces(formula: Formula) -> bool:
+    return formula.combines or formula.normalizes_rows
+
+
 def iteration_of(workload: Workload, shapes: Mapping[str, Shape]) -> IterationSpace:
-    """For operands of these shapes. On a GPU, features that come first are only a matter of strides."""
+    """Return the iteration space for operands of these shapes. Leading features only change strides."""
     signature, formula, (rows, cols) = workload.signature, workload.op.formula, workload.pattern.shape
     if formula.fills_cells:  # its heads are the batch, and its inner stride that of a column
-        [(name, (*batch, m, n))] = ((name, (1, 1, *shape)) for name, shape in shapes.items())
-        strides = (n * (m > 1), m * n, 0, int(n > 1)), (cols, rows * cols, 0, 1)
+        [(name, shape)] = shapes.items()
+        *batch, height, width = 1, 1, *shape
+        row_stride, column_stride = (width if height > 1 else 0), (1 if width > 1 else 0)
+        strides = (row_stride, height * width, 0, column_stride), (cols, rows * cols, 0, 1)
         return IterationSpace((math.prod(batch), 1, 1), (name, RESULT), strides)
     features = workload.op.features(workload.pattern.size, shapes)
     iteration = signature.iteration_at(signature.nominal | features)
     if not signature.transposed:
         return iteration
-    apart = [*(cols * (operand.index == "column") for operand in workload.op.operands), rows]
-    return IterationSpace(
-        (1, 1, iteration.size), iteration.names, tuple((1, 0, 0, stride) for stride in apart)
-    )
+    feature_strides = [cols if operand.index == "column" else 0 for operand in workload.op.operands]
+    all_strides = tuple((1, 0, 0, stride) for stride in (*feature_strides, rows))
+    return IterationSpace((1, 1, iteration.size), iteration.names, all_strides)

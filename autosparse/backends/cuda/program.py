@@ -1,126 +1,114 @@
-"""A CUDA kernel joined to a packed matrix, which stays on the GPU."""
+"""A compiled kernel with the sizes and the packed arrays of one matrix."""
 
 from __future__ import annotations
 
-import functools
+import math
+import weakref
 from collections.abc import Callable, Mapping, Sequence
-from ctypes import c_void_p
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from autosparse.backends.base import PackedKernel
-from autosparse.backends.cuda.call import GpuCall
-from autosparse.backends.cuda.layout import pack_pattern
-from autosparse.backends.cuda.plan import CudaPlan, CudaSpec, SourceSpec, iteration_of
-from autosparse.errors import DeviceError
-from autosparse.formats.base import fill_slots
+from autosparse.backends.cuda.binary import Binary
+from autosparse.backends.cuda.launcher import Launcher
+from autosparse.backends.cuda.partial_config import WARP
+from autosparse.backends.cuda.plan import CudaSpec, SourceSpec
 from autosparse.hardware import driver
-from autosparse.ops.formulas import Shape
-from autosparse.ops.iteration import IterationSpace
+from autosparse.matrix.integers import ceil_div
+from autosparse.ops.iteration import HEADS, RESULT, IterationSpace
 from autosparse.ops.terms import VALUE
-from autosparse.runtime import shutdown
-from autosparse.runtime.gpu_arrays import GpuArray, LibraryArray, OwnArray
-from autosparse.runtime.operands import Operands
-from autosparse.runtime.values import Values
-from autosparse.schedule.memory import require_memory
-from autosparse.schedule.workload import Workload
+from autosparse.runtime.gpu_arrays import GpuArray, LibraryArray
 
-Load = Callable[[SourceSpec], Any]  # gives a source's host function: built here, or taken from a bundle
+Load = Callable[[SourceSpec], Binary]  # takes a kernel from the cache, or from a bundle
 
 
-@shutdown.calls_kernels
-def launch(task: Any, home: GpuArray, *arguments: Any) -> None:
-    """On the GPU and the current stream of `home`, without waiting. Arrays go as their addresses."""
-    import tvm_ffi
+class Sizes(NamedTuple):
+    """The counts that a kernel is told, as in `plan.SIZES`, and the lines of scratch that it needs."""
 
-    if shutdown.exiting_thread:
-        shutdown.park()
-    addresses = [c_void_p(a.address) if isinstance(a, GpuArray) else a for a in arguments]
-    with (
-        driver.context(home.device),
-        tvm_ffi.use_raw_stream(tvm_ffi.device("cuda", home.device), home.stream),
-    ):
-        try:
-            task(*addresses)
-        except RuntimeError as error:
-            raise DeviceError(f"a kernel failed on cuda:{home.device}: {error}") from None
+    rows: int
+    columns: int
+    items: int
+    warps: int = 0
+    merges: int = 0
+    scratch_lines: int = 0
 
 
-@dataclass(frozen=True)
+class ResidentArray:
+    """An array that stays on the GPU between calls. It is allocated by the library of the first call."""
+
+    def __init__(self, contents: np.ndarray, like: GpuArray) -> None:
+        self._array = like.upload(contents)
+        self.address = self._array.address
+        self._only_stream = like.stream if isinstance(like, LibraryArray) else None
+
+    def use_on(self, stream: int) -> None:
+        """Note a stream that reads it. torch and CuPy reuse freed memory as if its own were the only one."""
+        if self._only_stream not in (None, stream):
+            self._only_stream = None
+            weakref.finalize(self, _release_when_idle, self._array).atexit = False
+
+
+def _release_when_idle(array: GpuArray) -> None:
+    driver.context(array.device).finish_work()
+
+
 class CudaProgram:
-    """`arrays` lacks the spare one, which is each call's own so that streams share nothing."""
+    """A call passes the addresses of the inputs, the result, the scratch array and the arrays in `passed`.
 
-    task: Any
-    spec: CudaSpec
-    sizes: tuple[int, ...]
-    iteration: IterationSpace
-    arrays: Mapping[str, GpuArray]
-    spare_lines: int = 0
+    The inputs are the operands, after the values if the kernel reads those and they are not resident.
+    The scratch array is each call's own, so that streams share nothing that is written.
+    """
 
-    def new_spare(self, home: GpuArray) -> list[GpuArray]:
-        if not self.spec.merges:
-            return []
-        line = self.spec.parts(self.iteration.extents) * self.spec.totals * self.spec.feature_lanes
-        return [home.empty((self.spare_lines * line,), np.dtype(self.spec.accumulator))]
+    def __init__(
+        self,
+        load: Load,
+        spec: CudaSpec,
+        device: int,
+        sizes: Sizes,
+        iteration: IterationSpace,
+        resident: Mapping[str, ResidentArray],
+        passed: Sequence[str] = (),
+    ) -> None:
+        self._resident, self._last_stream = list(resident.values()), -1
+        groups_per_item = spec.groups_per_item(iteration.extents)
+        line = groups_per_item * spec.accumulator_count * spec.feature_lanes
+        self.scratch_shape = (sizes.scratch_lines * line,) if spec.merges and sizes.scratch_lines else None
+        self.scratch_dtype = np.dtype(spec.accumulator)
 
-    def run(self, operands: Sequence[GpuArray], out: GpuArray, spare: Sequence[GpuArray]) -> None:
-        if out.nbytes:
-            numbers = self.iteration.numbers() if self.spec.is_open else ()
-            arrays = [self.arrays[name] for name in self.spec.arrays if name != "spare"]
-            launch(self.task, out, *self.sizes, *numbers, *arrays, *spare, *operands, out)
+        def threads_for(items: int) -> int:
+            return WARP * ceil_div(items * groups_per_item, WARP // spec.group_lanes)
 
+        threads = {
+            "items": WARP * sizes.warps if spec.balances_warps else threads_for(sizes.items),
+            "merges": threads_for(sizes.merges),
+            "cells": math.prod((iteration.extents[HEADS], sizes.rows, sizes.columns)),
+        }
+        fixed = {f"{name}_count": count for name, count in sizes._asdict().items()}
+        if spec.is_open:
+            fixed |= {f"open{n}": number for n, number in enumerate(iteration.numbers())}
+        fixed |= {name: array.address for name, array in resident.items()}
+        varying = [*(f"operand{n}" for n in range(len(spec.operands))), RESULT, "scratch", *passed]
+        if VALUE.name in spec.arrays and VALUE.name not in resident:
+            varying.insert(0, VALUE.name)
+        self._launcher = Launcher(load(spec), device, threads, fixed, varying)
 
-class ResidentLayout:
-    """A packed pattern, each of whose arrays goes to the GPU once, when a kernel first needs it."""
+    def launch(self, stream: int, addresses: list[int]) -> None:
+        if stream != self._last_stream:
+            for array in self._resident:
+                array.use_on(stream)
+            self._last_stream = stream
+        self._launcher(stream, addresses)
 
-    def __init__(self, workload: Workload, plan: CudaPlan) -> None:
-        require_memory(plan.config, workload)
-        self.on_host = pack_pattern(workload.pattern, plan.layout_options)
-        self.home = OwnArray(workload.gpu.ordinal)
-        self._tables = vars(self.on_host) | {"indptr": workload.pattern.indptr}
-        self._uploaded: dict[str, GpuArray] = {}
+    def new_scratch(self, like: GpuArray) -> GpuArray | None:
+        return like.empty(self.scratch_shape, self.scratch_dtype) if self.scratch_shape else None
 
-    def arrays_for(self, spec: CudaSpec) -> dict[str, GpuArray]:
-        for name in (spec.arrays.keys() & self._tables.keys()) - self._uploaded.keys():
-            self._uploaded[name] = self.home.upload(self._tables[name])
-        return dict(self._uploaded)
-
-
-class CudaBoundKernel:
-    """Its packed kernel's `code` is a `Load`, since the variant that a call needs depends on its arrays."""
-
-    def __init__(self, kernel: PackedKernel, values: Values) -> None:
-        self._kernel, self._given = kernel, values
-
-    @cached_property
-    def values(self) -> GpuArray | None:
-        """The values as the kernel reads them. Those that are on the GPU already are read in place."""
-        workload, layout, dtype = (
-            self._kernel.workload,
-            self._kernel.layout,
-            self._kernel.workload.precision.values,
-        )
-        if not workload.op.reads_values:
-            return None
-        if isinstance(array := self._given.array, GpuArray):
-            return array.converted(dtype)
-        entries = layout.on_host.entries if workload.signature.packs_values else None
-        return layout.home.upload(
-            fill_slots(entries, self._given.on_host(workload.pattern.nnz, dtype), dtype)
-        )
-
-    def prepare(self, operands: Operands, dtype: np.dtype) -> GpuCall:
-        program = functools.cache(functools.partial(self.program, operands.shapes))
-        return GpuCall(program, self._kernel.workload, self.values, operands, dtype)
-
-    def program(self, shapes: Mapping[str, Shape], *, aligned: bool = True) -> CudaProgram:
-        kernel, workload, layout = self._kernel, self._kernel.workload, self._kernel.layout.on_host
-        packs_values = not isinstance(self.values, LibraryArray)
-        spec = CudaPlan.of(workload, kernel.plan.config, aligned=aligned, packs_values=packs_values).spec
-        arrays = kernel.layout.arrays_for(spec) | ({} if self.values is None else {VALUE.name: self.values})
-        sizes = *workload.pattern.shape, layout.unit_count, len(layout.shares) - 1, len(layout.merges)
-        task = kernel.code(spec) if all(workload.signature.result_features) else None
-        return CudaProgram(task, spec, sizes, iteration_of(workload, shapes), arrays, layout.spare_lines)
+    def run(
+        self,
+        inputs: Sequence[GpuArray],
+        out: GpuArray,
+        scratch: GpuArray | None,
+        passed: Sequence[int] = (),
+    ) -> None:
+        """Queue a call on the current stream of the result's library."""
+        addresses = [array.address if array else 0 for array in (*inputs, out, scratch)]
+        self.launch(out.stream, [*addresses, *passed])

@@ -1,4 +1,4 @@
-"""A row's running totals, and how they meet: among a group's entry lanes, and among the pieces of a row."""
+"""A row's accumulators, which are combined across a group's entry lanes and across the pieces of a row."""
 
 from __future__ import annotations
 
@@ -9,81 +9,89 @@ from autosparse.backends.codegen.compiler import T
 from autosparse.backends.codegen.entry import Entry
 from autosparse.backends.codegen.ir import Expr, Register, branch, i64, let, when
 from autosparse.backends.cuda.codegen.builder import CudaBuilder, WorkItem
-from autosparse.backends.cuda.codegen.part import Part
-from autosparse.backends.cuda.codegen.threads import ceiling, distances, of_other_lane, times
+from autosparse.backends.cuda.codegen.feature_tile import FeatureTile
+from autosparse.backends.cuda.codegen.threads import butterfly_distances, ceil_divide, repeat, shuffle_xor
 from autosparse.backends.cuda.codegen.walk import batches
 
 
 class Accumulators(ABC):
-    """One lane's share of a unit's totals."""
+    """The registers in which one lane accumulates its part of a work item."""
 
-    def __init__(self, builder: CudaBuilder, unit: WorkItem) -> None:
-        self.builder, self.spec, self.unit, self.part = builder, builder.spec, unit, Part(builder, unit)
-        starts = map(self.part.arithmetic.constant, self.starts())
+    def __init__(self, builder: CudaBuilder, item: WorkItem) -> None:
+        self.builder, self.spec, self.item = builder, builder.spec, item
+        self.tile = FeatureTile(builder, item)
+        starts = map(self.tile.arithmetic.constant, self.starts())
         self.registers = [Register(self.spec.accumulator, 1, start) for start in starts]
 
     @abstractmethod
     def starts(self) -> list[float]:
-        """What the registers hold before any entry: `Spec.totals` numbers."""
+        """Return what the registers hold before any entry: the spec's `accumulator_count` numbers."""
 
     @abstractmethod
     def add(self, entries: list[Entry]) -> None: ...
 
     @abstractmethod
-    def absorb(self, other: Sequence[Expr]) -> None:
-        """Take in what another lane's or piece's registers hold."""
+    def combine_with(self, other: Sequence[Expr]) -> None:
+        """Combine the registers with what another lane's or piece's registers hold."""
 
-    def add_unit(self) -> None:
-        for entries in batches(self.builder, self.unit):
+    def add_item(self) -> None:
+        for entries in batches(self.builder, self.item):
             self.add(entries)
-            self.part.forget()
-        self._meet()
+            self.tile.drop_loads()
+        self._reduce_across_lanes()
 
-    def add_pieces(self) -> None:
-        for line in self.spare_lines():
-            self.absorb(self.saved(line))
-        self._meet()
+    def add_partial_results(self) -> None:
+        for line in self.scratch_lines():
+            self.combine_with(self.saved(line))
+        self._reduce_across_lanes()
 
-    def spare_lines(self) -> Iterator[Expr]:
-        """This lane's, of a unit that is a merge."""
+    def scratch_lines(self) -> Iterator[Expr]:
+        """Yield the lines of scratch that this lane reads in a merge."""
         lanes, lane = self.spec.entry_lanes, self.builder.entry_lane
-        for turn in times(ceiling(self.unit.count - lane, lanes)):
-            yield let(i64(self.unit.first + turn * lanes + lane))
+        for iteration in repeat(ceil_divide(self.item.count - lane, lanes)):
+            yield let(i64(self.item.first + iteration * lanes + lane))
 
     def save(self, line: Expr) -> None:
         for at, register in zip(self._places(line), self.registers, strict=True):
-            self.builder.arrays["spare"].store([register.value], at)
+            self.builder.arrays["scratch"].store([register.value], at)
 
     def saved(self, line: Expr) -> list[Expr]:
-        return [value for at in self._places(line) for value in self.builder.arrays["spare"].load(at)]
+        return [value for at in self._places(line) for value in self.builder.arrays["scratch"].load(at)]
 
     def _places(self, line: Expr) -> list[Expr]:
         lanes, count = self.spec.feature_lanes, len(self.registers)
         first = let(
-            (i64(line) * self.builder.parts + self.unit.part) * (count * lanes)
+            (i64(line) * self.builder.groups_per_item + self.item.feature_tile) * (count * lanes)
             + i64(self.builder.feature_lane)
         )
         return [first + n * lanes for n in range(count)]
 
-    def _meet(self) -> None:
-        for distance in distances(self.spec.feature_lanes, self.spec.group_lanes):
-            self.absorb([of_other_lane(register.value, distance) for register in self.registers])
+    def _reduce_across_lanes(self) -> None:
+        for distance in butterfly_distances(self.spec.feature_lanes, self.spec.group_lanes):
+            self.combine_with([shuffle_xor(register.value, distance) for register in self.registers])
 
 
-def whole_rows(builder: CudaBuilder, kind: type[Accumulators]) -> Iterator[Accumulators]:
-    """Each row's totals in the lanes that store them: first of the rows in one piece, then of the others.
+def accumulate_rows(builder: CudaBuilder, kind: type[Accumulators]) -> Iterator[Accumulators]:
+    """Yield each row's accumulators in the lanes that store them: first of whole rows, then of cut ones.
 
     Pieces are merged in a launch of their own and not by atomics, so the result is the same at every run.
     """
-    for unit in builder.units():
-        (totals := kind(builder, unit)).add_unit()
-        with when(builder.leads(unit)):
-            for is_whole in branch(T.LT(unit.spare, T.int32(0))) if builder.spec.merges else [True]:
+    for item in builder.work_items():
+        accumulators = kind(builder, item)
+        accumulators.add_item()
+        with when(builder.is_leader(item)):
+            if not builder.spec.merges:
+                yield accumulators
+                continue
+            for is_whole in branch(T.LT(item.scratch_line, T.int32(0))):
                 if is_whole:
-                    yield totals
+                    yield accumulators
                 else:
-                    totals.save(unit.spare)
-    for unit in builder.units("merges") if builder.spec.merges else ():
-        (totals := kind(builder, unit)).add_pieces()
-        with when(builder.leads(unit)):
-            yield totals
+                    accumulators.save(item.scratch_line)
+    if not builder.spec.merges:
+        return
+    for item in builder.work_items("merges"):
+        accumulators = kind(builder, item)
+        accumulators.add_partial_results()
+        with when(builder.is_leader(item)):
+            yield accumulators

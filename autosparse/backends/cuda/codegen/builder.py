@@ -1,18 +1,20 @@
-"""What all CUDA kernels share: their arguments, and the way from a thread's number to its unit.
+"""The arguments that all CUDA kernels share, and the mapping from a thread's number to its work item.
 
-A *group* of neighbouring lanes works on one part of one unit. Its feature lanes lie side by side along the
-features, and its entry lanes take the unit's steps in turn.
+A *group* of neighbouring lanes works on one feature tile of one work item. Its feature lanes lie side by side
+along the features, and its entry lanes take the item's steps in turn.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import count
+from typing import NamedTuple
 
 from autosparse.backends.codegen.compiler import T
-from autosparse.backends.codegen.ir import Expr, i64, let, loop, when
+from autosparse.backends.codegen.ir import Expr, both, i64, let, loop, when
 from autosparse.backends.cuda.codegen.memory import Pointer
-from autosparse.backends.cuda.codegen.threads import ceiling, divided, i32, launch
+from autosparse.backends.cuda.codegen.threads import Launches, ceil_divide, divide_with_remainder, i32
 from autosparse.backends.cuda.layout import FIELDS
 from autosparse.backends.cuda.partial_config import WARP
 from autosparse.backends.cuda.plan import SIZES, CudaSpec
@@ -20,7 +22,7 @@ from autosparse.ops.iteration import RESULT
 
 
 @dataclass(frozen=True)
-class Run:
+class StepRange:
     """A work item's steps in one stream."""
 
     stream: int
@@ -30,83 +32,130 @@ class Run:
 
 @dataclass(frozen=True)
 class WorkItem:
-    """A group that is left over works on the last unit with no steps, and is not real."""
+    """What one group works on. A group without work gets an item that has no steps and is not real."""
 
-    runs: list[Run]  # one for each of the format's streams
+    ranges: list[StepRange]  # one for each of the format's streams
     rows: list[Expr]  # those past the matrix's edge repeat its last
-    home: Expr  # the first of them
-    spare: Expr  # its line, if it is a piece of a row; otherwise -1
-    part: Expr
+    scratch_line: Expr  # where a piece of a row leaves its partial result, or -1 for a whole row
+    feature_tile: Expr
     is_real: Expr
+
+    @property
+    def first_row(self) -> Expr:
+        return self.rows[0]
 
     @property
     def first(self) -> Expr:
         """The first step, where there is one stream."""
-        return self.runs[0].first
+        return self.ranges[0].first
 
     @property
     def count(self) -> Expr:
         """The number of steps, where there is one stream."""
-        return self.runs[0].count
+        return self.ranges[0].count
+
+
+class _Location(NamedTuple):
+    """Where a work item lies in the matrix."""
+
+    spans: list[tuple[Expr, Expr]]  # each stream's first step and number of steps
+    row_block: Expr
+    scratch_line: Expr
+    exists: Expr = True
 
 
 class CudaBuilder:
-    def __init__(self, spec: CudaSpec) -> None:
-        self.spec, iteration = spec, spec.iteration
+    """Declares a kernel's arguments, by the names that `CudaProgram` passes them under."""
+
+    def __init__(self, spec: CudaSpec, launches: Launches) -> None:
+        self.spec, self.launches, iteration = spec, launches, spec.iteration
         self.sizes = {name: T.arg(f"{name}_count", T.int64()) for name in SIZES}
-        self.extents = _numbers("extent", iteration.extents)
-        self.strides = {
-            name: _numbers("stride", s) for name, s in zip(iteration.names, iteration.strides, strict=True)
-        }
+        self._open_numbers = count()
+        self.extents = self._numbers(iteration.extents)
+        self.strides = dict(zip(iteration.names, map(self._numbers, iteration.strides), strict=True))
         self.arrays = {name: Pointer.argument(name, dtype) for name, dtype in spec.arrays.items()}
         self.dense = {
-            o.name: Pointer.argument(f"operand{n}", spec.operand_dtype) for n, o in enumerate(spec.operands)
+            operand.name: Pointer.argument(f"operand{n}", spec.operand_dtype)
+            for n, operand in enumerate(spec.operands)
         }
-        self.dense |= {RESULT: Pointer.argument(RESULT, spec.result_dtype)}
+        self.dense[RESULT] = Pointer.argument(RESULT, spec.result_dtype)
         self.dense |= {name: self.arrays[name] for name in iteration.names if name not in self.dense}
-        self.parts = spec.parts(self.extents)
+        self.groups_per_item = spec.groups_per_item(self.extents)
 
-    def units(self, table: str = "units") -> Iterator[WorkItem]:
-        """Launch a kernel over the units, or over the "merges", whose steps are spare lines."""
-        spec, count = self.spec, self.sizes[table]
-        groups, shares = WARP // spec.group_lanes, spec.shares and table == "units"
-        warps = self.sizes["shares"] if shares else ceiling(count * self.parts, groups)
-        for block, thread in launch(warps * WARP, spec.warps * WARP):
-            self.group, self.lane = divided(thread, spec.group_lanes)  # in the block, and in the group
-            self.entry_lane, self.feature_lane = divided(self.lane, spec.feature_lanes)
-            if not shares:
-                yield self._unit(table, block * (spec.warps * groups) + i64(self.group), count * self.parts)
+    def work_items(self, grid: str = "items") -> Iterator[WorkItem]:
+        """Launch a kernel over the work items, or over the "merges", whose steps are lines of scratch."""
+        spec, groups_per_warp = self.spec, WARP // self.spec.group_lanes
+        for block, thread in self.launches.launch(grid, spec.warps * WARP):
+            self.group, self.lane = divide_with_remainder(thread, spec.group_lanes)
+            self.entry_lane, self.feature_lane = divide_with_remainder(self.lane, spec.feature_lanes)
+            if not spec.balances_warps or grid == "merges":
+                position = block * (spec.warps * groups_per_warp) + i64(self.group)
+                yield self._work_item(grid, position, self.sizes[grid] * self.groups_per_item)
                 continue
             warp = let(block * spec.warps + i64(T.truncdiv(thread, WARP)))
-            with when(warp < warps):
-                start, end = (let(self.arrays["shares"].array()[warp + n] * self.parts) for n in range(2))
-                for turn in loop(ceiling(end - start, groups)):
-                    yield self._unit(table, start + turn * groups + i64(T.truncmod(self.group, groups)), end)
+            with when(warp < self.sizes["warps"]):
+                warp_starts = self.arrays["warp_starts"].array()
+                start, end = (let(warp_starts[warp + n] * self.groups_per_item) for n in range(2))
+                group_in_warp = i64(T.truncmod(self.group, groups_per_warp))
+                for iteration in loop(ceil_divide(end - start, groups_per_warp)):
+                    yield self._work_item(grid, start + iteration * groups_per_warp + group_in_warp, end)
 
-    def _unit(self, table: str, item: Expr, end: Expr) -> WorkItem:
-        item, height = let(item), self.spec.height
-        number, part = divided(let(T.min(item, end - 1)), self.parts)
-        if table in self.arrays:
-            first, count, home, spare = self.arrays[table].load(number, len(FIELDS))
-            spans = [(first, count)]
+    def is_leader(self, item: WorkItem) -> Expr:
+        """Return whether this lane stores the result that the entry lanes of its group share."""
+        return T.And(item.is_real, T.EQ(i32(self.entry_lane), i32(0)))
+
+    def _work_item(self, grid: str, position: Expr, end: Expr) -> WorkItem:
+        position, height = let(position), self.spec.height
+        number, feature_tile = divide_with_remainder(let(T.min(position, end - 1)), self.groups_per_item)
+        if self.spec.piece_length:
+            location = self._cut_at_multiples(grid, number)
+        elif grid in self.arrays:
+            first, length, row_block, scratch_line = self.arrays[grid].load(number, len(FIELDS))
+            location = _Location([(first, length)], row_block, scratch_line)
         else:
-            streams, home, spare, spans = len(self.spec.format.steps), number, -1, []
-            for stream in range(streams):
-                [first], [last] = (
-                    self.arrays["pointers"].load((number + n) * streams + stream) for n in range(2)
-                )
-                spans.append((first, last - first))
-        runs = [
-            Run(n, first, let(T.Select(item < end, count, i32(0)))) for n, (first, count) in enumerate(spans)
+            location = self._from_pointers(number)
+        is_real = both(position < end, location.exists)
+        ranges = [
+            StepRange(stream, first, let(T.Select(is_real, length, i32(0))))
+            for stream, (first, length) in enumerate(location.spans)
         ]
-        home = let(i64(home) * height)
-        rows = [home, *(let(T.min(home + n, self.sizes["rows"] - 1)) for n in range(1, height))]
-        return WorkItem(runs, rows, home, spare, part, item < end)
+        first_row = let(i64(location.row_block) * height)
+        rows = [first_row, *(let(T.min(first_row + n, self.sizes["rows"] - 1)) for n in range(1, height))]
+        return WorkItem(ranges, rows, location.scratch_line, feature_tile, is_real)
 
-    def leads(self, unit: WorkItem) -> Expr:
-        """Whether this lane stores what the entry lanes of its group have agreed on."""
-        return T.And(unit.is_real, T.EQ(i32(self.entry_lane), i32(0)))
+    def _from_pointers(self, row_block: Expr) -> _Location:
+        streams, pointers, spans = len(self.spec.format.steps), self.arrays["pointers"], []
+        for stream in range(streams):
+            [first] = pointers.load(row_block * streams + stream)
+            [end] = pointers.load((row_block + 1) * streams + stream)
+            spans.append((first, end - first))
+        return _Location(spans, row_block, -1)
 
+    def _cut_at_multiples(self, grid: str, number: Expr) -> _Location:
+        """Locate an item of a CSR matrix whose row lengths the host does not know.
 
-def _numbers(name: str, numbers: tuple[int, ...]) -> list[Expr]:
-    return [T.arg(name, T.int64()) if number < 0 else number for number in numbers]
+        There is an item and a merge for each entry whose position is a multiple of the piece length, and then
+        an item for each row. A long row is done by the multiples within it, the first of which also takes the
+        entries before it and does the merge. A short row is done by its own item. The others do not exist.
+        """
+        length, multiples = self.spec.piece_length, self.sizes["merges"]
+        is_piece, entry_rows = number < multiples, self.arrays["entry_rows"].array()
+        row = let(T.if_then_else(is_piece, entry_rows[number * length], number - multiples))
+        start, end = (let(self.arrays["pointers"].array()[row + n]) for n in range(2))
+        is_long, first_piece = end - start > length, let(ceil_divide(start, length))
+        is_first = T.EQ(number, first_piece)
+        if grid == "merges":
+            lines = let(i32(first_piece)), let(i32(ceil_divide(end, length) - first_piece))
+            return _Location([lines], row, let(i32(-1)), T.And(is_long, is_first))
+        first = let(T.Select(T.And(is_piece, T.Not(is_first)), number * length, start))
+        stop = T.Select(is_piece, T.min(end, (number + 1) * length), end)
+        scratch_line = let(i32(T.Select(T.And(is_piece, is_long), number, i64(-1))))
+        exists = T.Or(T.And(is_piece, is_long), T.Not(T.Or(is_piece, is_long)))
+        return _Location([(let(i32(first)), let(i32(stop - first)))], row, scratch_line, exists)
+
+    def _numbers(self, numbers: tuple[int, ...]) -> list[Expr]:
+        """Return the extents or strides, with a new argument for each that the spec leaves open."""
+        return [
+            T.arg(f"open{next(self._open_numbers)}", T.int64()) if number < 0 else number
+            for number in numbers
+        ]

@@ -1,13 +1,17 @@
-"""The CUDA kernel for a spec, which joins an operator to a format under a schedule."""
+"""The CUDA source for a spec, which joins an operator to a format under a schedule."""
 
 from __future__ import annotations
 
+import os
+import re
 from collections.abc import Callable
-from typing import Any, cast
+from pathlib import Path
+from typing import cast
 
-from autosparse.backends.codegen.compiler import function
+from autosparse.backends.codegen import compiler
 from autosparse.backends.cuda.codegen import passes, per_entry, reduction, scatter, softmax
 from autosparse.backends.cuda.codegen.builder import CudaBuilder
+from autosparse.backends.cuda.codegen.threads import Launches
 from autosparse.backends.cuda.plan import CudaSpec, PassSpec, SourceSpec
 
 _GENERATORS: dict[str, Callable[[CudaBuilder], None]] = {
@@ -16,12 +20,44 @@ _GENERATORS: dict[str, Callable[[CudaBuilder], None]] = {
     "softmax": softmax.emit,
     "scatter": scatter.emit,
 }
+_PRELUDE = Path(__file__).with_name("prelude.cuh")
+_NO_BUILD = "TVM_COMPILE_FORCE_FALLBACK"  # where it finds a driver, TVM would compile the source itself
 
 
-def generate(source: SourceSpec) -> dict[str, Any]:
-    """The kernel's TVM functions, by name."""
-    if isinstance(source, PassSpec):
-        return {"task": function("task", lambda: passes.emit(source))}
-    spec = cast(CudaSpec, source)
-    emit = _GENERATORS[spec.formula.kind]
-    return {"task": function("task", lambda: emit(CudaBuilder(spec)))}
+def generate(spec: SourceSpec) -> str:
+    """Return a .cu file that needs no header. Launch n, over a grid, is its function `over_{grid}_{n}`."""
+    grids: list[str] = []
+
+    def emit() -> None:
+        launches = Launches()
+        if isinstance(spec, PassSpec):
+            passes.emit(spec, launches)
+        else:
+            kernel = cast(CudaSpec, spec)
+            _GENERATORS[kernel.formula.kind](CudaBuilder(kernel, launches))
+        grids.extend(launches.grids)
+
+    def launch_name(match: re.Match[str]) -> str:
+        number = int(match[1] or 0)
+        return f"over_{grids[number]}_{number}"
+
+    source = _device_source(compiler.function("task", emit), spec.arch)
+    functions = source[source.index('extern "C"') :]  # TVM's own preamble needs the CUDA Toolkit's headers
+    functions = re.sub(r"\btask_kernel(?:_(\d+))?\b", launch_name, functions)
+    return f"// Kernel {spec.digest}\n{_PRELUDE.read_text()}\n{functions}"
+
+
+def _device_source(function: object, arch: str) -> str:
+    tvm = compiler.tvm
+    target = tvm.target.Target({"kind": "cuda", "arch": arch, "host": "cuda_host"})
+    os.environ[_NO_BUILD] = "1"
+    try:
+        # TVM would move what two launches have in common to its host code, which is not used.
+        with tvm.transform.PassContext(
+            config={"tirx.disable_assert": True}, disabled_pass=["tirx.CommonSubexprElim"]
+        ):
+            module = tvm.tirx.build(tvm.IRModule({"task": function}), target, pipeline="tirx")
+    finally:
+        del os.environ[_NO_BUILD]
+    [device_module] = module.imports
+    return device_module.inspect_source("cuda")

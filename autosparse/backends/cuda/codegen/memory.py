@@ -34,11 +34,11 @@ class Pointer:
         return cls(T.arg(name, T.handle(HELD_AS.get(dtype, dtype), "global")), dtype)
 
     def array(self) -> Array:
-        """For use inside one launch."""
+        """Return a view of single elements, which is valid inside the current launch."""
         return Array(self._buffer(HELD_AS.get(self.dtype, self.dtype)), self.dtype, ())
 
     def load(self, number: Expr, width: int = 1) -> list[Expr]:
-        """Vector `number` of those that have this width."""
+        """Load vector `number` of those that have this width, and return its elements."""
         if width == 1:
             return [let(self.array().load(number))]
         dtype, lanes = self._words(width)
@@ -60,7 +60,7 @@ class Pointer:
         T.buffer_store(self._buffer(dtype), joined(words, 1), [_index(number, lanes)])
 
     def _words(self, width: int) -> tuple[str, int]:
-        """Halves travel in pairs: TVM writes a vector of eight wrongly."""
+        """Return a vector's dtype and lanes. Halves go in pairs, since TVM writes eight of them wrongly."""
         return ("uint32", width // 2) if self.dtype in HALVES else (self.dtype, width)
 
     def _buffer(self, dtype: str) -> Any:

@@ -6,26 +6,27 @@ from autosparse.backends.codegen.compiler import T
 from autosparse.backends.codegen.ir import Expr, i64, let, when
 from autosparse.backends.codegen.pass_builder import PassBuilder
 from autosparse.backends.cuda.codegen.memory import Pointer
-from autosparse.backends.cuda.codegen.threads import launch
+from autosparse.backends.cuda.codegen.threads import Launches
 from autosparse.backends.cuda.plan import PassSpec
 
 _BLOCK = 64
 
 
-def emit(spec: PassSpec) -> None:
-    """It takes the number of tasks, the int64 that their results are or-ed into, and the pass's arguments."""
+def emit(spec: PassSpec, launches: Launches) -> None:
+    """Emit a kernel of the number of tasks, an int64 to or their results into, and the pass's arguments."""
     tasks, results = T.arg("tasks", T.int64()), Pointer.argument("results", "int64")
-    arguments = [
-        kind and (T.arg(f"size{n}", T.int64()) if kind == "size" else Pointer.argument(f"array{n}", kind))
-        for n, kind in enumerate(spec.kinds)
-    ]
-    for block, thread in launch(tasks, _BLOCK):
+    arguments = [_declare(f"argument{n}", kind) for n, kind in enumerate(spec.kinds)]
+    for block, thread in launches.launch("tasks", _BLOCK):
         with when((task := let(block * _BLOCK + i64(thread))) < tasks):
-            result = spec.function(
-                PassBuilder(task), *(a.array() if isinstance(a, Pointer) else a for a in arguments)
-            )
-            if result is not None:
+            traced = [given.array() if isinstance(given, Pointer) else given for given in arguments]
+            if (result := spec.function(PassBuilder(task), *traced)) is not None:
                 _or_into(results, let(i64(result)))
+
+
+def _declare(name: str, kind: str | None) -> Expr:
+    if kind is None:
+        return None
+    return T.arg(name, T.int64()) if kind == "size" else Pointer.argument(name, kind)
 
 
 def _or_into(results: Pointer, result: Expr) -> None:

@@ -14,7 +14,7 @@ from typing import cast
 from autosparse.backends.codegen.compiler import T
 from autosparse.backends.codegen.entry import Entry
 from autosparse.backends.codegen.ir import Expr, let, tree, when
-from autosparse.backends.cuda.codegen.accumulators import Accumulators, whole_rows
+from autosparse.backends.cuda.codegen.accumulators import Accumulators, accumulate_rows
 from autosparse.backends.cuda.codegen.builder import CudaBuilder
 from autosparse.backends.cuda.codegen.threads import i32
 from autosparse.backends.cuda.codegen.walk import batches
@@ -25,82 +25,84 @@ def emit(builder: CudaBuilder) -> None:
     if builder.spec.formula.per_entry:
         _weights(builder)
         return
-    for totals in whole_rows(builder, _Weighted):
-        _, weight, *sums = (register.value for register in totals.registers)
-        one = totals.part.arithmetic.constant(1)
-        scale = let(one / T.Select(totals.unit.count > 0, weight, one))
-        for n, vector in enumerate(totals.part.vectors):
+    for accumulators in accumulate_rows(builder, _SoftmaxAccumulators):
+        _, weight, *sums = (register.value for register in accumulators.registers)
+        one = accumulators.tile.arithmetic.constant(1)
+        scale = let(one / T.Select(accumulators.item.count > 0, weight, one))
+        for n, vector in enumerate(accumulators.tile.vectors):
             values = [total * scale for total in sums[n * vector.width : (n + 1) * vector.width]]
-            totals.part.store(values, totals.unit.home, vector)
+            accumulators.tile.store(values, accumulators.item.first_row, vector)
 
 
 def _weights(builder: CudaBuilder) -> None:
-    """A row in one piece is done at once. The pieces of another wait for a merge, which tells them all."""
+    """Store each entry's weight. The pieces of a cut row do so in a third launch, after their merge."""
     merges = builder.spec.merges
-    for unit in builder.units():
-        (totals := _Weighted(builder, unit)).add_unit()
+    for item in builder.work_items():
+        accumulators = _SoftmaxAccumulators(builder, item)
+        accumulators.add_item()
         if merges:
-            with when(T.And(builder.leads(unit), unit.spare >= 0)):
-                totals.save(unit.spare)
-        totals.store_weights(unit.spare < 0)
+            with when(T.And(builder.is_leader(item), item.scratch_line >= 0)):
+                accumulators.save(item.scratch_line)
+        accumulators.store_weights(item.scratch_line < 0)
     if not merges:
         return
-    for unit in builder.units("merges"):
-        (totals := _Weighted(builder, unit)).add_pieces()
-        for line in totals.spare_lines():
-            totals.save(line)
-    for unit in builder.units():
-        totals = _Weighted(builder, unit)
-        with when(unit.spare >= 0):
-            totals.absorb(totals.saved(unit.spare))
-        totals.store_weights(unit.spare >= 0)
+    for item in builder.work_items("merges"):
+        accumulators = _SoftmaxAccumulators(builder, item)
+        accumulators.add_partial_results()
+        for line in accumulators.scratch_lines():
+            accumulators.save(line)
+    for item in builder.work_items():
+        accumulators = _SoftmaxAccumulators(builder, item)
+        with when(item.scratch_line >= 0):
+            accumulators.combine_with(accumulators.saved(item.scratch_line))
+        accumulators.store_weights(item.scratch_line >= 0)
 
 
-class _Weighted(Accumulators):
-    """The top score, then the sum of the weights, then that of each weighted message."""
+class _SoftmaxAccumulators(Accumulators):
+    """The registers hold the top score, then the sum of the weights, then that of each weighted message."""
 
     @property
     def formula(self) -> Softmax:
         return cast(Softmax, self.spec.formula)
 
     def starts(self) -> list[float]:
-        return [-math.inf] + [0] * (self.spec.totals - 1)
+        return [-math.inf] + [0] * (self.spec.accumulator_count - 1)
 
     def add(self, entries: list[Entry]) -> None:
-        part, message, constant = self.part, self.formula.message, self.part.arithmetic.constant
-        scored = zip(entries, part.scores(self.formula.score, entries), strict=True)
+        tile, message, constant = self.tile, self.formula.message, self.tile.arithmetic.constant
+        scored = zip(entries, tile.scores(self.formula.score, entries), strict=True)
         scores = [let(T.Select(entry.is_real, score, constant(-math.inf))) for entry, score in scored]
         shift = self._raise_top(tree(T.max, scores))
         for entry, score in zip(entries, scores, strict=True):
             weight = let(T.exp(score - shift))
             messages = (
-                [] if message is None else [m for v in part.vectors for m in part.evaluate(message, entry, v)]
+                [] if message is None else [m for v in tile.vectors for m in tile.evaluate(message, entry, v)]
             )
             for total, term in zip(
                 self.registers[1:], [weight, *(weight * m for m in messages)], strict=True
             ):
                 total.set(T.Select(entry.is_real, total.value + term, total.value))
 
-    def absorb(self, other: Sequence[Expr]) -> None:
+    def combine_with(self, other: Sequence[Expr]) -> None:
         scale = let(T.exp(other[0] - self._raise_top(other[0])))
         for total, value in zip(self.registers[1:], other[1:], strict=True):
             total.set(total.value + value * scale)
 
     def store_weights(self, wanted: Expr) -> None:
-        unit, part, (top, total) = self.unit, self.part, self.registers
+        item, tile, (top, total) = self.item, self.tile, self.registers
         if wanted is not True:
-            unit = replace(
-                unit, runs=[replace(unit.runs[0], count=let(T.Select(wanted, unit.count, i32(0))))]
+            item = replace(
+                item, ranges=[replace(item.ranges[0], count=let(T.Select(wanted, item.count, i32(0))))]
             )
-        scale = let(part.arithmetic.constant(1) / total.value)
-        for entries in batches(self.builder, unit):
-            for entry, score in zip(entries, part.scores(self.formula.score, entries), strict=True):
-                part.store([T.exp(score - top.value) * scale], entry.number, part.vectors[0], entry.is_real)
-            part.forget()
+        scale = let(tile.arithmetic.constant(1) / total.value)
+        for entries in batches(self.builder, item):
+            for entry, score in zip(entries, tile.scores(self.formula.score, entries), strict=True):
+                tile.store([T.exp(score - top.value) * scale], entry.number, tile.vectors[0], entry.is_real)
+            tile.drop_loads()
 
     def _raise_top(self, score: Expr) -> Expr:
-        """Returns what to take from a score. A NaN may be lost here, but not in the sums."""
-        (top, *sums), constant = self.registers, self.part.arithmetic.constant
+        """Update the top score, and return what to subtract from scores. The sums keep any NaN."""
+        (top, *sums), constant = self.registers, self.tile.arithmetic.constant
         higher = let(T.max(top.value, score))
         shift = let(T.Select(higher > constant(-math.inf), higher, constant(0)))
         scale = let(T.exp(top.value - shift))

@@ -1,6 +1,6 @@
-"""A unit's entries, a batch at a time.
+"""A work item's entries, a batch at a time.
 
-No load is skipped. A lane that has run out reads its unit's last step again, as an entry that is not real.
+No load is skipped. A lane that has run out reads its item's last step again, as an entry that is not real.
 So a batch has no branch, and all of its loads are in flight at once.
 """
 
@@ -13,9 +13,9 @@ from functools import partial
 from autosparse.backends.codegen.compiler import T
 from autosparse.backends.codegen.entry import Entry
 from autosparse.backends.codegen.ir import Expr, both, let
-from autosparse.backends.cuda.codegen.builder import CudaBuilder, Run, WorkItem
+from autosparse.backends.cuda.codegen.builder import CudaBuilder, StepRange, WorkItem
 from autosparse.backends.cuda.codegen.memory import shared_array
-from autosparse.backends.cuda.codegen.threads import barrier, ceiling, i32, most_in_warp, times
+from autosparse.backends.cuda.codegen.threads import barrier, ceil_divide, i32, repeat, warp_max
 from autosparse.backends.cuda.layout import BASES, INDEX_BASE, MASK_BASE, MASK_BITS, SLOT_BASE
 from autosparse.backends.cuda.partial_config import WARP
 from autosparse.formats.csr import Csr
@@ -23,22 +23,23 @@ from autosparse.matrix.integers import ceil_div
 from autosparse.ops.terms import VALUE
 
 
-def batches(builder: CudaBuilder, unit: WorkItem) -> Iterator[list[Entry]]:
+def batches(builder: CudaBuilder, item: WorkItem) -> Iterator[list[Entry]]:
     if builder.spec.stage:
-        yield from _staged(builder, unit)
+        yield from _staged(builder, item)
         return
-    for run in unit.runs:
-        yield from _batches(builder, run.count, partial(_read, builder, unit, run))
+    for steps in item.ranges:
+        yield from _batches(builder, steps.count, partial(_read, builder, item, steps))
 
 
 def _batches(builder: CudaBuilder, count: Expr, read: Callable[[Expr], list[Entry]]) -> Iterator[list[Entry]]:
     spec = builder.spec
-    rounds = ceiling(count, spec.entry_lanes * spec.unroll)
+    rounds = ceil_divide(count, spec.entry_lanes * spec.unroll)
     if spec.formula.summed and spec.feature_lanes > 1:  # each entry's sum is shuffled
-        rounds = most_in_warp(rounds, spec.group_lanes)
-    for turn in times(rounds):
+        rounds = warp_max(rounds, spec.group_lanes)
+    for iteration in repeat(rounds):
         steps = [
-            let((turn * spec.unroll + n) * spec.entry_lanes + builder.entry_lane) for n in range(spec.unroll)
+            let((iteration * spec.unroll + n) * spec.entry_lanes + builder.entry_lane)
+            for n in range(spec.unroll)
         ]
         yield [
             replace(entry, is_real=both(step < count, entry.is_real))
@@ -47,14 +48,16 @@ def _batches(builder: CudaBuilder, count: Expr, read: Callable[[Expr], list[Entr
         ]
 
 
-def _read(builder: CudaBuilder, unit: WorkItem, run: Run, step: Expr) -> list[Entry]:
-    """Return a step's entries. Step -1, of a run that has none, is another run's."""
+def _read(builder: CudaBuilder, item: WorkItem, steps: StepRange, step: Expr) -> list[Entry]:
+    """Return a step's entries. Step -1, of a range that has none, is another range's."""
     spec, arrays = builder.spec, builder.arrays
-    shape, stride = spec.format.steps[run.stream], 1
+    shape, stride = spec.format.steps[steps.stream], 1
     if spec.format.is_sliced:  # a lane has one row of the slice, whose steps lie apart
         shape, stride = Csr().steps[0], spec.format.height
-    at = let(T.max(run.first + step * stride, i32(0)))
-    bases = [arrays["bases"].load(run.stream * len(BASES) + n)[0] if "bases" in arrays else 0 for n in BASES]
+    at = let(T.max(steps.first + step * stride, i32(0)))
+    bases = [
+        arrays["bases"].load(steps.stream * len(BASES) + n)[0] if "bases" in arrays else 0 for n in BASES
+    ]
 
     def step_of(table: str, base: int, length: int) -> list[Expr]:
         return [arrays[table].load(bases[base] + at * length + n)[0] for n in range(length)]
@@ -69,12 +72,12 @@ def _read(builder: CudaBuilder, unit: WorkItem, run: Run, step: Expr) -> list[En
         if VALUE.name in arrays and VALUE.name not in builder.dense:
             [value] = arrays[VALUE.name].load(slot if spec.packs_values else number)
         is_real = (masks[n // MASK_BITS] & (1 << n % MASK_BITS)) > 0 if masks else True
-        entries.append(Entry(unit.rows[place], column, number, place, slot, value, is_real))
+        entries.append(Entry(item.rows[place], column, number, place, slot, value, is_real))
     return entries
 
 
-def _staged(builder: CudaBuilder, unit: WorkItem) -> Iterator[list[Entry]]:
-    """The group reads a run of steps together into shared memory, and then each lane reads them all."""
+def _staged(builder: CudaBuilder, item: WorkItem) -> Iterator[list[Entry]]:
+    """Yield batches through shared memory: the group loads some steps together, and each lane reads all."""
     spec, lanes = builder.spec, builder.spec.group_lanes
     size = min(4 * lanes, WARP)
     dtypes = {"column": "int32"}
@@ -91,13 +94,13 @@ def _staged(builder: CudaBuilder, unit: WorkItem) -> Iterator[list[Entry]]:
 
     def read(step: Expr) -> list[Entry]:
         at = let(T.max(step, i32(0)))
-        return [Entry(unit.home, **{name: let(array.load(at)) for name, array in stage.items()})]
+        return [Entry(item.first_row, **{name: let(array.load(at)) for name, array in stage.items()})]
 
-    for run in times(most_in_warp(ceiling(unit.count, size), lanes)):
+    for chunk in repeat(warp_max(ceil_divide(item.count, size), lanes)):
         for at in (builder.lane + start for start in range(0, size, lanes)):
-            [entry] = _read(builder, unit, unit.runs[0], T.min(run * size + at, unit.count - 1))
+            [entry] = _read(builder, item, item.ranges[0], T.min(chunk * size + at, item.count - 1))
             for name, array in stage.items():
                 array.store(getattr(entry, name), at)
         barrier()
-        yield from _batches(builder, let(T.min(unit.count - run * size, i32(size))), read)
+        yield from _batches(builder, let(T.min(item.count - chunk * size, i32(size))), read)
         barrier()

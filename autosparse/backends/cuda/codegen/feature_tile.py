@@ -14,7 +14,12 @@ from autosparse.backends.codegen.compiler import T
 from autosparse.backends.codegen.entry import Entry
 from autosparse.backends.codegen.ir import Expr, Register, both, i64, is_static, let, loop, tree, when
 from autosparse.backends.cuda.codegen.builder import CudaBuilder, WorkItem
-from autosparse.backends.cuda.codegen.threads import ceiling, distances, divided, of_other_lane
+from autosparse.backends.cuda.codegen.threads import (
+    butterfly_distances,
+    ceil_divide,
+    divide_with_remainder,
+    shuffle_xor,
+)
 from autosparse.ops.iteration import INNER, RESULT, SUMMED
 from autosparse.ops.terms import Operand, Term
 
@@ -44,39 +49,39 @@ class ScalarArithmetic(Arithmetic):
         )
 
 
-class Part:
-    """One head of a unit, and a tile of its inner features. The row's own operands are loaded once."""
+class FeatureTile:
+    """One head of a work item, and a tile of its inner features. The row's own operands are loaded once."""
 
-    def __init__(self, builder: CudaBuilder, unit: WorkItem) -> None:
+    def __init__(self, builder: CudaBuilder, item: WorkItem) -> None:
         self._builder, self._spec, extents = builder, builder.spec, builder.extents
         spec = builder.spec
         self.arithmetic = ScalarArithmetic(spec.accumulator, 1)
-        head, tile = divided(unit.part, spec.tiles(extents))
+        head, tile = divide_with_remainder(item.feature_tile, spec.tiles(extents))
         self._heads: list[Expr] = []
         for extent in reversed(extents[1:SUMMED]):
-            head, index = divided(head, extent)
+            head, index = divide_with_remainder(head, extent)
             self._heads.insert(0, index)
         self._heads.insert(0, head)
         count = spec.tiles(extents) * spec.vectors
         self.vectors = [self._vector(INNER, tile * spec.vectors + n, count) for n in range(spec.vectors)]
-        turns = ceiling(extents[SUMMED] // spec.summed_width, spec.feature_lanes)
-        unrolled = is_static(turns) and turns <= _UNROLLED
-        self._turns, self._summed = turns, None
+        iterations = ceil_divide(extents[SUMMED] // spec.summed_width, spec.feature_lanes)
+        unrolled = is_static(iterations) and iterations <= _UNROLLED
+        self._iterations, self._summed = iterations, None
         if unrolled:
-            self._summed = [self._vector(SUMMED, n, turns) for n in range(turns)]
+            self._summed = [self._vector(SUMMED, n, iterations) for n in range(iterations)]
         self._kept: dict[Any, tuple[Expr, list[Expr]]] = {}
         self._loaded = self._kept
-        self._load_rows(unit)
-        self.forget()
+        self._load_rows(item)
+        self.drop_loads()
 
-    def forget(self) -> None:
-        """At the start or end of a scope: only the row's loads are still at hand."""
+    def drop_loads(self) -> None:
+        """Forget all loads but the row's own, since a scope has begun or ended."""
         self._loaded = dict(self._kept)
 
     def evaluate(
         self, term: Term, entry: Entry, vector: Vector, known: Mapping[str, Sequence[Expr]] = {}
     ) -> list[Expr]:
-        """A term at each element of a vector. Its operands are loaded, unless they are `known`."""
+        """Evaluate a term at each element of a vector. Its operands are loaded, unless they are `known`."""
         values = {
             name: known[name] if name in known else self._operand(operand, entry, vector)
             for name, operand in term.operands.items()
@@ -85,9 +90,9 @@ class Part:
         return [let(self.arithmetic.evaluate(term, lambda o, at=at: at[o.name])) for at in elements]  # type: ignore[misc]
 
     def scores(self, term: Term, entries: Sequence[Entry]) -> list[Expr]:
-        """A term that gives one number for each entry, in all feature lanes."""
+        """Evaluate a term that gives one number for each entry. All feature lanes get it."""
         summed = next((part.args[0] for part in term.parts() if part.function == "sum"), None)
-        sums = [None] * len(entries) if summed is None else self._sums(summed, entries)
+        sums = [None] * len(entries) if summed is None else self._feature_sums(summed, entries)
 
         def score(entry: Entry, total: Expr) -> Expr:
             def leaf(part: Term) -> Expr:
@@ -104,49 +109,49 @@ class Part:
         with when(both(is_real, vector.is_real)):
             self._builder.dense[RESULT].store(values, self._place(RESULT, line, vector, vector.width))
 
-    def _sums(self, term: Term, entries: Sequence[Entry]) -> list[Expr]:
+    def _feature_sums(self, term: Term, entries: Sequence[Entry]) -> list[Expr]:
         zero = self.arithmetic.constant(0)
-        totals = [Register(self._spec.accumulator, 1, zero) for _ in entries]
+        sums = [Register(self._spec.accumulator, 1, zero) for _ in entries]
         for vector in self._summed_vectors():
-            for entry, total in zip(entries, totals, strict=True):
+            for entry, total in zip(entries, sums, strict=True):
                 value = tree(add, self.evaluate(term, entry, vector))
                 total.set(
                     total.value + (value if vector.is_real is True else T.Select(vector.is_real, value, zero))
                 )
-        for distance in distances(1, self._spec.feature_lanes):
-            for total in totals:
-                total.set(total.value + of_other_lane(total.value, distance))
-        return [total.value for total in totals]
+        for distance in butterfly_distances(1, self._spec.feature_lanes):
+            for total in sums:
+                total.set(total.value + shuffle_xor(total.value, distance))
+        return [total.value for total in sums]
 
     def _summed_vectors(self) -> Iterator[Vector]:
         if self._summed is not None:
             yield from self._summed
             return
-        for turn in loop(self._turns):
-            yield self._vector(SUMMED, turn, self._turns)
-        self.forget()
+        for iteration in loop(self._iterations):
+            yield self._vector(SUMMED, iteration, self._iterations)
+        self.drop_loads()
 
-    def _vector(self, axis: int, turn: Expr, turns: Expr) -> Vector:
-        """Neighbouring lanes take neighbouring vectors."""
+    def _vector(self, axis: int, iteration: Expr, iterations: Expr) -> Vector:
+        """Return this lane's load along an axis. Neighbouring lanes take neighbouring vectors."""
         spec = self._spec
         width = spec.inner_width if axis == INNER else spec.summed_width
         count = self._builder.extents[axis] // width
-        number = let(i64(turn) * spec.feature_lanes + i64(self._builder.feature_lane))
-        if is_static(count) and is_static(turns * spec.feature_lanes, count):
+        number = let(i64(iteration) * spec.feature_lanes + i64(self._builder.feature_lane))
+        if is_static(count) and is_static(iterations * spec.feature_lanes, count):
             return Vector(axis, number, width)
         return Vector(axis, let(T.min(number, i64(count - 1))), width, number < count)
 
-    def _load_rows(self, unit: WorkItem) -> None:
+    def _load_rows(self, item: WorkItem) -> None:
         formula = self._spec.formula
         for name, operand in formula.operands.items():
             vectors = self._summed or [] if name in formula.summed else self.vectors
             if operand.index == "row" and name in formula.summed | formula.spread:
-                for row in unit.rows:
+                for row in item.rows:
                     for vector in vectors:
                         self._operand(operand, Entry(row), vector)
 
     def _operand(self, operand: Operand, entry: Entry, vector: Vector) -> list[Expr]:
-        """One number, if it is the same all along the vector."""
+        """Load an operand along a vector. It is one number if it is the same all along."""
         name, line = operand.name, entry.line_of(operand.index)
         if name not in self._builder.dense:
             return [entry.value]
@@ -158,7 +163,7 @@ class Part:
         return self._loaded[key][1]
 
     def _place(self, name: str, line: Expr, vector: Vector, width: int) -> Expr:
-        """In vectors of this width."""
+        """Return where a vector lies in an array, counted in vectors of this width."""
         strides = self._builder.strides[name]
         steps = zip([line, *self._heads], strides[:SUMMED], strict=True)
         start = sum(i64(index) * (stride // width) for index, stride in steps)

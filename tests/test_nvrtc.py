@@ -1,27 +1,22 @@
 """Every family of kernels, through NVIDIA's own compiler. Nothing here runs one."""
 
-import os
 import re
-import shutil
 import subprocess
+import sys
 
 import numpy as np
 import pytest
+from cuda.bindings import nvrtc
 from support import random_matrix
 
 import autosparse as asp
 from autosparse.api.request import KernelRequest
-from autosparse.backends.cuda import nvcc
 from autosparse.backends.cuda.modules import source_of
 from autosparse.backends.cuda.plan import CudaPlan, PassSpec
 from autosparse.backends.defaults import with_defaults
-from autosparse.bundle.writer import sources_for
+from autosparse.bundle.writer import Bundle, sources_for
 from autosparse.hardware.devices import Gpu
 from autosparse.ops.offsets import find_offsets
-
-pytestmark = pytest.mark.skipif(
-    not shutil.which("nvcc") and not os.environ.get("AUTOSPARSE_TESTS_NEED_ALL"), reason="needs nvcc"
-)
 
 A = random_matrix(np.random.default_rng(0), 60, 50, 2000)
 
@@ -53,32 +48,36 @@ def prepared(op, arguments, choices, arch):
     return workload, with_defaults(choices, workload)
 
 
+def build_only(folder):
+    return subprocess.run([sys.executable, folder, "--build-only"], capture_output=True, text=True)
+
+
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
-def test_every_family_compiles(arch, tmp_path):
-    """As one file, since nvcc is slow to start. The host code is alike in all: the next test builds it."""
-    specs = [PassSpec(find_offsets, ("size",) * 3 + ("int64", "int64", "int32", "int32"), arch)]
+def test_a_bundle_of_every_family_compiles_without_a_gpu(arch, tmp_path):
+    assert {op for op, *_ in FAMILIES} >= set(asp.ops.OPERATORS) - {"segment_sum", "segment_mean"}
+    bundle = Bundle(tmp_path / "bundle", arch)
+    bundle.add_source(PassSpec(find_offsets, ("size",) * 3 + ("int64", "int64", "int32", "int32"), arch))
     for family in FAMILIES:
         workload, config = prepared(*family, arch)
-        specs += sources_for(workload, [config])
-    assert {op for op, *_ in FAMILIES} >= set(asp.ops.OPERATORS) - {"segment_sum", "segment_mean"}
-    files = [source_of(spec).partition("#include <tvm/ffi")[0].partition('extern "C"') for spec in specs]
-    headers = max((header for header, _, _ in files), key=len)  # those with half precision
-    kernels = (start + rest.replace("task_kernel", f"kernel{n}") for n, (_, start, rest) in enumerate(files))
-    (file := tmp_path / "all.cu").write_text("\n".join(["#include <math_constants.h>", headers, *kernels]))
-    subprocess.run(["nvcc", f"-arch={arch}", "-w", "-cubin", file, "-o", tmp_path / "all.cubin"], check=True)
+        for spec in sources_for(workload, [config]):
+            bundle.add_source(spec)
+    count, done = len(list(bundle.folder.glob("kernels/*.cu"))), build_only(bundle.folder)
+    assert (done.returncode, done.stdout) == (0, f"{count} of {count} kernels compiled for {arch}.\n")
 
 
-def test_a_whole_file_builds_and_loads():
-    nvcc._runtime_paths.cache_clear()  # they may be the stand-in's
-    spec = CudaPlan.of(*prepared("attention", {"width": 64, "dtype": "float16"}, {}, "sm_90")).spec
-    assert callable(nvcc.load(nvcc.build(source_of(spec), "sm_90")))
+def test_a_source_that_does_not_compile_is_named(tmp_path):
+    bundle = Bundle(tmp_path / "bundle", "sm_90")
+    (bundle.folder / "kernels" / "bad.cu").write_text("__global__ void f() { undeclared = 1; }")
+    done = build_only(bundle.folder)
+    assert done.returncode == 1
+    assert re.search(r"bad.cu: FAILED: .*undeclared", done.stdout)
 
 
 @pytest.mark.parametrize("op", ["spmm", "sddmm", "attention"])
-def test_default_kernels_load_128_bits_and_keep_to_registers(op, tmp_path):
+def test_default_kernels_load_128_bits_and_keep_to_registers(op):
     source = source_of(CudaPlan.of(*prepared(op, {"width": 128}, {}, "sm_90")).spec)
-    (file := tmp_path / "k.cu").write_text(source.partition("#include <tvm/ffi")[0])
-    subprocess.run(["nvcc", "-arch=sm_90", "-ptx", file, "-o", tmp_path / "k.ptx"], check=True)
-    ptx = (tmp_path / "k.ptx").read_text()
-    assert re.search(r"ld\.global\.nc\.v4\.[fbu]32", ptx)
-    assert ".local" not in ptx
+    _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
+    nvrtc.nvrtcCompileProgram(program, 2, [b"--gpu-architecture=compute_90", b"--no-cache"])
+    nvrtc.nvrtcGetPTX(program, ptx := bytearray(nvrtc.nvrtcGetPTXSize(program)[1]))
+    assert re.search(rb"ld\.global\.nc\.v(4\.[fbu]32|2\.[bu]64)", ptx)
+    assert b".local" not in ptx

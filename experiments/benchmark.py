@@ -45,7 +45,7 @@ COLUMNS += [*NAMES, *(f"{name}_ordinary" for name in NAMES), "config"]
 
 def tune(case, worker, db, budget):
     limits = Limits(time.monotonic(), budget, None)
-    A = asp.load(case.path)
+    A = asp.SparseTensor(case.operands()[0])  # with the values that are raced, whose traits key the record
     job = KernelRequest.of(
         case.op, A, width=case.width, dtype=case.dtype, target=case.target, format=None, params={}
     )

@@ -83,7 +83,7 @@ def random_choices(rng, format):
         "panel_kib": [0, 0, 1],
         "pack": [False, True],
         "index_bits": [16, 32],
-        "order": ["natural", "length", "neighbours"],
+        "order": ["natural", "length", "neighbours", "communities"],
         "threads": [1, 2, 3, 5],
         "chunks": [1, 3],
         "split": ["rows", "work", "entries"],
@@ -156,7 +156,7 @@ def random_gpu_choices(rng, format):
         "stage": [False, True],
         "partitions": [1, 1, 3],
         "longest": [0, 0, 5, 40],
-        "order": ["natural", "length", "neighbours"],
+        "order": ["natural", "length", "neighbours", "communities"],
         "split": ["rows", "entries"],
         "warps": [1, 4],
     }

@@ -53,7 +53,7 @@ def test_the_default_on_degenerate_and_sorted_matrices(case):
         assert_result(compiled(case, A)(*operands), case, A, operands)
 
 
-@pytest.mark.parametrize("format", [name for name in FORMATS if name not in ("ubsr", "window")])
+@pytest.mark.parametrize("format", [name for name in FORMATS if name not in ("sbsr", "ubsr", "window")])
 def test_every_cut_of_a_matrix_without_entries(format):
     config = {"format": format, "partitions": 2, "order": "length", "split": "entries", "stage": True}
     for shape in ((0, 4), (5, 4)):

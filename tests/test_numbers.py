@@ -8,7 +8,7 @@ from support import generator_for, random_choices, random_matrix
 import autosparse as asp
 from autosparse.dtypes import numpy_dtype
 
-FORMATS = ["csr", "bsr", "sell", "ell", "dia", "grouped", "ubsr", "window", "test_csc", "test_coo"]
+FORMATS = ["csr", "bsr", "sell", "ell", "dia", "grouped", "sbsr", "ubsr", "window", "test_csc", "test_coo"]
 
 
 def one_row(values, columns=None):

@@ -14,7 +14,7 @@ from autosparse.dtypes import numpy_dtype
 from autosparse.measure.checks import WrongAnswer
 from autosparse.ops import OPERATORS
 
-BUILT_IN = ["csr", "bsr", "sell", "ell", "dia", "grouped", "ubsr", "window"]
+BUILT_IN = ["csr", "bsr", "sell", "ell", "dia", "grouped", "sbsr", "ubsr", "window"]
 DECLARED = ["test_csc", "test_dcsr", "test_dcsc", "test_coo"]
 
 every_case = pytest.mark.parametrize("case", CASES, ids=str)

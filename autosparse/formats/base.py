@@ -27,6 +27,7 @@ class Rows:
     lengths: np.ndarray
     columns: np.ndarray
     width: int
+    mirrored: np.ndarray | None = None  # which entries also stand for their mirror images, if any do
 
     @cached_property
     def row_of_entry(self) -> np.ndarray:
@@ -102,6 +103,10 @@ class FormatShape:
     whole_rows: bool
     is_plain: bool
     is_sliced: bool
+
+    @property
+    def can_mirror(self) -> bool:
+        return any(step.is_mirrored for step in self.steps)
 
     @property
     def window(self) -> int:
@@ -219,6 +224,6 @@ def fill_slots(
     for at in range(0, len(packed), _BATCH):
         numbers, part = entries[at : at + _BATCH], packed[at : at + _BATCH]
         part[:] = values.take(numbers)
-        if len(entries) != len(values):  # there is padding
+        if numbers.min() < 0:
             part[numbers < 0] = 0
     return packed

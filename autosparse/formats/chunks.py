@@ -1,4 +1,4 @@
-"""How rows are shared out: put in order, cut into chunks for the threads, and into column panels."""
+"""How rows are shared out: cut into chunks for the threads, and into column panels."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
-import scipy.sparse as sp
 
 from autosparse.matrix.integers import ceil_div
 from autosparse.matrix.pattern import Pattern, concatenated_ranges
@@ -36,22 +35,6 @@ class Segments:
     def places(self) -> np.ndarray:
         """Return the position of each of the segments' entries among the pattern's sorted ones."""
         return concatenated_ranges(self.start, self.length)
-
-
-def neighbour_order(pattern: Pattern) -> np.ndarray:
-    """Return the rows in an order that puts those with common columns near each other."""
-    from scipy.sparse.csgraph import reverse_cuthill_mckee
-
-    rows, nodes = pattern.shape[0], sum(pattern.shape)  # a graph with a node for each row and each column
-    by_column = pattern.to_scipy(np.ones(pattern.nnz, bool)).tocsc()
-    index = np.int32 if max(nodes, 2 * pattern.nnz) < 2**31 else np.int64
-    neighbours: np.ndarray = np.concatenate([pattern.indices, by_column.indices], dtype=index)
-    neighbours[: pattern.nnz] += rows
-    pointers = np.concatenate([pattern.indptr, by_column.indptr[1:].astype(index) + pattern.nnz])
-    del by_column
-    graph = sp.csr_array((np.ones(len(neighbours), bool), neighbours, pointers), shape=(nodes, nodes))
-    order = reverse_cuthill_mckee(graph, symmetric_mode=True)
-    return order[order < rows]
 
 
 def in_whole_row_blocks(segments: Segments, counts: np.ndarray, height: int) -> Segments:

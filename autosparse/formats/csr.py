@@ -13,7 +13,7 @@ from autosparse.matrix.features import Features
 class Csr(Format):
     name = "csr"
     levels = ("dense", "compressed")
-    orders = ("natural", "length", "neighbours")
+    orders = ("natural", "length", "neighbours", "communities")
     pads = False
     is_plain = True
 

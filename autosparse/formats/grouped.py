@@ -21,7 +21,7 @@ class Grouped(Format):
     name = "grouped"
     levels, axes = ("dense", "compressed", "compressed"), (0, 1, 0)
     knobs = (Knob("group_rows", range(2, 5), 3),)
-    orders = ("natural", "neighbours")
+    orders = ("natural", "neighbours", "communities")
     pads = False
 
     def pack(self, rows: Rows) -> list[Stream]:

@@ -34,6 +34,9 @@ class Step:
     rows: list[int] = field(default_factory=list)
     columns: list[Column] = field(default_factory=list)
     window: int = 0  # the bound of the offset that is stored with each value, or 0 if none is
+    is_mirrored: bool = (
+        False  # whether the step is a square block, by rows, that also stands for its transpose
+    )
 
     @property
     def values(self) -> int:

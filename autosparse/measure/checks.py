@@ -11,6 +11,7 @@ import numpy as np
 from autosparse.errors import InputError
 from autosparse.hardware.cgroups import memory_limit
 from autosparse.matrix.pattern import Pattern
+from autosparse.matrix.symmetry import mirror_entries
 from autosparse.measure.reference import reference
 from autosparse.ops.structural import Structural
 from autosparse.ops.terms import VALUE
@@ -54,6 +55,8 @@ class Check:
             self.values[...] = self.values[0]
         elif workload.coding == "table":
             self.values[self.values == -15] = 15
+        if workload.is_symmetric and (mirrors := mirror_entries(workload.pattern)) is not None:
+            self.values[...] = self.values[np.minimum(mirrors, np.arange(len(mirrors), dtype=mirrors.dtype))]
         self.operands = [for_kernel(self.arrays[name], workload.dtype) for name in workload.operand_shapes]
         self._out = aligned_empty(workload.result_shape, workload.precision.result)
         self.out = for_kernel(self._out, workload.precision.result)

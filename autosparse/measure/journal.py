@@ -25,7 +25,7 @@ RESULTS_HEADER = {"autosparse_results": 1}  # the first line of a file of events
 
 def workload_key(workload: Workload) -> dict[str, object]:
     signature = workload.signature
-    params = signature.params | {TRAITS: workload.coding} if workload.coding else signature.params
+    params = signature.params | {TRAITS: workload.traits} if workload.traits else signature.params
     what = signature.op.name, params, workload.pattern.fingerprint, signature.dtype.name
     return dict(zip(KEY, (*what, signature.width, workload.device.name, workload.threads), strict=True))
 
@@ -41,9 +41,13 @@ def workload_id(workload: Workload) -> str:
 
 def serving_ids(workload: Workload) -> list[str]:
     """Return the ids whose records serve a workload: its own, and then those for values with other traits."""
-    others = (
-        [replace(workload, coding=coding) for coding in (None, *CODINGS)] if workload.can_use_traits else []
-    )
+    if not workload.can_use_traits:
+        return [workload_id(workload)]
+    others = [
+        replace(workload, coding=coding, is_symmetric=is_symmetric)
+        for is_symmetric in (False, True)
+        for coding in (None, *CODINGS)
+    ]
     return list(dict.fromkeys(map(workload_id, [workload, *others])))
 
 

@@ -33,6 +33,7 @@ def describe(config: Config) -> str:
         str(FORMATS[config.format].of(config)): True,
         "rows sorted by length": get("order") == "length",
         "rows ordered by shared columns": get("order") == "neighbours",
+        "rows ordered by community": get("order") == "communities",
         f"{'packed ' if get('pack') else ''}column panels of {get('panel_kib')} KiB": get("panel_kib"),
         "dense operand packed": get("pack") and not get("panel_kib"),
         f"tiles of {get('tile')} features": get("tile"),

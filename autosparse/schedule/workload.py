@@ -13,9 +13,12 @@ from autosparse.hardware.devices import Cpu, Device, Gpu, device_for
 from autosparse.matrix.codings import narrowest_coding
 from autosparse.matrix.features import Features
 from autosparse.matrix.pattern import Pattern
+from autosparse.matrix.symmetry import looks_symmetric
 from autosparse.ops import Operator
 from autosparse.ops.formulas import Shape
 from autosparse.schedule.signature import Signature, precision_for
+
+_SYMMETRY_PAYS_FROM = 1 << 19  # entries. Fewer come from a cache, faster than their transposes are applied
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,7 @@ class Workload:
     threads: int  # allowed; a config may use fewer
     follows_limits: bool = field(default=False, compare=False)  # whether calls keep to `current_limit`
     coding: str | None = None  # the narrowest that holds the user's values, where kernels can use one
+    is_symmetric: bool = False  # whether they look symmetric, where kernels can use that
 
     @classmethod
     def of(
@@ -62,8 +66,16 @@ class Workload:
         """Return the workload for values like these. None stands for all ones."""
         if not self.can_use_traits or not self.pattern.nnz:
             return self
-        coding = "equal" if values is None else narrowest_coding(values.astype(self.dtype, copy=False))
-        return replace(self, coding=coding)
+        if values is None:
+            return replace(self, coding="equal")
+        coding = narrowest_coding(values.astype(self.dtype, copy=False))
+        is_large = coding != "equal" and self.pattern.nnz >= _SYMMETRY_PAYS_FROM
+        return replace(self, coding=coding, is_symmetric=is_large and looks_symmetric(self.pattern, values))
+
+    @property
+    def traits(self) -> str:
+        """The traits of the values, as the log's key names them."""
+        return ", ".join(filter(None, [self.coding, "symmetric" if self.is_symmetric else None]))
 
     @property
     def cpu(self) -> Cpu:

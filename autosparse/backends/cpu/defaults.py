@@ -5,6 +5,7 @@ import math
 from autosparse.backends.cpu.partial_config import CpuPartialConfig, copies_allowed, outgrows_l2
 from autosparse.backends.cpu.permutes import permutes
 from autosparse.formats import Format
+from autosparse.formats.orders import REORDERINGS
 from autosparse.formats.window import Window
 from autosparse.hardware.devices import Cpu
 from autosparse.knobs import Config, Value
@@ -138,9 +139,11 @@ def blind_spots(workload: Workload) -> list[dict[str, Value]]:
     changes = [*_own_blocks(workload), *_windows(workload)]
     if workload.coding:
         changes.append({"coding": workload.coding})
+    if _can_halve(workload):
+        changes.insert(0, {"format": "sbsr", "chunks": 1, "prefetch": 16})
     operand_bytes = workload.pattern.shape[1] * workload.signature.iteration.size * workload.dtype.itemsize
     if operand_bytes > workload.cpu.l2 * 1024 and workload.pattern.nnz <= _MOST_REORDERED:
-        changes.append({"order": "neighbours"})  # distant rows may share columns
+        changes += [{"order": order} for order in REORDERINGS]  # distant rows may share columns
     return changes
 
 
@@ -154,6 +157,11 @@ def _own_blocks(workload: Workload) -> list[dict[str, Value]]:
         return []
     is_aligned = features.fill(rows, cols) <= features.unaligned_fill(rows, cols) + 0.02
     return [{"format": "bsr" if is_aligned else "ubsr", "block_rows": rows, "block_cols": cols}]
+
+
+def _can_halve(workload: Workload) -> bool:
+    """Return whether the matrix is symmetric and made of blocks. Single entries are not worth mirroring."""
+    return workload.is_symmetric and workload.features.own_block[0] > 1
 
 
 def _windows(workload: Workload) -> list[dict[str, Value]]:
@@ -171,7 +179,7 @@ def _windows(workload: Workload) -> list[dict[str, Value]]:
 
 
 def is_worth_timing(config: Config, workload: Workload) -> bool:
-    """Rule out windows that no permute reads, and streaming stores to a result that fits the cache.
+    """Rule out formats whose trick would go unused, and streaming stores to a result that fits the cache.
 
     Timing does not show what such stores cost whoever next reads the result.
     """
@@ -179,6 +187,8 @@ def is_worth_timing(config: Config, workload: Workload) -> bool:
         return (
             math.prod(workload.result_shape) * workload.dtype.itemsize >= workload.cpu.last_cache_bytes // 4
         )
+    if config.format == "sbsr":
+        return _can_halve(workload)
     if "window" in config and workload.signature.vector_operand:
         lanes = CpuPartialConfig(workload, config).lanes
         in_registers = permutes(workload.cpu, workload.dtype.name, lanes, config["window"])

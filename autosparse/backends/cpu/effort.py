@@ -6,6 +6,7 @@ They are estimated and not timed, so that a program takes the same kernels in ev
 from autosparse.backends.cpu.defaults import work_of
 from autosparse.backends.defaults import default_config
 from autosparse.formats import FORMATS
+from autosparse.formats.orders import REORDERINGS
 from autosparse.knobs import Config
 from autosparse.schedule.memory import fill_of
 from autosparse.schedule.workload import Workload
@@ -39,6 +40,6 @@ def setup_in_calls(config: Config, workload: Workload) -> float:
         per_entry += _CUTTING
     if any(step.values > step.indices for step in format.steps):
         per_entry += _GROUPING
-    if order == "neighbours":
+    if order in REORDERINGS:
         per_entry += _REORDERING
     return (_BUILD + per_entry * workload.pattern.nnz) / call_seconds(workload)

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from autosparse.backends.cpu.partial_config import CpuPartialConfig, copies_allowed, outgrows_l2
 from autosparse.backends.knobs import FLAG, ORDER, SPLIT, UNROLL
+from autosparse.formats.orders import REORDERINGS
 from autosparse.hardware.threads import MAX_THREADS
 from autosparse.knobs import Knob
 from autosparse.matrix.codings import CODINGS
@@ -52,7 +53,7 @@ def _order(order: str, config: CpuPartialConfig) -> str:
         or config.formula.fills_cells
         or (config.accumulates and config.formula.finishes)
     )
-    if order not in config.format.orders or (order == "neighbours" and revisits):
+    if order not in config.format.orders or (order in REORDERINGS and revisits):
         return config.format.orders[0]
     return order
 
@@ -95,6 +96,9 @@ def _reads_panels(config: CpuPartialConfig) -> bool:
 def _can_prefetch(config: CpuPartialConfig) -> bool:
     if config.signature.symbolic or config.format.by_columns:
         return False
+    if config.vector_operand:  # where one index serves a block, and the vector has left the L2 cache
+        is_large = config.panel_bytes > config.workload.cpu.l2 * 1024
+        return is_large and all(step.values > 2 * step.indices for step in config.format.steps)
     return config.iteration.extents[SUMMED] > 1 or (config.has_tiles and config.formula.combines)
 
 

@@ -6,7 +6,7 @@ panel that it touches, and a section is a run of the format's row blocks.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -14,9 +14,11 @@ import numpy as np
 from autosparse.formats import chunks
 from autosparse.formats.base import Format, Rows
 from autosparse.formats.chunks import Segments
+from autosparse.formats.orders import REORDERINGS
 from autosparse.matrix.blocks import row_groups
 from autosparse.matrix.integers import ceil_div
 from autosparse.matrix.pattern import Pattern
+from autosparse.matrix.symmetry import mirror_entries
 
 # A line of `CpuLayout.sections` holds these, and then the three bases for each stream.
 ROW_BLOCKS, FIRST_ROW, FIRST_COLUMN, STREAMS = range(4)
@@ -35,10 +37,11 @@ class CpuLayoutOptions:
     format: Format
     chunks: int
     split: str  # "rows", "work" or "entries"
-    order: str  # "natural", "length" or "neighbours"
+    order: str  # "natural", "length" or one of `REORDERINGS`
     panel: int  # columns; 0 for no panels
     index_dtype: str
     limits_rows: bool = False  # whether no chunk may have many times its share of the rows
+    mirrors: bool = False  # whether a symmetric pattern leaves out the blocks that others stand for
 
     @property
     def maps_rows(self) -> bool:
@@ -64,15 +67,18 @@ class CpuLayout:
     offsets: np.ndarray  # of each slot's column from its index, in a format that has them
     spare_rows: np.ndarray  # the real row of each spare one (see `cut_long_rows`)
     entries: np.ndarray | None  # the caller's entry in each slot, or -1 for padding; None if they agree
+    mirror_entries: np.ndarray | None = None  # each entry's mirror image, if any blocks were left out
 
 
 def pack_pattern(pattern: Pattern, options: CpuLayoutOptions) -> CpuLayout:
     if options.keeps_places:
         return _as_it_is(pattern, options)
+    if options.mirrors and (mirrors := mirror_entries(pattern)) is not None:
+        return replace(_symmetric(pattern, options), mirror_entries=mirrors)
     segments, spare_rows = Segments.whole_rows(pattern), _NOTHING
     count = options.chunks * max(1, ceil_div(pattern.nnz, options.chunks * _CHUNK_ENTRIES))
-    if options.order == "neighbours" and pattern.nnz:
-        segments = segments[chunks.neighbour_order(pattern)]
+    if options.order in REORDERINGS and pattern.nnz:
+        segments = segments[REORDERINGS[options.order](pattern)]
     if options.format.follows_row_groups:
         segments = chunks.in_whole_row_blocks(segments, row_groups(pattern), options.format.height)
     if options.split == "entries":
@@ -83,10 +89,36 @@ def pack_pattern(pattern: Pattern, options: CpuLayoutOptions) -> CpuLayout:
     packer = _Packer(pattern, options)
     for chunk in chunks.split(segments, bounds):
         packer.add(chunk)
+        packer.end_chunk()
     first_rows = np.array(bounds)
     if options.format.follows_row_groups:  # so far they count the added rows too
         first_rows = np.append(segments.row, pattern.shape[0])[bounds].astype(np.int64)
     return packer.finish(first_rows, starts[bounds], spare_rows)
+
+
+def _symmetric(pattern: Pattern, options: CpuLayoutOptions) -> CpuLayout:
+    """Blocks are mirrored only within a chunk, so a large one is packed in several sections, and not cut."""
+    height, rows, packer = options.format.height, Segments.whole_rows(pattern), _Packer(pattern, options)
+    bounds = _chunk_bounds(pattern.indptr, options.chunks, height, options)
+    for start, stop in pairwise(bounds):
+        starts = pattern.indptr[start : stop + 1] - pattern.indptr[start]
+        cuts = chunks.chunk_bounds(
+            starts, 1 + starts.item(-1) // _CHUNK_ENTRIES, balanced=True, multiple=height
+        )
+        for section in chunks.split(rows[start:stop], cuts):
+            packer.add(section, mirrored_blocks=range(start // height, stop // height))
+        packer.end_chunk()
+    return packer.finish(np.array(bounds), pattern.indptr[bounds], _NOTHING)
+
+
+def _without_upper_blocks(
+    segments: Segments, places: np.ndarray, rows: Rows, side: int, blocks: range
+) -> tuple[np.ndarray, Rows]:
+    """Leave out the entries above the diagonal of a square of blocks, and mark those below it as mirrored."""
+    block_row, block_column = np.repeat(segments.row // side, segments.length), rows.columns // side
+    inside = (block_column >= blocks.start) & (np.maximum(block_row, block_column) < blocks.stop)
+    kept = ~inside | (block_column <= block_row)
+    return places[kept], replace(rows.only(kept), mirrored=(inside & (block_column < block_row))[kept])
 
 
 def _chunk_bounds(starts: np.ndarray, count: int, multiple: int, options: CpuLayoutOptions) -> list[int]:
@@ -120,15 +152,15 @@ class _Packer:
     def __init__(self, pattern: Pattern, options: CpuLayoutOptions) -> None:
         self._pattern, self._options = pattern, options
         self._width = options.panel or pattern.shape[1]
-        self._chunks = [0]
+        self._chunks, self._section_count = [0], 0
         self._sections, self._indices = np.empty(0, "int64"), np.empty(0, options.index_dtype)
         self._rows, self._pointers = np.empty(0, "int32"), np.empty(0, "int32")
         self._entries = np.empty(0, "int32")
         self._offsets = np.empty(0, "uint8")
 
-    def add(self, chunk: Segments) -> None:
+    def add(self, chunk: Segments, mirrored_blocks: range | None = None) -> None:
+        """Pack rows as one section for each panel, and add those to the current chunk."""
         if not len(chunk):
-            self._chunks.append(self._chunks[-1])
             return
         options, height = self._options, self._options.format.height
         segments, panel = self._in_walking_order(chunk)
@@ -143,7 +175,10 @@ class _Packer:
         columns = self._pattern.indices[places]
         if options.panel:
             columns = columns - np.repeat(np.repeat(first_column, row_blocks * height), segments.length)
-        streams = options.format.pack(Rows(segments.length, columns, self._width))
+        rows = Rows(segments.length, columns, self._width)
+        if mirrored_blocks:
+            places, rows = _without_upper_blocks(segments, places, rows, height, mirrored_blocks)
+        streams = options.format.pack(rows)
         names, first_name = segments.row, 0 if options.format.by_columns else chunk.row[0]
         if not options.format.whole_rows:
             row_blocks, chosen = np.array([len(streams[0].steps)]), streams[0].row_blocks
@@ -164,7 +199,10 @@ class _Packer:
                 _append(self._entries, entries),
             ]
         _append(self._sections, np.column_stack(np.broadcast_arrays(*fields)))
-        self._chunks.append(self._chunks[-1] + len(panels))
+        self._section_count += len(panels)
+
+    def end_chunk(self) -> None:
+        self._chunks.append(self._section_count)
 
     def _in_walking_order(self, segments: Segments) -> tuple[Segments, np.ndarray]:
         panel = np.zeros(len(segments), np.int64)

@@ -46,6 +46,7 @@ class CpuSpec(KernelSpec):
     pack: bool
     prefetch: int
     prefetch_matrix: bool
+    mirrors: bool  # whether mirrored steps may occur, and are applied twice
     coding: str | None  # of the values, where they have its trait
     stream: bool
     id_dtype: str | None = None  # of each entry's row, where the kernel reads those and no layout
@@ -102,6 +103,7 @@ class CpuSpec(KernelSpec):
             "staged": (self.accumulator, self.transposed),
             "weights": (self.accumulator, self.formula.normalizes_rows),
             "listed": ("int32", self.lists_rows),
+            "mirror_offset": ("int64", self.mirrors),
             "is_coded": ("int64", bool(self.coding)),
             "table": (self.values_dtype, bool(self.coding)),
             "codes": (code_dtype or "", bool(code_dtype)),
@@ -135,6 +137,9 @@ class CpuPlan:
             panel=partial_config.panel,
             index_dtype="uint16" if config.get("index_bits") == 16 else "int32",
             limits_rows=signature.transposed,
+            mirrors=partial_config.format.shape.can_mirror
+            and workload.can_use_traits
+            and not formula.finishes,
         )
         if signature.transposed:
             iteration = IterationSpace((1, 1, partial_config.band), (), ())
@@ -164,6 +169,7 @@ class CpuPlan:
             pack=config.get("pack", False),
             prefetch=config.get("prefetch", 0),
             coding=_coding(config, partial_config.format),
+            mirrors=layout_options.mirrors,
             prefetch_matrix=config.get("prefetch_matrix", False),
             stream=config.get("stream", False),
         )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from autosparse.backends.base import PackedKernel
+from autosparse.backends.cpu.layout import CpuLayout
 from autosparse.dtypes import numpy_dtype
 from autosparse.formats.base import fill_slots
 from autosparse.matrix.codings import CODINGS, TABLE_SIZE
@@ -15,30 +16,37 @@ from autosparse.runtime.values import Values
 
 def pack_values(kernel: PackedKernel, values: Values) -> dict[str, np.ndarray]:
     """Return the kernel's arguments that depend on the values, by name."""
-    workload, spec, entries = kernel.workload, kernel.plan.spec, kernel.layout.entries
+    workload, spec = kernel.workload, kernel.plan.spec
     if not workload.op.reads_values:
         return {}
     dtype = numpy_dtype(spec.values_dtype)
     array = values.on_host(workload.pattern.nnz, dtype)
-
-    def in_slots(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
-        return for_kernel(fill_slots(entries, array, dtype, aligned_empty), dtype)
-
+    if not spec.packs_values:
+        return {VALUE.name: for_kernel(array, dtype)}
     if not spec.coding:
-        return {VALUE.name: in_slots(array, dtype) if spec.packs_values else for_kernel(array, dtype)}
-    array = array.astype(dtype, copy=False)
+        return _in_slots(kernel.layout, VALUE.name, array, dtype)
+    array, unread = array.astype(dtype, copy=False), np.zeros(1, dtype)
     coded, table = CODINGS[spec.coding].encode(array), aligned_empty((TABLE_SIZE,), dtype)
     table.fill(0)
-    unread = np.zeros(1, dtype)
     arguments = {
         VALUE.name: unread,
         "codes": unread,
         "table": table,
-        "is_coded": np.array([bool(coded)], "int64"),
+        "is_coded": np.array([coded is not None], np.int64),
     }
     if coded is None:
-        return arguments | {VALUE.name: in_slots(array, dtype)}
+        return arguments | _in_slots(kernel.layout, VALUE.name, array, dtype)
     table[: len(coded.table)] = coded.table
-    if coded.codes is not None:
-        arguments["codes"] = in_slots(coded.codes, coded.codes.dtype)
-    return arguments
+    if coded.codes is None:
+        return arguments
+    return arguments | _in_slots(kernel.layout, "codes", coded.codes, coded.codes.dtype)
+
+
+def _in_slots(layout: CpuLayout, name: str, values: np.ndarray, dtype: np.dtype) -> dict[str, np.ndarray]:
+    """Return values or codes in their slots. The transpose's follow, if it is needed and is not the same."""
+    entries, mirrors, offset = layout.entries, layout.mirror_entries, 0
+    if entries is not None and mirrors is not None and not np.array_equal(values, values[mirrors]):
+        offset = len(entries)
+        entries = np.concatenate([entries, np.where(entries < 0, entries, mirrors[entries])])
+    packed = for_kernel(fill_slots(entries, values, dtype, aligned_empty), dtype)
+    return {name: packed, "mirror_offset": np.array([offset], np.int64)}

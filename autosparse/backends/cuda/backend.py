@@ -39,7 +39,7 @@ class CudaBackend(Backend):
     reduce_segments = staticmethod(segments.reduce_segments)
 
     def supports(self, format: Format, formula: Formula) -> bool:
-        if format.shape.window or format.follows_row_groups:
+        if format.shape.window or format.shape.can_mirror or format.follows_row_groups:
             return False
         if formula.moves_entries or formula.fills_cells:
             return format.is_plain

@@ -7,6 +7,7 @@ from dataclasses import replace
 from autosparse.backends.cuda.layout import has_single_entries
 from autosparse.backends.cuda.partial_config import WARP, CudaPartialConfig
 from autosparse.backends.knobs import FLAG, ORDER, SPLIT, UNROLL
+from autosparse.formats.orders import REORDERINGS
 from autosparse.knobs import Knob
 from autosparse.matrix.integers import ceil_div, power_above, power_below
 from autosparse.ops.iteration import INNER, SUMMED
@@ -50,7 +51,7 @@ def _longest(entries: int, partial: CudaPartialConfig) -> int:
 
 
 def _order(order: str, partial: CudaPartialConfig) -> str:
-    return "natural" if order == "neighbours" and not partial.format.is_plain else order
+    return "natural" if order in REORDERINGS and not partial.format.is_plain else order
 
 
 def _feature_lanes(lanes: int, partial: CudaPartialConfig) -> int:

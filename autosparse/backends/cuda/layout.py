@@ -12,6 +12,7 @@ import numpy as np
 from autosparse.formats import chunks
 from autosparse.formats.base import Format, FormatShape, Rows
 from autosparse.formats.chunks import Segments
+from autosparse.formats.orders import REORDERINGS
 from autosparse.matrix.integers import ceil_div
 from autosparse.matrix.pattern import Pattern, checked_count, concatenated_ranges
 
@@ -87,8 +88,8 @@ def pack_pattern(pattern: Pattern, options: CudaLayoutOptions) -> CudaLayout:
     counts = np.diff(layout.pointers.reshape(-1, layout.streams), axis=0).sum(axis=1, dtype=np.int32)
     if options.lists_items:
         rows = Segments(np.arange(len(counts)), layout.pointers[:-1], counts)
-        if options.order == "neighbours" and pattern.nnz:
-            rows = rows[chunks.neighbour_order(pattern)]
+        if options.order in REORDERINGS and pattern.nnz:
+            rows = rows[REORDERINGS[options.order](pattern)]
         _list_items(layout, rows, options, pattern.shape[1])
         counts = layout.items[:, COUNT]
     if options.format.is_sliced:

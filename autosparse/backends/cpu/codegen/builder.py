@@ -175,11 +175,15 @@ class CpuBuilder:
             term, lambda o: known[o.name] if o.name in known else piece.load(o.name, entry.line_of(o.index))
         )
 
-    def prefetch(self, run: Run, step: Expr, pieces: list[Views], term: Term) -> None:
-        """Prefetch what a later step will read by column, once for each cache line of the pieces."""
+    def later_columns(self, run: Run, step: Expr) -> Iterator[Expr]:
+        """Yield the indices that lie the prefetch distance after the step's."""
         indices = run.indices_at(step)
         for n in range(run.step.indices):
-            column = let(indices[T.min(i64(n + self.spec.prefetch), indices.shape[0] - 1 - indices.start)])
+            yield let(indices[T.min(i64(n + self.spec.prefetch), indices.shape[0] - 1 - indices.start)])
+
+    def prefetch(self, run: Run, step: Expr, pieces: list[Views], term: Term) -> None:
+        """Prefetch what a later step will read by column, once for each cache line of the pieces."""
+        for column in self.later_columns(run, step):
             for name in (name for name, operand in term.operands.items() if operand.index == "column"):
                 for piece in pieces[:: max(1, _LINE_BYTES // (pieces[0].lanes * self.spec.itemsize))]:
                     prefetch(piece[name].line(column))

@@ -24,6 +24,7 @@ from autosparse.backends.codegen.ir import (
 from autosparse.backends.cpu.codegen.accumulators import Accumulators, NanCheck
 from autosparse.backends.cpu.codegen.builder import CpuBuilder, prefetch
 from autosparse.backends.cpu.codegen.lookup import look_up
+from autosparse.backends.cpu.codegen.mirrored import MirroredBlocks
 from autosparse.backends.cpu.codegen.row_block import RowBlock, Run
 from autosparse.backends.cpu.codegen.values import ValueReader
 from autosparse.backends.cpu.codegen.views import Views, vector_pieces
@@ -42,7 +43,13 @@ def multiply_row_block(
     values: ValueReader, builder: CpuBuilder, row_block: RowBlock, views: Views, nan_check: NanCheck
 ) -> None:
     [dense] = (views[name].array for name, o in builder.spec.formula.operands.items() if o.index == "column")
-    sums = _fold([partial for run in row_block.runs for partial in _sum_run(builder, values, run, dense)])
+    partials = []
+    for run in row_block.runs:
+        mirrored = None
+        if run.step.is_mirrored and builder.spec.mirrors:
+            mirrored = MirroredBlocks(builder, row_block, dense, views[RESULT].array, nan_check)
+        partials += _sum_run(builder, values, run, dense, mirrored)
+    sums = _fold(partials)
     nan_check.see([(total, len(rows)) for rows, total in sums])
     if (
         builder.spec.maps_rows
@@ -60,7 +67,9 @@ def multiply_row_block(
             _store_each_row(builder, row_block, sums, views)
 
 
-def _sum_run(builder: CpuBuilder, values: ValueReader, run: Run, dense: Array) -> list[Partial]:
+def _sum_run(
+    builder: CpuBuilder, values: ValueReader, run: Run, dense: Array, mirrored: MirroredBlocks | None
+) -> list[Partial]:
     """Return a run's partial sums. An unrolled batch of steps is one wide step, so CSR fills vectors too."""
     spec, partials = builder.spec, []
     for size, steps in run.phases(spec.unroll):
@@ -70,9 +79,16 @@ def _sum_run(builder: CpuBuilder, values: ValueReader, run: Run, dense: Array) -
         for at in steps:
             if spec.prefetch_matrix and size == spec.unroll:
                 _prefetch_matrix(builder, values.stored, run, at, step)
+            for n in range(size if spec.prefetch else 0):
+                for column in builder.later_columns(run, at + n):
+                    for array in [dense, mirrored.result] if mirrored else [dense]:
+                        prefetch(array + column)
             for (start, lanes), total in zip(pieces, sums, strict=True):
                 operand = _read(builder, dense, run, at, step.columns[start : start + lanes])
                 total.set(total.value + values.load(run.slot_at(at) + start, lanes) * operand)
+            if mirrored:
+                for n in range(size):
+                    mirrored.add(values, run, at + n)
         partials += [
             (tuple(step.rows[at : at + n]), s.value) for (at, n), s in zip(pieces, sums, strict=True)
         ]

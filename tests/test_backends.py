@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
-from cases import Case, assert_result
+from cases import CASES, Case, assert_result, call
 from support import generator_for, random_choices, random_gpu_choices, random_matrix
 
 import autosparse as asp
@@ -87,3 +87,35 @@ def test_each_array_has_its_own_dtype(target):
     assert (result.dtype, result.tolist()) == ("float32", [[500_005] * 8] * 3)
     half = replace(workload, signature=workload.signature.with_precision(Precision.of(np.dtype("float16"))))
     assert len({workload_id(each) for each in (usual.workload, workload, half)}) == 3
+
+
+@pytest.mark.parametrize("op", ["softmax", "attention", "gspmm"])
+def test_a_format_of_two_streams_without_padding(op):
+    @dataclass(frozen=True)
+    class Triples(Format):
+        name, levels, pads = "test_triples", ("dense", "compressed"), False
+
+        def pack(self, rows):
+            place = concatenated_ranges(np.zeros_like(rows.lengths), rows.lengths)
+            in_triple = place < np.repeat(rows.lengths // 3 * 3, rows.lengths)
+            return [
+                Stream(steps, rows.columns[chosen], np.arange(chosen.sum()), chosen)
+                for steps, chosen in zip(divmod(rows.lengths, 3), (in_triple, ~in_triple), strict=True)
+            ]
+
+        def walk(self, row_block):
+            for entries in (3, 1):
+                step = row_block.each_step()
+                for _ in range(entries):
+                    step.read_value(0, step.read_column())
+
+        def fill(self, features, order):
+            return 1.0
+
+        def __str__(self):
+            return "CSR in triples"
+
+    case, rng = next(case for case in CASES if case.op == op), np.random.default_rng(0)
+    A = case.tensor(random_matrix(rng, 30, 20, 200), rng, "float32").asformat(Triples.name)
+    operands = case.operands(A, rng, "float32")
+    assert_result(call(case, A, operands), case, A, operands)

@@ -188,3 +188,14 @@ def test_a_compiled_operator_that_has_changed_is_refused():
     factor = 3
     with pytest.raises(asp.InputError, match="when it was compiled"):
         compiled(X)
+
+
+@pytest.mark.parametrize("row", [[0, 3, 2], [0, 0, 2], [5, 0, 0]])
+def test_the_second_derivatives_of_a_product_at_zeros(row):
+    P, x = asp.SparseTensor(np.ones((1, 3))), torch.tensor(row, dtype=torch.float64)
+
+    def product(x):
+        return asp.gspmm(P, x[:, None], message=lambda x, e: x, reduce=np.multiply).sum()
+
+    hessian = torch.autograd.functional.hessian
+    torch.testing.assert_close(hessian(product, x), hessian(lambda x: x[0] * x[1] * x[2], x))

@@ -32,7 +32,7 @@ def test_later_graphs_compile_nothing(op, monkeypatch):
         operands = case.operands(A, rng, "float32")
         assert_result(call(case, A, operands), case, A, operands)
         if number == 0:
-            monkeypatch.setattr("autosparse.backends.cpu.modules.compiled", None)
+            monkeypatch.setattr("autosparse.runtime.service.run", None)
 
 
 def test_a_graph_that_the_log_cannot_hold_runs_no_query(monkeypatch):

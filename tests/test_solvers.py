@@ -101,3 +101,11 @@ def test_a_pickle_names_only_what_is_public():
         assert b"autosparse." not in (pickled := pickle.dumps(original))
         assert (pickle.loads(pickled) @ np.array([1.0, 10.0])).tolist() == [30, 2]
     assert repr(pickle.loads(pickle.dumps(tensor))) == repr(tensor)
+
+
+@pytest.mark.parametrize("kind", [sp.csr_array, asp.SparseTensor])
+def test_sparse_operands_and_operators_of_operators(kind):
+    operator = asp.aslinearoperator(kind(TALL))
+    assert asp.aslinearoperator(operator) is operator
+    assert abs(operator @ SQUARE - TALL @ SQUARE).max() < 1e-9
+    assert abs(operator.H @ TALL - TALL.T @ TALL).max() < 1e-9

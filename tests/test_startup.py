@@ -1,6 +1,7 @@
 """What a new process imports and waits for, and how its first call bears an interrupt or a fork."""
 
 import json
+import os
 import time
 
 import numpy as np
@@ -46,13 +47,34 @@ def hide_libraries(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("is_logged", [False, True])
-def test_a_filled_cache_needs_no_compiler_model_or_sql(is_logged, hide_libraries):
+def test_a_filled_cache_needs_no_compiler_model_or_sql(is_logged, hide_libraries, db):
     if is_logged:
         asp.tune("spmm", asp.load(SOURCE).astype("float32"), width=8, trials=2)
     origin, _, heavy = first = run_program()
     assert (origin == "measured") == is_logged and not heavy
     hide_libraries()
+    if is_logged:
+        os.utime(db, (1e9, 1e9))  # as an archive or a container image may
     assert run_program() == first
+
+
+def test_new_graphs_values_and_widths_without_the_compiler(hide_libraries, tmp_path, monkeypatch):
+    monkeypatch.setenv("AUTOSPARSE_CACHE", "relative")
+    monkeypatch.chdir(tmp_path)
+    code = """
+        import os, sys, numpy as np, autosparse as asp
+        rng = np.random.default_rng(0)
+        for nnz, width in eval(sys.argv[1]):
+            A = asp.SparseTensor.from_coo(rng.integers(0, 500, (2, nnz)), np.ones(nnz), shape=(500, 500))
+            asp.compile("spmm", A, width=None, config="default")
+            for X in (rng.random(500), rng.random(500), rng.random((500, width))):
+                A = A.with_values(rng.random(nnz))
+                np.testing.assert_allclose(A @ X, A.to_scipy() @ X)
+            os.chdir("/")
+    """
+    run_python(code, "[(5000, 8)]")
+    hide_libraries()
+    run_python(code, "[(5000, 8), (5000, 24), (50_000, 3)]")
 
 
 def test_a_missing_kernel_without_the_compiler(hide_libraries, tmp_path, monkeypatch):

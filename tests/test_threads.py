@@ -107,3 +107,17 @@ def test_a_good_guest(db):
         assert state() == before
     """)
     assert (done.stdout, done.stderr) == ("", "")
+
+
+def test_one_tensors_features_do_not_wait_for_anothers(monkeypatch):
+    slow, quick = asp.SparseTensor(np.eye(3)), asp.SparseTensor(np.eye(4))
+    features_of = asp.Features.of
+
+    def beside_another_thread(pattern):
+        if pattern is slow.pattern:
+            pool.submit(lambda: quick.features).result(timeout=20)
+        return features_of(pattern)
+
+    monkeypatch.setattr(asp.Features, "of", beside_another_thread)
+    with ThreadPoolExecutor(1) as pool:
+        assert (slow.features.rows, quick.features.rows) == (3, 4)

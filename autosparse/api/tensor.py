@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import partial
 from operator import methodcaller
 from typing import Any
 
@@ -19,6 +19,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from autosparse.api.structure import Structure
 from autosparse.api.tracing import torch_routing
+from autosparse.concurrency.lazy import cached_property
 from autosparse.dispatch.kernel_cache import KernelCache
 from autosparse.dispatch.sorting import sort_entries
 from autosparse.dtypes import HALVES, numpy_dtype

@@ -23,7 +23,7 @@ from autosparse.schedule.workload import Workload
 
 Origin = Literal["measured", "predicted", "default"]
 
-_COUNTLESS = 1e30  # calls
+_AS_GOOD_AS_INFINITE = 1e30  # calls
 
 
 def choose(
@@ -56,7 +56,7 @@ def for_values(workload: Workload, values: Values) -> Workload:
 
 def checked_calls(expected_calls: object) -> float:
     if isinstance(expected_calls, int | float | np.integer | np.floating) and expected_calls >= 0:
-        return math.inf if expected_calls > _COUNTLESS else float(expected_calls)
+        return math.inf if expected_calls > _AS_GOOD_AS_INFINITE else float(expected_calls)
     raise InputError(f"expected_calls must be a number of at least 0, got {expected_calls!r}")
 
 

@@ -133,13 +133,13 @@ class Dispatcher:
         )
         config, origin = choice.choose(workload, self.pin, None, 0 if tuned else self._expected_calls, values)
         backend = backend_for(workload.device)
-        if origin == "default" and tuned:  # its tasks are bands of tokens, however many
+        if origin == "default" and tuned:  # a linear layer's config suits any number of tokens
             config, origin = with_defaults(tuned, workload), "measured"
         is_final = origin != "default" or is_deterministic() or backend.break_even(workload) == math.inf
         if is_final:
             kernel = backend.build(workload, config)
         else:
-            kernel = self._baseline(_without_passing_limits(workload))
+            kernel = self._baseline(_for_all_allowed_threads(workload))
         tier.workload, tier.kernel, tier.is_final = workload, kernel, is_final
         tier.expected_calls = self._expected_calls
 
@@ -162,7 +162,7 @@ class Dispatcher:
             cache.clear()
 
 
-def _without_passing_limits(workload: Workload) -> Workload:
+def _for_all_allowed_threads(workload: Workload) -> Workload:
     """Return the workload for all allowed threads. Each call keeps to a lower limit while that lasts."""
     return replace(workload, threads=allowed_threads()) if workload.follows_limits else workload
 

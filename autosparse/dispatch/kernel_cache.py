@@ -6,11 +6,12 @@ import math
 import time
 import weakref
 from collections.abc import Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 from autosparse.backends import backend_for
 from autosparse.backends.base import BoundKernel, PackedKernel
+from autosparse.concurrency.lazy import cached_property
 from autosparse.dispatch.determinism import is_deterministic
 from autosparse.dispatch.dispatcher import Dispatcher, SelectedKernel
 from autosparse.dispatch.fixed import FixedConfig

@@ -1,11 +1,12 @@
 """Asking the log and the cost model, in the helper process, and remembering their answers.
 
-An answer is kept in the kernel cache, under the size and time of the files that it came from.
+An answer is kept in the kernel cache, under a digest of the files that it came from.
 """
 
 from __future__ import annotations
 
 import functools
+import hashlib
 import json
 import sys
 import time
@@ -63,7 +64,10 @@ def predicted(workload: Workload, pin: Pin, db: Database, calls: float) -> Confi
         try:
             if None in versions or isinstance(place, str):  # a server's state is not known
                 return [ask()]
-            return [_remembered(f"prediction {workload_id(workload)} {pin} {calls} {versions}", ask)]
+            digests = [
+                seen and _digest(path, seen) for path, seen in zip((place, model), versions, strict=True)
+            ]
+            return [_remembered(f"prediction {workload_id(workload)} {pin} {calls} {digests}", ask)]
         except ImportError:  # a deployment without XGBoost
             return [None]
 
@@ -98,22 +102,35 @@ def _from_log(db: Database, read: Callable[[Place], Value]) -> Value | None:
 
 def _ask_log(place: Place, query: Callable[..., Any], *args: Any) -> Any:
     if (seen := version(place)) is None:
-        return _query(place, query, *args)
+        return query(place, *args) if _is_asked_here(place) else service.run(query, place, *args)
     return _ask_version(seen, place, query, *args)
 
 
 @functools.lru_cache(maxsize=64)
 def _ask_version(seen: tuple[object, ...], place: Place, query: Callable[..., Any], *args: Any) -> Any:
-    if isinstance(place, str):
-        return _query(place, query, *args)
-    return _remembered(f"{query.__name__} {args} {seen}", lambda: _query(place, query, *args))
-
-
-def _query(place: Place, query: Callable[..., Any], *args: Any) -> Any:
-    """Run a query in the helper process, or here if the log is a server or SQLAlchemy is loaded."""
-    if isinstance(place, str) or "autosparse.records.queries" in sys.modules:
+    if _is_asked_here(place):
         return query(place, *args)
-    return service.run(query, place, *args)
+    key = f"{query.__name__} {args} {_digest(place, seen)}"
+    return _remembered(key, lambda: service.run(query, place, *args))
+
+
+def _is_asked_here(place: Place) -> bool:
+    """Return whether to query without the helper process: for a server, or if SQLAlchemy is loaded anyway."""
+    return isinstance(place, str) or "autosparse.records.queries" in sys.modules
+
+
+@functools.lru_cache(maxsize=16)
+def _digest(path: Path, seen: tuple[object, ...]) -> str:
+    """The helper process reads the file, since closing it here would drop SQLite's locks on it."""
+    return _remembered(f"digest {path} {seen}", lambda: service.run(_read_digest, path))
+
+
+def _read_digest(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:  # whoever reads it next will report that
+        return repr(error)
 
 
 def _remembered(key: str, ask: Callable[[], Any]) -> Any:

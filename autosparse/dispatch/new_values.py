@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autosparse.backends import backend_for
-from autosparse.backends.cpu.modules import load_pass, load_pool
+from autosparse.backends.cpu.modules import load_pass_if_possible, load_pool
 from autosparse.backends.defaults import default_config
+from autosparse.concurrency.lazy import cached_property
 from autosparse.dispatch.dispatcher import Dispatcher
 from autosparse.hardware.devices import host_cpu
 from autosparse.hardware.threads import thread_limit
@@ -73,7 +74,9 @@ class NewValues:
             load_pool().copy(address_of(copy), address_of(array), array.nbytes, threads, in_torch)
         else:
             word = f"int{8 * array.itemsize}"
-            gather = load_pass(host_cpu(), _gather, ("size", "size", "int32", word, word))
+            gather = load_pass_if_possible(host_cpu(), _gather, ("size", "size", "int32", word, word))
+            if gather is None:
+                return array.take(order, out=copy)
             gather.run(in_torch, threads, threads, threads, len(order), order, array, copy)
         return copy
 
@@ -97,7 +100,7 @@ class _InRowOrder(Values):
         super().__init__(in_row_order, in_torch)
         self.pattern, self.in_row_order = pattern, in_row_order
 
-    @functools.cached_property
+    @cached_property
     def array(self) -> np.ndarray:
         return self.pattern.to_given_order(self.in_row_order)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import math
 import os
 import statistics
@@ -30,6 +31,8 @@ _ROUNDS, _CALLS_IN_A_TURN = 5, 3  # a turn's first call loads the caches, and is
 _LEAST_GAIN = 1.05
 _MOST_UPGRADES = 8  # of one pattern, since each may hold a packed copy of the matrix
 _BYTES_PER_ENTRY, _SHARE_OF_MEMORY = 40, 0.25  # that packing takes in both processes, and that it may take
+
+_logger = logging.getLogger("autosparse")
 
 Contender = tuple[PackedKernel, Call]
 
@@ -72,7 +75,9 @@ class TieredCall:
             future = service.start(self._challengers)
             self._job = (os.getpid(), future) if future else None
         elif (future := self._job[1]).done():
-            challengers = [] if future.exception() else future.result()  # a failure costs only speed
+            if error := future.exception():  # which costs only speed
+                _logger.debug("no upgrade for %s", self._workload.op.name, exc_info=error)
+            challengers = [] if error else future.result()
             self._job, self._contest = None, _Contest([(self._kernel, self._call), *challengers])
             if not challengers:
                 self._settle(self._kernel, self._call)
@@ -121,6 +126,8 @@ class _Contest:
         self._made += 1
         if self._made == _ROUNDS * _CALLS_IN_A_TURN * len(self._contenders):
             typical = list(map(statistics.median, self._seconds))
+            for (kernel, _), seconds in zip(self._contenders, typical, strict=True):
+                _logger.debug("%s takes %.3g s with %s", kernel.workload.op.name, seconds, kernel.plan.config)
             typical[0] /= _LEAST_GAIN
             self.winner = self._contenders[typical.index(min(typical))]
         return result

@@ -5,11 +5,11 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
-from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 
+from autosparse.concurrency.lazy import cached_property
 from autosparse.formats.walk import Step, Walk
 from autosparse.knobs import Knob, Value
 from autosparse.matrix.features import Features

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
+from autosparse.concurrency.lazy import cached_property
 from autosparse.errors import DeviceError, InputError
 
 INSTALL_ADVICE = 'install autosparse with its `cuda` extra, as in `pip install ".[cuda]"`'
@@ -34,7 +35,7 @@ class Context:
         """The GPU's place on the PCI bus. Unlike the ordinal, it is the same in every process."""
         return _text(self.checked(self.api.cuDeviceGetPCIBusId, 32, self._device))
 
-    @functools.cached_property
+    @cached_property
     def handle(self) -> Any:
         return self.checked(self.api.cuDevicePrimaryCtxRetain, self._device)
 
@@ -101,7 +102,7 @@ class Context:
             self.checked(api.cuEventSynchronize, stop)
             return self.checked(api.cuEventElapsedTime, start, stop) / 1000, host_was_ahead
 
-    @functools.cached_property
+    @cached_property
     def _events(self) -> list[Any]:
         with self:
             return [self.checked(self.api.cuEventCreate, 0) for _ in range(2)]

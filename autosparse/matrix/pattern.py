@@ -7,13 +7,14 @@ import hashlib
 import math
 import operator
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 from numpy.typing import ArrayLike
 
+from autosparse.concurrency.lazy import cached_property
 from autosparse.errors import InputError, InputTypeError
 from autosparse.matrix.integers import ceil_div
 

@@ -7,12 +7,12 @@ import json
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import xgboost
 
+from autosparse.concurrency.lazy import cached_property
 from autosparse.errors import InputError
 from autosparse.knobs import Config
 from autosparse.matrix.integers import ceil_div

@@ -7,7 +7,7 @@ fork left behind, and would otherwise keep spinning during a timing. A new threa
 
 from collections.abc import Callable
 
-from autosparse.hardware.background import Value, in_background
+from autosparse.concurrency.background import Value, in_background
 
 
 def on_a_new_thread(action: Callable[[], Value]) -> Value:

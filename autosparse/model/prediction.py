@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 from cachetools import FIFOCache
 
 from autosparse.backends import backend_for
 from autosparse.backends.defaults import sensible_configs, usual_config, variations, with_defaults
 from autosparse.backends.space import Space
+from autosparse.concurrency.lazy import cached_property
 from autosparse.knobs import Config
 from autosparse.model.cost import CostModel
 from autosparse.records.cases import Case, History

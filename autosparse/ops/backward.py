@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from autosparse.concurrency.lazy import cached_property
 from autosparse.errors import InputError
 from autosparse.ops.derivatives import adjoints
 from autosparse.ops.formulas import Formula, PerEntry, Reduction, Softmax
@@ -36,7 +37,7 @@ class KernelStep:
     formula: Formula
     transposed: bool = False
 
-    @functools.cached_property
+    @cached_property
     def factors(self) -> tuple[str, str] | None:
         """The names of the entry operand and the column operand, if it only sums their products."""
         if not self.formula.combines or not self.formula.adds:
@@ -47,7 +48,7 @@ class KernelStep:
             return None
         return by_index["entry"], by_index["column"]
 
-    @functools.cached_property
+    @cached_property
     def summed(self) -> KernelStep:
         """The same per-entry step, with its last axis summed away."""
         return KernelStep(PerEntry(self.formula.terms["result"].sum()))
@@ -75,7 +76,7 @@ class Backward:
         }
         derive[formula.kind](formula)
 
-    @functools.cached_property
+    @cached_property
     def reads_result(self) -> bool:
         """Whether the forward pass must keep its result. Otherwise the caller may overwrite that."""
 
@@ -125,8 +126,14 @@ class Backward:
         message, (by_left, by_right) = formula.message, _partials(formula.combine)
         absorbs = by_right(message, total) == 0
         rest = self._over_rows(_WHERE(absorbs, formula.start, message), formula)
-        if_absorbing = _WHERE(self._over_rows(absorbs) == 1, by_left(message, rest), 0)
-        return _WHERE(absorbs, if_absorbing, by_left(message, total) / by_right(message, total))
+        count = self._over_rows(absorbs)
+        # Beside a second such message the derivative is zero, but its own derivative is not.
+        other = self._over_rows(_WHERE(absorbs, message, 0)) - message
+        rest = _WHERE(count == 2, formula.combine.as_function(LEFT, RIGHT)(rest, other), rest)
+        if_absorbing = _WHERE(count <= 2, by_left(message, rest), 0)
+        # Beside two more, dividing by zero makes higher derivatives NaN where they could be wrong.
+        divisor = _WHERE(_WHERE(absorbs, count <= 2, 0), 1, by_right(message, total))
+        return _WHERE(absorbs, if_absorbing, by_left(message, total) / divisor)
 
     def _of_per_entry(self, formula: PerEntry) -> None:
         self._through_sum(formula.result, self._gradient, (formula.result, self._result))

@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Mapping
-from functools import cached_property
 from numbers import Real
 from typing import Any, ClassVar
 
 import numpy as np
 
 from autosparse import dtypes
+from autosparse.concurrency.lazy import cached_property
 from autosparse.errors import InputError, InputTypeError
 from autosparse.matrix.pattern import MatrixSize
 from autosparse.ops.terms import (

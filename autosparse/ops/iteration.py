@@ -9,8 +9,8 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 
+from autosparse.concurrency.lazy import cached_property
 from autosparse.ops.formulas import Formula, Shape
 
 HEADS, SUMMED, INNER = -3, -2, -1

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from autosparse.concurrency.lazy import cached_property
 from autosparse.errors import InputError, InputTypeError
 from autosparse.matrix.pattern import MatrixSize
 from autosparse.ops.formulas import Formula, Shape, formula_from_json
@@ -50,7 +51,7 @@ class Operator:
         """What error messages call it."""
         return self.written or self.name
 
-    @functools.cached_property
+    @cached_property
     def reads_values(self) -> bool:
         return VALUE.name in self.formula.operands
 
@@ -74,7 +75,7 @@ class Operator:
         features = self.features(size, shapes) | {VALUE.name: value_features}
         return self.formula.result_shape(self.formula.result_features(features), shapes, size)
 
-    @functools.cached_property
+    @cached_property
     def json(self) -> str:
         """The operator as text that `operator_from_json` reads, in any process."""
         fields = {

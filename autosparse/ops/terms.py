@@ -9,6 +9,7 @@ from typing import Any, Literal, NoReturn
 
 import numpy as np
 
+from autosparse.concurrency.lazy import cached_property
 from autosparse.errors import InputTypeError
 
 _COMMUTING = ("add", "multiply", "maximum", "minimum", "equal")
@@ -80,7 +81,7 @@ class Term(np.lib.mixins.NDArrayOperatorsMixin):
         for arg in self.args:
             yield from arg.parts()
 
-    @functools.cached_property
+    @cached_property
     def operands(self) -> dict[str, Operand]:
         return {part.name: part for part in self.parts() if isinstance(part, Operand)}
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
+from autosparse.concurrency.lazy import cached_property
 from autosparse.dtypes import numpy_dtype
 from autosparse.hardware.devices import Cpu
 from autosparse.knobs import Config

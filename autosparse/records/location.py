@@ -21,7 +21,9 @@ def locate(db: Database) -> Path | str:
     """Return the path of an SQLite file, or an SQLAlchemy URL."""
     if isinstance(db, str) and not db.strip():
         raise InputError("db is empty: give a path or a URL, or leave it out for the default log")
-    db = db or os.environ.get("AUTOSPARSE_DB") or _default_file()
+    if not db and (variable := os.environ.get("AUTOSPARSE_DB")):
+        return _as_first_met(variable)
+    db = db or _default_file()
     if not isinstance(db, str | os.PathLike):
         raise InputTypeError(f"db must be a path or a URL, got {type(db).__name__}")
     place = _parsed(os.fspath(db))
@@ -34,6 +36,13 @@ def log_files(db: Database) -> list[Path]:
     with contextlib.suppress(InputError):  # a bad $AUTOSPARSE_DB does not matter where `db` is given
         places.append(locate(None))
     return [place for place in places if isinstance(place, Path)]
+
+
+@functools.cache
+def _as_first_met(variable: str) -> Path | str:
+    """Return the log that the variable names. A relative path stays the same file after `os.chdir`."""
+    place = _parsed(variable)
+    return place if isinstance(place, str) else place.absolute()
 
 
 def _default_file() -> Path:
@@ -72,5 +81,5 @@ def version(place: Path | str) -> tuple[object, ...] | None:
     with contextlib.suppress(OSError):
         status = place.stat()
         if time.time_ns() - status.st_mtime_ns > _SETTLED_NS:
-            return status.st_size, status.st_mtime_ns  # which a faithful copy has too
+            return status.st_size, status.st_mtime_ns
     return None

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
 
+from autosparse.concurrency.lazy import cached_property
 from autosparse.dtypes import name_of
 from autosparse.runtime.arrays import allocator, as_operand, as_target, for_kernel
 from autosparse.runtime.launch import Program

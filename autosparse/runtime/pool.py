@@ -8,10 +8,11 @@ import ctypes
 import os
 import sys
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from autosparse.concurrency.lazy import cached_property
 from autosparse.runtime import ffi, shutdown
 
 _PF_FORKNOEXEC = 0x40  # see proc_pid_stat(5)

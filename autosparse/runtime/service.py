@@ -11,20 +11,20 @@ import ctypes
 import os
 import signal
 import threading
+import traceback
 import warnings
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
-from autosparse.errors import CompileError
-from autosparse.hardware.background import in_background
+from autosparse.concurrency.background import in_background
+from autosparse.errors import AutosparseError, CompileError
 from autosparse.runtime import worker
 
 Value = TypeVar("Value")
 
 _IDLE_SECONDS = 30
-_LOW_PRIORITY = 10  # as `nice` counts. With less, it would never finish beside kernels that fill the cores
-_OWN_SETTINGS = ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS")
+_LOW_PRIORITY = 10  # as `nice` counts. At 19 it would hardly advance beside kernels that fill the cores
 
 
 def run(function: Callable[..., Value], *args: Any) -> Value:
@@ -67,7 +67,7 @@ class _Service:
         os.register_at_fork(after_in_child=self._forget)
 
     def run(self, function: Callable[..., Any], args: tuple[Any, ...]) -> tuple[Any, Any, list[str]]:
-        environment = {name: value for name, value in os.environ.items() if name not in _OWN_SETTINGS}
+        environment = {name: value for name, value in os.environ.items() if name not in worker.ONE_THREAD}
         with self._lock:
             try:
                 return self._request(function, args, environment)
@@ -101,7 +101,7 @@ class _Host:
 
     def run(self, function: Callable[..., Any], args: tuple[Any, ...], environment: dict[str, str]) -> Any:
         signal.alarm(0)
-        for name in os.environ.keys() - environment.keys() - set(_OWN_SETTINGS):
+        for name in os.environ.keys() - environment.keys() - worker.ONE_THREAD.keys():
             del os.environ[name]
         os.environ.update(environment)
         value = error = None
@@ -110,6 +110,8 @@ class _Host:
                 value = function(*args)
             except Exception as raised:
                 error = raised
+                if not isinstance(error, AutosparseError):
+                    error.add_note(f"In the helper process:\n{traceback.format_exc()}")
         signal.alarm(_IDLE_SECONDS)  # which ends the process
         return value, error, [str(each.message) for each in caught if "autosparse" in str(each.message)]
 

@@ -33,7 +33,7 @@ serve(sys.argv[1])
 """
 # A spinning BLAS thread would spoil the timings, and so would Dask's setting for the allocator.
 _DASKS_MALLOC = "MALLOC_TRIM_THRESHOLD_"
-_ONE_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+ONE_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
 is_worker = False  # whether this process is one
@@ -58,13 +58,12 @@ class Worker:
         self._preload, self.patience, self._niceness = preload, patience, niceness
         self._hosted: tuple[Callable[..., Any], tuple[Any, ...]] | None = None
         self._start()
-        self._owner = os.getpid()
 
     def host(self, make: Callable[..., Any], *args: Any) -> None:
         """Make the object that calls go to. It is made again whenever the process has to be."""
         self._hosted = (make, args)
         self._hosting = False
-        self._despite_a_kill(self._revive)
+        self._retry_if_killed(self._revive)
 
     @property
     def is_alive(self) -> bool:
@@ -75,7 +74,7 @@ class Worker:
             self._revive()
             return self._exchange((method, args), timeout)
 
-        return self._despite_a_kill(request)
+        return self._retry_if_killed(request)
 
     def close(self) -> None:
         self._stop()
@@ -90,7 +89,7 @@ class Worker:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _despite_a_kill(self, action: Callable[[], Any]) -> Any:
+    def _retry_if_killed(self, action: Callable[[], Any]) -> Any:
         """SIGKILL comes from outside, so it is blamed on the call only if that is killed twice."""
         try:
             return action()
@@ -128,9 +127,10 @@ class Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._stderr,
-            env={name: value for name, value in os.environ.items() if name != _DASKS_MALLOC} | _ONE_THREAD,
+            env={name: value for name, value in os.environ.items() if name != _DASKS_MALLOC} | ONE_THREAD,
             process_group=0,  # Ctrl-C is for the owner to handle
         )
+        self._owner = os.getpid()
         if self._niceness:
             priority = os.getpriority(os.PRIO_PROCESS, 0) + self._niceness
             os.setpriority(os.PRIO_PROCESS, self._process.pid, priority)

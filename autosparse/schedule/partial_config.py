@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Any
 
+from autosparse.concurrency.lazy import cached_property
 from autosparse.formats import FORMATS, Format
 from autosparse.schedule.workload import Workload
 

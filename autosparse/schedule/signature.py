@@ -5,13 +5,13 @@ from __future__ import annotations
 import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from autosparse import dtypes
+from autosparse.concurrency.lazy import cached_property
 from autosparse.dtypes import Precision
 from autosparse.errors import InputError, InputTypeError
 from autosparse.matrix.pattern import MAX_SIZE

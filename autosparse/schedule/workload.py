@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import cast
 
 import numpy as np
 
+from autosparse.concurrency.lazy import cached_property
 from autosparse.dtypes import Precision
 from autosparse.hardware.devices import Cpu, Device, Gpu, device_for
 from autosparse.matrix.codings import narrowest_coding

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from scipy.sparse import linalg
 from autosparse.api.request import KernelRequest
 from autosparse.api.structure import Structure
 from autosparse.api.tensor import SparseTensor, as_tensor, tensor_of
+from autosparse.concurrency.lazy import cached_property
 from autosparse.dispatch.choice import checked_calls
 from autosparse.dispatch.dispatcher import Dispatcher
 from autosparse.dispatch.usage import WorkloadCost
@@ -40,7 +41,7 @@ def aslinearoperator(
         thread_limit(threads)
     if expected_calls is not None:
         expected_calls = checked_calls(expected_calls)
-    if isinstance(A, np.ndarray):
+    if isinstance(A, np.ndarray | linalg.LinearOperator):
         return linalg.aslinearoperator(A)
     operator = _Operator(A if sp.issparse(A) else as_tensor(A), threads, expected_calls)
     if budget is not None:
@@ -89,12 +90,14 @@ class _Operator(linalg.LinearOperator):
         return self.matrix @ np.asarray(x).reshape(-1)
 
     def _matmat(self, X: Any) -> Any:
-        return self.matrix @ np.asarray(X)
+        return self.matrix.to_scipy() @ X if sp.issparse(X) else self.matrix @ np.asarray(X)
 
     def _rmatvec(self, x: Any) -> Any:
         return self._rmatmat(np.asarray(x).reshape(-1))
 
     def _rmatmat(self, X: Any) -> Any:
+        if sp.issparse(X):
+            return self.matrix.to_scipy().T.conj() @ X
         if self._source.dtype.kind == "c":
             return (self.transpose_matrix @ np.asarray(X).conj()).conj()
         return self.transpose_matrix @ np.asarray(X)
@@ -114,6 +117,9 @@ class _Snapshot:
 
     def __matmul__(self, X: np.ndarray) -> np.ndarray:
         return self._tensor @ X
+
+    def to_scipy(self) -> Any:
+        return self._tensor.to_scipy()
 
     def cost(self, features: tuple[int, ...], cost: float) -> WorkloadCost:
         op, width = ("spmm", features) if features else ("spmv", None)

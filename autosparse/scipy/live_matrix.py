@@ -50,7 +50,7 @@ class LiveMatrix:
             or not X.size
             or not matrix.data.size
         ):
-            return (matrix.T if self._transposed else matrix) @ X
+            return self.to_scipy() @ X
         indptr, indices, data = matrix.indptr, matrix.indices, matrix.data
         if (
             indptr is not self._checked[0]
@@ -61,6 +61,9 @@ class LiveMatrix:
         if indptr[-1] > min(len(indices), len(data)):
             raise InputError("the matrix's indptr ends past its indices or its data")
         return self._product_for(X.shape, dtype)(indptr, indices, data, X)
+
+    def to_scipy(self) -> Any:
+        return self._matrix.T if self._transposed else self._matrix
 
     def cost(self, features: Shape, cost: float) -> WorkloadCost | None:
         """Return what to tune for operands with these features, if the product has a schedule to tune."""

@@ -6,12 +6,12 @@ The weight stays the only source of truth: its packed form is derived again when
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
 
+from autosparse.concurrency.lazy import cached_property
 from autosparse.dispatch.dispatcher import Dispatcher
 from autosparse.dispatch.kernel_cache import KernelCache
 from autosparse.matrix.pattern import Pattern

@@ -101,7 +101,13 @@ def source_digest() -> str:
 
 
 def _folder() -> Path:
-    return Path(os.environ.get("AUTOSPARSE_CACHE") or user_cache_path("autosparse")) / "kernels"
+    return _as_first_met(os.environ.get("AUTOSPARSE_CACHE") or user_cache_path("autosparse")) / "kernels"
+
+
+@functools.cache
+def _as_first_met(folder: str | Path) -> Path:
+    """A relative path stays the same folder after `os.chdir`."""
+    return Path(folder).absolute()
 
 
 def _path_in(folder: Path, key: str) -> Path:

@@ -18,7 +18,7 @@ from autosparse.backends.cpu.plan import CpuPlan
 from autosparse.backends.cpu.program import CpuBoundKernel, CpuOpenKernel
 from autosparse.backends.defaults import with_defaults
 from autosparse.formats import Format
-from autosparse.hardware.background import in_background
+from autosparse.concurrency.background import in_background
 from autosparse.knobs import Config
 from autosparse.matrix.pattern import Pattern
 from autosparse.ops import Operator, registry

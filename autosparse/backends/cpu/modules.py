@@ -7,6 +7,7 @@ from typing import Any
 from autosparse.backends.codegen.cache import compiled, is_cached
 from autosparse.backends.cpu import building
 from autosparse.backends.cpu.plan import CpuSpec
+from autosparse.errors import CompileError
 from autosparse.hardware.devices import Cpu
 from autosparse.hardware.isa import MACHINE
 from autosparse.ops.structural import Kinds
@@ -37,6 +38,15 @@ def load_pass(device: Cpu, function: Callable[..., Any], kinds: Kinds) -> Code:
         f"{name} {kinds} {device}", f"the pass {name}", building.pass_code, device, function, kinds
     )
     return Code(load_pool(), Module.from_object_code(code)["task"])
+
+
+@functools.lru_cache(maxsize=64)
+def load_pass_if_possible(device: Cpu, function: Callable[..., Any], kinds: Kinds) -> Code | None:
+    """Return None where it is not cached and cannot be compiled, for callers that NumPy can serve."""
+    try:
+        return load_pass(device, function, kinds)
+    except CompileError:
+        return None
 
 
 @functools.cache

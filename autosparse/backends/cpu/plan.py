@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 
 from autosparse.backends.cpu.layout import CpuLayoutOptions
 from autosparse.backends.cpu.partial_config import CpuPartialConfig
 from autosparse.backends.spec import KernelSpec
+from autosparse.concurrency.lazy import cached_property
 from autosparse.formats import Format
 from autosparse.hardware.devices import Cpu
 from autosparse.knobs import Config
@@ -65,7 +65,8 @@ class CpuSpec(KernelSpec):
     @property
     def lists_rows(self) -> bool:
         """Whether each row's entries are first listed, because the format keeps them apart."""
-        return self.formula.normalizes_rows and (self.format.pads or self.format.height > 1)
+        one_entry_a_step = self.format.height == sum(step.values for step in self.format.steps) == 1
+        return self.formula.normalizes_rows and (self.format.pads or not one_entry_a_step)
 
     @property
     def heads_per_vector(self) -> int:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property, partial
+from functools import partial
 from itertools import cycle
 
 import numpy as np
@@ -16,6 +16,7 @@ from autosparse.backends.cuda.binding import CudaBoundKernel, ResidentLayout
 from autosparse.backends.cuda.passes import GpuPasses
 from autosparse.backends.cuda.plan import CudaPlan
 from autosparse.backends.cuda.program import Load
+from autosparse.concurrency.lazy import cached_property
 from autosparse.errors import DeviceError
 from autosparse.hardware import driver
 from autosparse.hardware.threads import allowed_threads

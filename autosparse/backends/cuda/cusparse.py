@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from autosparse.concurrency.lazy import cached_property
 from autosparse.dtypes import name_of
 from autosparse.errors import DeviceError
 from autosparse.hardware import driver
@@ -65,7 +66,7 @@ class Problem:
         self.operands = [like.upload(arrays[name]) for name in workload.operand_shapes]
         self.out = like.upload(np.zeros(workload.result_shape, workload.dtype))
 
-    @functools.cached_property
+    @cached_property
     def rows(self) -> DriverArray:
         pattern = self.workload.pattern
         return self.out.upload(np.repeat(np.arange(pattern.shape[0], dtype=np.int32), pattern.row_lengths))

@@ -6,12 +6,12 @@ import hashlib
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 from autosparse.backends.cuda.layout import CudaLayoutOptions, has_single_entries, rows_per_item
 from autosparse.backends.cuda.partial_config import WARP, CudaPartialConfig
 from autosparse.backends.spec import KernelSpec
+from autosparse.concurrency.lazy import cached_property
 from autosparse.knobs import Config
 from autosparse.ops.formulas import Formula, Shape
 from autosparse.ops.iteration import INNER, RESULT, SUMMED, IterationSpace

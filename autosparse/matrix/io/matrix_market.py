@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from autosparse.concurrency.background import in_background
 from autosparse.errors import InputError
-from autosparse.hardware.background import in_background
 from autosparse.matrix.entries import Entries, from_dense, from_triangle
 from autosparse.matrix.io.limits import require_room
 from autosparse.matrix.io.text import Line, Table, lines_of

@@ -15,11 +15,11 @@ import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from autosparse.concurrency.lazy import cached_property
 from autosparse.errors import InputError
 
 _LINE = re.compile(rb"([^\r\n]*)(?:\r\n?|\n|\Z)")

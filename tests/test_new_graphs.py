@@ -9,6 +9,7 @@ from hypothesis import given
 from support import assert_product, matrices, random_matrix
 
 import autosparse as asp
+from autosparse.backends.cpu.modules import load_pool
 from autosparse.dispatch.sorting import sort_entries
 from autosparse.matrix.pattern import sort_with_scipy
 
@@ -25,6 +26,7 @@ def test_the_counting_sort_agrees_with_scipy(A):
 
 @pytest.mark.parametrize("op", ["spmm", "gspmm", "sddmm", "softmax", "attention", "segment_sum"])
 def test_later_graphs_compile_nothing(op, monkeypatch):
+    load_pool()  # before which SciPy sorts, so that the second graph would compile the sorting kernel
     case, rng = next(case for case in CASES if case.op == op), np.random.default_rng(0)
     for number, shape in enumerate([(300, 200, 900), (20, 777, 4000), (5000, 31, 800), (90, 90, 900)]):
         A = random_matrix(rng, *shape)

@@ -17,8 +17,8 @@ from autosparse.backends.cpu.passes import Passes
 from autosparse.backends.cpu.plan import CpuPlan
 from autosparse.backends.cpu.program import CpuBoundKernel, CpuOpenKernel
 from autosparse.backends.defaults import with_defaults
-from autosparse.formats import Format
 from autosparse.concurrency.background import in_background
+from autosparse.formats import Format
 from autosparse.knobs import Config
 from autosparse.matrix.pattern import Pattern
 from autosparse.ops import Operator, registry

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from functools import partial
 
 import pytest
 import torch
@@ -11,12 +12,17 @@ from torch.nn.utils import prune
 from torch.utils.checkpoint import checkpoint
 from torch_geometric.nn import GATConv, GCNConv, GINConv, SAGEConv
 
+import autosparse.torch
 from autosparse.dispatch import usage
-from autosparse.torch import accelerate, pyg
+from autosparse.torch.message_passing import layers, rules
+
+accelerate = partial(autosparse.torch.accelerate, measure=False)  # these models are too small to gain
 
 
 @pytest.fixture(autouse=True)
-def seeded():
+def seeded(monkeypatch):
+    """Small graphs are traced from their first call, as large ones are."""
+    monkeypatch.setattr(layers, "_LARGE", 0)
     with torch.random.fork_rng():
         torch.manual_seed(0)
         yield
@@ -116,9 +122,7 @@ def graph(nodes, edges):
 
 @pytest.mark.parametrize("name", CONVOLUTIONS)
 def test_graph_layers_stay_right(name, monkeypatch):
-    monkeypatch.setattr(
-        pyg, "dropout_factors", lambda like, shape, p: torch.dropout(torch.ones(shape), p, True)
-    )
+    monkeypatch.setattr(rules, "dropout_factors", lambda shape, p: torch.dropout(torch.ones(shape), p, True))
     x, edges = graph(12, 90)
     models = twins(CONVOLUTIONS[name], *graph(12, 40))
     assert models[0].autosparse_report[0].replaced
@@ -137,7 +141,7 @@ def test_graph_layers_stay_right(name, monkeypatch):
 def test_dropout_is_fair_and_follows_torchs_seed():
     def draw(seed):
         torch.manual_seed(seed)
-        return pyg.dropout_factors(torch.ones(1), (50_000, 4), 0.6)
+        return rules.dropout_factors((50_000, 4), 0.6)
 
     assert (draw(0).unique().tolist(), draw(0).mean()) == ([0, 2.5], pytest.approx(1, abs=0.01))
     assert torch.equal(draw(0), draw(0)) and not torch.equal(draw(0), draw(1))
@@ -152,23 +156,20 @@ def test_edge_weights_and_two_sided_graphs():
         assert_alike(twins(CONVOLUTIONS[name], x, edges), (x, x[:4]), edges)
 
 
+def hooked():
+    layer = SAGEConv(8, 5)
+    layer.register_message_forward_hook(lambda *args: None)
+    return layer
+
+
 @pytest.mark.parametrize(
-    ("make", "sparse", "reason"),
-    [
-        (lambda: SAGEConv(8, 5, aggr="median"), False, "aggregates by median"),
-        (lambda: GATConv(8, 5, edge_dim=2), False, "edge features"),
-        (lambda: type("Mine", (GCNConv,), {})(8, 5), False, "subclass"),
-        (lambda: SAGEConv(8, 5), True, "do not cover"),
-    ],
+    ("make", "reason"),
+    [(hooked, "hooked"), (lambda: GCNConv(8, 6, decomposed_layers=2), "decomposed")],
 )
-def test_a_skipped_layer_says_why(make, sparse, reason):
-    x, edges = graph(12, 90)
-    edges = torch.eye(12).to_sparse_csr() if sparse else edges
-    models = twins(make, x, edges)
-    assert (reason in models[0].autosparse_report[0].reason, type(models[0]).__name__) == (
-        True,
-        type(models[1]).__name__,
-    )
+def test_a_skipped_layer_says_why(make, reason):
+    with pytest.warns(UserWarning, match=f"(?s)replaced no layer.*{reason}"):
+        fast, original = twins(make, *graph(12, 90))
+    assert reason in fast.autosparse_report[0].reason and type(fast) is type(original)
 
 
 class Smoothing(nn.Module):

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 import torch
-from test_accelerate import CONVOLUTIONS, Smoothing, assert_alike, graph, mlp, seeded, twins  # noqa: F401
+from test_accelerate import CONVOLUTIONS, Smoothing, accelerate, assert_alike, graph, mlp, seeded, twins  # noqa: F401
 from torch import nn
 from torch.nn.parameter import is_lazy
 from torch.nn.utils import prune
@@ -18,7 +18,7 @@ from torch_geometric.data import Batch, Data, HeteroData
 from torch_geometric.explain import Explainer, GNNExplainer
 
 from autosparse.dispatch import usage
-from autosparse.torch import accelerate, accelerating
+from autosparse.torch import accelerating
 
 
 def replaced(model):

@@ -89,6 +89,6 @@ def test_accelerate_tunes_the_schedule():
     x, edges = torch.randn(30, 8), torch.randint(30, (2, 300))
     layer = SAGEConv(8, 8).eval()
     expected = layer(x, edges)
-    torch.testing.assert_close(accelerate(layer, (x, edges), budget=1)(x, edges), expected)
+    torch.testing.assert_close(accelerate(layer, (x, edges), budget=1, measure=False)(x, edges), expected)
     [config] = device_graphs._tuned.values()
     assert unpacked.UNPACKED.admits(config)

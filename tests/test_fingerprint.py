@@ -68,16 +68,17 @@ def test_a_ring_differs_from_its_reverse(device):
 
 def test_each_graph_gets_its_own_answer():
     x, original = torch.randn(2000, 4), SAGEConv(4, 4)
-    fast = accelerate(SAGEConv(4, 4), (x, path(2000)))
+    fast = accelerate(SAGEConv(4, 4), (x, path(2000)), measure=False)
     fast.load_state_dict(original.state_dict())
     for place in (10, 14):
         reverse_edge(edges := path(2000), place, None)
-        torch.testing.assert_close(fast(x, edges), original(x, edges))
+        for _ in range(2):  # a small graph reaches the kernels when it comes again
+            torch.testing.assert_close(fast(x, edges), original(x, edges))
 
 
 def test_opposite_moves_in_a_pruning_mask_are_followed():
     x, layer = torch.randn(3, 128), nn.Linear(128, 128)
-    accelerate(prune.custom_from_mask(layer, "weight", torch.eye(128)), x)
+    accelerate(prune.custom_from_mask(layer, "weight", torch.eye(128)), x, measure=False)
     for step in range(0, 40, 2):
         layer.weight_mask.data[[0, 100]] = torch.eye(128)[[step, 100 - step]]
         expected = nn.functional.linear(x, layer.weight_orig * layer.weight_mask, layer.bias)

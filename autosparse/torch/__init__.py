@@ -1,6 +1,7 @@
 """Faster PyTorch models. Importing this registers the ops in `torch.ops.autosparse`."""
 
 import autosparse.torch.routing  # noqa: F401
-from autosparse.torch.accelerating import Layer, Report, accelerate
+from autosparse.torch.accelerating import accelerate, restore
+from autosparse.torch.report import Layer, Report
 
-__all__ = ["Layer", "Report", "accelerate"]
+__all__ = ["Layer", "Report", "accelerate", "restore"]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -11,6 +10,7 @@ import torch
 from autosparse.dispatch import usage
 from autosparse.errors import AutosparseError
 from autosparse.torch.nested_objects import copy_of, tensors_in
+from autosparse.torch.replacements import Replacement
 from autosparse.torch.snapshot import Snapshot
 
 # Each tolerance is a share of the output's largest element.
@@ -73,8 +73,8 @@ class Comparison:
 class LayerCheck:
     """A check that runs a layer's replacement before each of its calls, from the same state and inputs."""
 
-    def __init__(self, module: Any, convert: Callable[[Any], None]) -> None:
-        self.module, self.convert = module, convert
+    def __init__(self, module: Any, replacement: Replacement) -> None:
+        self.module, self.replacement = module, replacement
         self._called, self._ran_a_kernel = False, False
         self._failure: str | None = None
         self._outputs: list[list[Any]] = []  # of the replacement, for each call that is under way
@@ -86,10 +86,12 @@ class LayerCheck:
     @property
     def reason(self) -> str:
         if not self._called:
-            return "the example did not call it"
+            return "the example did not call it; give one that does, or name another method="
         if self._failure:
             return f"its {self._failure}"
-        return "its output matches" if self._ran_a_kernel else "the kernels do not cover the example's inputs"
+        if self._ran_a_kernel:
+            return "its output matches"
+        return self.replacement.remark(self.module) or "the kernels do not cover the example's inputs"
 
     def attach(self, comparison: Comparison) -> None:
         """Add the hooks that check the layer while the model runs."""
@@ -102,7 +104,7 @@ class LayerCheck:
         outputs: list[Any] = []
         _, original_uses = _record_forward(module, args, kwargs)  # a part of it may run kernels already
         snapshot.restore()
-        self.convert(module)
+        self.replacement.convert(module)
         try:
             outputs, uses = _record_forward(module, args, kwargs)
         except AutosparseError as error:

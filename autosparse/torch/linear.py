@@ -21,6 +21,8 @@ class PrunedLinear(torch.nn.Linear):
     @staticmethod
     def reason_to_skip(layer: Any) -> str | None:
         """Return the reason why the layer cannot be replaced, or None if it can."""
+        if type(layer) is not torch.nn.Linear:
+            return "a subclass may compute something else"
         if layer.weight.device.type != "cpu" or layer.weight.dtype not in _FLOATS:
             return f"its weight is {layer.weight.dtype} on {layer.weight.device}"
         if "weight" not in layer._parameters and "weight_mask" not in layer._buffers:
@@ -35,6 +37,14 @@ class PrunedLinear(torch.nn.Linear):
     def convert(cls, layer: Any) -> None:
         """Make the layer one of this class. Its parameters, buffers and hooks stay."""
         layer.__class__ = cls
+
+    def revert(self) -> None:
+        """Make the layer an `nn.Linear` again."""
+        weight, mask = self._weight_and_mask()
+        if mask is not None:  # torch's pruning keeps the masked weight as an attribute
+            self.weight = masked(weight, mask)
+        self.__dict__.pop("frozen", None)
+        self.__class__ = torch.nn.Linear
 
     def forward(self, input: Any) -> Any:
         weight, mask = self._weight_and_mask()

@@ -63,6 +63,11 @@ def tensors_in(root: Any) -> list[Any]:
     return tensors
 
 
+def has_sparse_tensors(root: Any) -> bool:
+    tensors = (value for value in reachable(root, _holds_data) if isinstance(value, torch.Tensor))
+    return any(tensor.layout is not torch.strided for tensor in tensors)
+
+
 def copy_of(root: Any) -> Any:
     """Return a deep copy that a `forward` may edit freely. Whatever is not data is shared."""
     copies = {}

@@ -1,14 +1,12 @@
-"""Replacements for PyTorch Geometric's layers. They keep PyG's code, and change only the aggregation.
+"""Four of PyTorch Geometric's layers, written out for the calls that `message_passing` does not trace.
 
-A call that the kernels do not cover, such as one with a sparse adjacency or message hooks, runs as before.
+Those are calls on a GPU, which must never wait for the host, and calls that a compiler captures as one graph.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
 from typing import Any
 
-import numpy as np
 import torch
 from torch_geometric import EdgeIndex
 from torch_geometric.nn import GATConv, GCNConv, GINConv, SAGEConv
@@ -18,7 +16,6 @@ from torch_geometric.utils import add_self_loops, remove_self_loops
 from autosparse.ops import OPERATORS
 from autosparse.ops.graph_attention import GRAPH_ATTENTION
 from autosparse.runtime.torch_tensors import is_transformed
-from autosparse.torch.memo import derived
 from autosparse.torch.ops import Matrix
 from autosparse.torch.routing import operator_text
 from autosparse.torch.self_loops import replace_loops, weights_after_replacing
@@ -27,44 +24,32 @@ _REDUCTIONS = {"add": "sum", "sum": "sum", "mean": "mean", "max": "max", "min": 
 _STEPS = ("propagate", "message", "aggregate", "edge_update")
 
 
+def is_observed(layer: Any) -> bool:
+    """Return whether a hook or an explainer reads the layer's messages."""
+    hooks = (getattr(layer, f"_{step}_forward{when}_hooks") for step in _STEPS for when in ("", "_pre"))
+    return bool(layer.explain) or any(hooks)
+
+
 class _SparsePropagation:
     """A mixin that runs a layer's `propagate` on sparse kernels."""
 
-    @staticmethod
-    def reason_to_skip(layer: Any) -> str | None:
-        """Return the reason why the layer cannot be replaced, or None if it can."""
-        reductions = ("add", "sum") if isinstance(layer, GATConv) else tuple(_REDUCTIONS)
-        if not isinstance(layer.aggr, str) or layer.aggr not in reductions:
-            return f"it aggregates by {layer.aggr}"
-        if layer.flow != "source_to_target":
-            return f"its flow is {layer.flow}"
-        if getattr(layer, "lin_edge", None) is not None:
-            return "its attention reads edge features"
-        hooks = (getattr(layer, f"_{step}_forward{when}_hooks") for step in _STEPS for when in ("", "_pre"))
-        return "it is hooked or being explained" if layer.explain or any(hooks) else None
-
-    @classmethod
-    def convert(cls, layer: Any) -> None:
-        """Make the layer one of this class. Its parameters, buffers and hooks stay."""
-        bound = getattr(vars(layer).get("propagate"), "__func__", None)
-        if bound is type(layer).propagate:  # an earlier explanation left it, and it would hide this class's
-            del layer.propagate
-        layer.__class__ = cls
-
-    def covers(self, x: Any, edge_index: Any) -> bool:
-        """Return whether the kernels can serve a call with these inputs."""
+    def covers(self: Any, x: Any, edge_index: Any) -> bool:
+        """Return whether this class serves a call with these inputs."""
         x = _pair(x)[0]
+        if not (x.is_cuda or (x.is_cpu and torch.compiler.is_compiling())):
+            return False
+        reductions = ("add", "sum") if isinstance(self, GATConv) else tuple(_REDUCTIONS)
+        is_usual = (
+            isinstance(self.aggr, str)
+            and self.aggr in reductions
+            and self.flow == "source_to_target"
+            and getattr(self, "lin_edge", None) is None
+        )
         listed = type(edge_index) is EdgeIndex or (
             isinstance(edge_index, torch.Tensor) and edge_index.layout is torch.strided
         )
         plain = x.layout is torch.strided and x.dim() == 2 and x.is_floating_point()
-        return (
-            listed
-            and plain
-            and x.device.type in ("cpu", "cuda")
-            and not self.reason_to_skip(self)
-            and not is_transformed()
-        )
+        return is_usual and listed and plain and not is_observed(self) and not is_transformed()
 
     def propagate(self: Any, edge_index: Any, size: Any = None, **inputs: Any) -> Any:
         x, weight = inputs["x"], inputs.get("edge_weight")
@@ -84,9 +69,6 @@ class _SparsePropagation:
 
     _jinja_propagate = propagate  # PyG binds this to the layer when `explain` or `decomposed_layers` is reset
 
-    def _set_jittable_templates(self, raise_on_error: bool = False) -> None:
-        """Do nothing. PyG's own method would overwrite this class's `propagate` with a generated one."""
-
 
 class SparseSAGEConv(_SparsePropagation, SAGEConv):
     pass
@@ -99,21 +81,10 @@ class SparseGINConv(_SparsePropagation, GINConv):
 class SparseGCNConv(_SparsePropagation, GCNConv):
     def forward(self, x: Any, edge_index: Any, edge_weight: Any = None) -> Any:
         is_pair = isinstance(x, tuple | list)
-        if not self.normalize or self.cached or is_pair or not self.covers(x, edge_index):
-            return super().forward(x, edge_index, edge_weight)
-        edges = _plain(edge_index)
-        if edges.is_cuda and self.add_self_loops:
-            return self._forward_on_gpu(x, edges, edge_weight)
-        if edges.is_cuda or (edge_weight is not None and edge_weight.requires_grad):
-            return super().forward(x, edge_index, edge_weight)
-        rules = (x.shape[0], self.improved, self.add_self_loops, self.flow, x.dtype)
-
-        def normalise() -> tuple[Any, Any]:
-            index, weight = gcn_norm(edges, edge_weight, *rules)
-            return index.clone(), weight
-
-        normalised = _cached(("gcn", *rules), [edges, edge_weight], normalise)
-        return GCNConv.forward(_LayerView(self, normalize=False), x, *normalised)
+        adds_loops = self.normalize and self.add_self_loops and not self.cached
+        if adds_loops and not is_pair and x.is_cuda and self.covers(x, edge_index):
+            return self._forward_on_gpu(x, _plain(edge_index), edge_weight)
+        return super().forward(x, edge_index, edge_weight)
 
     def _forward_on_gpu(self, x: Any, edges: Any, weights: Any) -> Any:
         nodes = x.shape[0]
@@ -148,11 +119,7 @@ class SparseGATConv(_SparsePropagation, GATConv):
             if given.is_cuda:
                 edges, attend = replace_loops(given, nodes, targets.shape[0]), self._attend_past_spare_node
             else:
-                edges = _cached(
-                    ("loops", nodes),
-                    [given],
-                    lambda: add_self_loops(remove_self_loops(given)[0], num_nodes=nodes)[0],
-                )
+                edges = add_self_loops(remove_self_loops(given)[0], num_nodes=nodes)[0]
         fused = _LayerView(self, add_self_loops=False, edge_updater=_scores_of_nodes, propagate=attend)
         return GATConv.forward(fused, x, edges, None, size)
 
@@ -165,28 +132,18 @@ class SparseGATConv(_SparsePropagation, GATConv):
         source, own = alpha
         operands = [own, source, x[0].to(source.dtype)]
         if self.training and self.dropout:
-            operands.append(dropout_factors(source, (edges.shape[1], self.heads), self.dropout).unsqueeze(-1))
+            kept = source.new_empty(edges.shape[1], self.heads, 1).bernoulli_(1 - self.dropout)
+            operands.append(kept.div_(1 - self.dropout or 1))
         operator = operator_text(GRAPH_ATTENTION, len(operands), slope=self.negative_slope)
         return Matrix([edges], source.shape[0], own.shape[0]).T.apply(operator, None, *operands)
 
 
-REPLACEMENTS = {
+UNTRACED = {
     GCNConv: SparseGCNConv,
     SAGEConv: SparseSAGEConv,
     GINConv: SparseGINConv,
     GATConv: SparseGATConv,
 }
-
-
-def dropout_factors(like: Any, shape: tuple[int, int], share: float) -> Any:
-    """Return dropout's factors. On a CPU, NumPy draws them from torch's seed.
-
-    torch itself would take longer to draw them than the attention takes to run.
-    """
-    if torch.compiler.is_compiling() or like.is_cuda:
-        return like.new_empty(shape).bernoulli_(1 - share).div_(1 - share or 1)
-    draws = np.random.default_rng(int(torch.randint(1 << 62, ()))).random(shape, np.float32)
-    return torch.from_numpy(draws).ge_(share).to(like.dtype).div_(1 - share or 1)
 
 
 class _LayerView:
@@ -202,11 +159,6 @@ class _LayerView:
 def _scores_of_nodes(edges: Any, alpha: Any, **others: Any) -> Any:
     """Stand in for `edge_updater`, and pass on the nodes' scores without computing one for each edge."""
     return alpha
-
-
-def _cached(tag: Hashable, tensors: list[Any], build: Callable[[], Any]) -> Any:
-    """Return `build()`, cached by the tensors' contents unless the model is being compiled."""
-    return build() if torch.compiler.is_compiling() else derived(tag, tensors, build)
 
 
 def _pair(x: Any) -> Any:

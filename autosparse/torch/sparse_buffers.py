@@ -1,4 +1,4 @@
-"""Intercepting products with torch's sparse tensors, inside the modules that hold them."""
+"""Intercepting products with torch's sparse tensors, inside the modules that multiply by them."""
 
 from __future__ import annotations
 
@@ -15,14 +15,40 @@ from autosparse.torch.ops import Matrix
 
 _AUTOCAST_PRODUCTS = (torch.mm, torch.matmul, torch.Tensor.mm, torch.Tensor.matmul, torch.Tensor.__matmul__)
 PRODUCTS = (torch.sparse.mm, torch.spmm, *_AUTOCAST_PRODUCTS)
+LAYOUTS = (torch.sparse_coo, torch.sparse_csr, torch.sparse_csc)
 
 
-def sparse_tensors_of(module: Any) -> list[Any]:
-    """Return the COO and CSR tensors among a module's own buffers and attributes."""
-    held = (*module._buffers.values(), *vars(module).values())
-    return [
-        t for t in held if isinstance(t, torch.Tensor) and t.layout in (torch.sparse_coo, torch.sparse_csr)
-    ]
+def is_sparse(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and value.layout in LAYOUTS
+
+
+def holds_sparse_tensors(module: Any) -> bool:
+    """Return whether any of a module's own buffers and attributes is a sparse tensor."""
+    return any(map(is_sparse, (*module._buffers.values(), *vars(module).values())))
+
+
+class ProductCallers(TorchFunctionMode):
+    """This mode finds the modules whose own code multiplies by a sparse tensor. It leaves hooks on them."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.found: set[Any] = set()
+        self._running: list[Any] = []
+        for module in model.modules():
+            if not isinstance(module, torch.jit.ScriptModule):  # it takes no hooks
+                module.register_forward_pre_hook(self._enter)
+                module.register_forward_hook(self._leave, always_call=True)
+
+    def _enter(self, module: Any, args: Any) -> None:
+        self._running.append(module)
+
+    def _leave(self, module: Any, args: Any, result: Any) -> None:
+        self._running.pop()
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function in PRODUCTS and args and is_sparse(args[0]):
+            self.found.update(self._running[-1:])
+        return function(*args, **(kwargs or {}))
 
 
 class SparseProducts(TorchFunctionMode):
@@ -32,14 +58,17 @@ class SparseProducts(TorchFunctionMode):
         if function not in PRODUCTS or kwargs or len(args) != 2 or not _covers(*args):
             return function(*args, **(kwargs or {}))
         matrix, X = args
-        pattern, values = _parts(matrix)
+        values = values_of(matrix)
         if torch.is_autocast_enabled(X.device.type):
             if function not in _AUTOCAST_PRODUCTS:  # their result's dtype depends on the layout and device
                 return function(*args)
             values, X = _autocast(values), _autocast(X)
         if values.dtype != X.dtype:
             return function(*args)
-        return Matrix(pattern, *matrix.shape).apply(OPERATORS["spmm"].bind(1).json, values, X)
+        (rows, cols), pattern = matrix.shape, pattern_of(matrix)
+        by_columns = matrix.layout is torch.sparse_csc
+        entries = Matrix(pattern, cols, rows).T if by_columns else Matrix(pattern, rows, cols)
+        return entries.apply(OPERATORS["spmm"].bind(1).json, values, X)
 
 
 def _autocast(tensor: Any) -> Any:
@@ -48,11 +77,17 @@ def _autocast(tensor: Any) -> Any:
     return tensor.to(torch.get_autocast_dtype(tensor.device.type))
 
 
-def _parts(matrix: Any) -> tuple[list[Any], Any]:
-    """Return a sparse tensor's pattern, as the op takes it, and its values."""
+def pattern_of(matrix: Any) -> list[Any]:
+    """Return a sparse tensor's pattern as the op takes it. For CSC, that is the pattern of the transpose."""
     if matrix.layout is torch.sparse_coo:
-        return [matrix._indices()], matrix._values()
-    return [matrix.crow_indices(), matrix.col_indices()], matrix.values()
+        return [matrix._indices()]
+    if matrix.layout is torch.sparse_csc:
+        return [matrix.ccol_indices(), matrix.row_indices()]
+    return [matrix.crow_indices(), matrix.col_indices()]
+
+
+def values_of(matrix: Any) -> Any:
+    return matrix._values() if matrix.layout is torch.sparse_coo else matrix.values()
 
 
 def _covers(matrix: Any, X: Any) -> bool:
@@ -63,7 +98,7 @@ def _covers(matrix: Any, X: Any) -> bool:
     """
     if is_transformed() or torch._C._autograd._top_saved_tensors_default_hooks(True):
         return False
-    if matrix.layout not in (torch.sparse_coo, torch.sparse_csr) or matrix.dim() != 2 or matrix.dense_dim():
+    if not is_sparse(matrix) or matrix.dim() != 2 or matrix.dense_dim():
         return False
     fits = (
         isinstance(X, torch.Tensor)
@@ -78,6 +113,12 @@ def _covers(matrix: Any, X: Any) -> bool:
 def intercept_products(module: Any) -> None:
     """Wrap the module's `forward` in `SparseProducts`. Hooks would leave it on after a KeyboardInterrupt."""
     module.forward = update_wrapper(partial(_forward, module.forward), module.forward)
+
+
+def stop_intercepting(module: Any) -> None:
+    [original] = vars(module).pop("forward").args
+    if original != module.forward:  # the module had one of its own
+        module.forward = original
 
 
 def _forward(forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

@@ -20,7 +20,7 @@ LAYERS = {
 def both(layer, inputs, device):
     """Return the accelerated layer and the original."""
     original = layer.to(device)
-    fast = accelerate(copy.deepcopy(original), inputs)
+    fast = accelerate(copy.deepcopy(original), inputs, measure=False)
     assert any(layer.replaced for layer in fast.autosparse_report), fast.autosparse_report
     return fast, original
 
@@ -83,7 +83,7 @@ def test_a_module_that_holds_a_sparse_tensor(layout, inputs, device):
     dense = torch.zeros(60, 60, device=device).index_put(tuple(edges), x.new_ones(())) * torch.rand(
         60, 1, device=device
     )
-    fast = accelerate(Product(dense.to_sparse(layout=layout)), x)
+    fast = accelerate(Product(dense.to_sparse(layout=layout)), x, measure=False)
     assert fast.autosparse_report[0].replaced
     assert_close(step(fast, x), step(Product(dense.to_sparse(layout=layout)), x))
 

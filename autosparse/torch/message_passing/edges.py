@@ -1,0 +1,78 @@
+"""A graph in any form that PyG takes, as the matrix whose rows are targets and whose columns are sources."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch_geometric import EdgeIndex, Index
+from torch_geometric.index import ptr2index
+
+from autosparse.torch.ops import Matrix
+from autosparse.torch.sparse_buffers import LAYOUTS, pattern_of
+
+
+def plain(index: Any) -> Any:
+    """Return the ordinary tensor inside an `EdgeIndex` or an `Index`, and anything else as it is."""
+    return index.as_tensor() if type(index) in (EdgeIndex, Index) else index
+
+
+def is_graph(value: Any) -> bool:
+    """Return whether this is an edge list or a sparse adjacency matrix."""
+    if type(value) not in (torch.Tensor, EdgeIndex):
+        return False
+    if value.layout is torch.strided:
+        return value.dtype in (torch.int64, torch.int32) and value.dim() == 2 and value.shape[0] == 2
+    return value.layout in LAYOUTS and value.dim() - value.dense_dim() == 2
+
+
+class Edges:
+    """The edges that one call of `propagate` or `edge_updater` runs over."""
+
+    def __init__(self, graph: Any, flow: str = "source_to_target") -> None:
+        self.graph = graph
+        self._sizes: dict[str, int] = {}
+        if graph.layout is torch.strided:
+            self.pattern, self._transposed = [plain(graph)], flow == "source_to_target"
+        else:
+            self.pattern, self._transposed = pattern_of(graph), graph.layout is torch.sparse_csc
+            self._sizes = {"row": graph.shape[0], "column": graph.shape[1]}
+        self.count: int = self.pattern[-1].shape[-1]
+
+    @cached_property
+    def index(self) -> dict[str, Any]:
+        """Each edge's target, which is its row, and its source."""
+        if len(self.pattern) == 1:
+            first, second = self.pattern[0]
+        else:
+            first, second = ptr2index(self.pattern[0], output_size=self.count), self.pattern[1]
+        return {"row": second, "column": first} if self._transposed else {"row": first, "column": second}
+
+    def side_of(self, index: Any) -> str | None:
+        """Return "row" if a vector lists the targets, "column" if the sources, and otherwise None."""
+        index = plain(index)
+        if type(index) is not torch.Tensor or index.shape != (self.count,) or not index.is_cpu:
+            return None
+        for is_same in (_is_same_memory, torch.equal):
+            for side, known in self.index.items():
+                if index.dtype == known.dtype and is_same(index, known):
+                    return side
+        return None
+
+    def accepts(self, side: str, nodes: int) -> bool:
+        """Note the number of nodes on one side. Return False if another number was noted before."""
+        return self._sizes.setdefault(side, nodes) == nodes
+
+    def matrix(self) -> Matrix:
+        rows, cols = self._size("row"), self._size("column")
+        return Matrix(self.pattern, cols, rows).T if self._transposed else Matrix(self.pattern, rows, cols)
+
+    def _size(self, side: str) -> int:
+        if side in self._sizes:
+            return self._sizes[side]
+        return max([int(self.index[side].max()) + 1, *self._sizes.values()])  # square, if that fits
+
+
+def _is_same_memory(a: Any, b: Any) -> bool:
+    return a.data_ptr() == b.data_ptr() and a.stride() == b.stride()

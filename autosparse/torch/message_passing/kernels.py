@@ -1,0 +1,177 @@
+"""Turning expressions into formulas, and running those as `torch.ops.autosparse.apply`."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+import torch
+
+from autosparse.ops import OPERATORS
+from autosparse.ops.derived import operator_for
+from autosparse.ops.formulas import Formula, PerEntry, Softmax
+from autosparse.ops.gspmm import gspmm
+from autosparse.ops.terms import Operand
+from autosparse.torch.message_passing.edges import Edges
+from autosparse.torch.message_passing.expressions import (
+    Call,
+    Concatenation,
+    Expression,
+    Leaf,
+    Node,
+    Unsupported,
+    Weights,
+    map_leaves,
+)
+
+_WHERE: Any = np.where  # it takes terms too, although its type does not say so
+
+# The functions that a `Call` can name, on terms.
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": np.divide,
+    "pow": np.power,
+    "neg": np.negative,
+    "abs": np.absolute,
+    "exp": np.exp,
+    "log": np.log,
+    "sqrt": np.sqrt,
+    "tanh": np.tanh,
+    "square": np.square,
+    "maximum": np.maximum,
+    "minimum": np.minimum,
+    "relu": lambda x: np.maximum(x, 0),
+    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+    "silu": lambda x: x / (1 + np.exp(-x)),
+    "leaky_relu": lambda x, slope: _WHERE(x > 0, x, slope * x),
+    "elu": lambda x, alpha: _WHERE(x > 0, x, alpha * (np.exp(x) - 1)),
+}
+
+
+def stored(edges: Edges, expression: Expression) -> Any:
+    """Return the expression as a new tensor, with a row for each edge."""
+    node = expression.node
+    if isinstance(node, Concatenation):
+        return torch.cat([stored(edges, part) for part in node.parts], -1)
+    if isinstance(node, Weights):
+        return _weights(edges, node).tensor.clone()  # the softmax's gradient reads the original
+    if isinstance(node, Leaf):
+        tensor = node.current()
+        return tensor.clone() if node.index == "entry" else tensor.index_select(0, edges.index[node.index])
+    return _run(edges, "per_entry", expression.dtype, node).reshape(edges.count, *expression.features)
+
+
+def summed(edges: Edges, expression: Expression) -> Any:
+    """Return the expression's sum over its last axis, for each edge."""
+    result = _run(edges, "summed", expression.dtype, expression.node)
+    return result.reshape(edges.count, *expression.features[:-1])
+
+
+def aggregated(edges: Edges, expression: Expression, reduce: str) -> Any:
+    """Return the "sum", "mean", "max" or "min" of the expression over each target's edges."""
+    node, dtype = expression.node, expression.dtype
+    if isinstance(node, Concatenation):
+        return torch.cat([aggregated(edges, part, reduce) for part in node.parts], -1)
+    factors = _factors(node)
+    if product := _as_product(factors):
+        result = multiplied(edges, *(None if t is None else t.to(dtype) for t in product), reduce=reduce)
+    elif reduce == "sum" and (attention := _as_attention(factors)):
+        result = _run(edges, "softmax", dtype, *attention)
+    else:
+        result = _run(edges, reduce, dtype, node)
+    shape = len(result), *expression.features
+    return result if result.shape == shape else result.reshape(shape)
+
+
+def multiplied(edges: Edges, weights: Any, sources: Any, *, reduce: str) -> Any:
+    """Reduce the sources' rows times the edges' weights, by the built-in operators, which users tune."""
+    if weights is not None and reduce == "sum":
+        op = OPERATORS["spmm"].bind(1)
+    else:
+        op = gspmm.bind(1, message="copy" if weights is None else "mul", reduce=reduce)
+    return edges.matrix().apply(op.json, weights, sources)
+
+
+def _factors(node: Any) -> list[Node]:
+    if isinstance(node, Call) and node.function == "mul":
+        return [factor for arg in node.args for factor in _factors(arg)]
+    return [node]
+
+
+def _as_product(factors: list[Any]) -> tuple[Any, Any] | None:
+    """Return the edges' weights, or None for ones, and the sources' rows, if the message is their product."""
+    leaves = {factor.index: factor for factor in factors if isinstance(factor, Leaf)}
+    if len(leaves) != len(factors) or leaves.keys() - {"entry"} != {"column"}:
+        return None
+    weights, sources = leaves.get("entry"), leaves["column"].current()
+    if weights and math.prod(weights.features) != 1:
+        return None
+    return weights and weights.current().reshape(-1), sources.reshape(len(sources), -1)
+
+
+def _as_attention(factors: list[Node]) -> tuple[Node, Node] | None:
+    """Return the score and the message, if one factor is a softmax that is the same along the last axis."""
+    weights = next((factor for factor in factors if isinstance(factor, Weights)), None)
+    others = [factor for factor in factors if factor is not weights]
+    if weights is None or not others or weights.features[-1:] != (1,):
+        return None
+    try:
+        score = weights.score.reshaped(weights.features[:-1])
+    except Unsupported:
+        return None
+    return score.node, functools.reduce(lambda a, b: Call("mul", (a, b)), others)
+
+
+def _weights(edges: Edges, weights: Weights) -> Leaf:
+    result = _run(edges, "softmax", weights.score.dtype, weights.score.node)
+    return Leaf("entry", result.reshape(edges.count, *weights.features))
+
+
+def _run(edges: Edges, kind: str, dtype: Any, *trees: Node) -> Any:
+    """Run the formula of this kind. Operands are passed at every call, so only the trees' form is cached."""
+    matrix = edges.matrix()
+    operands: dict[str, Any] = {}
+    names: dict[tuple[int, Leaf], str] = {}  # a softmax's score and message must not share a name
+
+    def form(node: Any, tree: int) -> Hashable:
+        if isinstance(node, Call):
+            return node.function, *(form(arg, tree) for arg in node.args)
+        if not isinstance(node, Leaf):
+            return node
+        if (tree, node) not in names:
+            name = names[tree, node] = f"operand {len(names)}"
+            operands[name] = node.current().to(dtype)
+            if node.index == "shared":
+                operands[name] = operands[name].expand(matrix.size.rows, *node.features)
+        return "operand", names[tree, node], "row" if node.index == "shared" else node.index
+
+    resolve = functools.cache(lambda leaf: _weights(edges, leaf) if isinstance(leaf, Weights) else leaf)
+    forms = [form(map_leaves(tree, resolve), number) for number, tree in enumerate(trees)]
+    operator, order = _operator(kind, *forms)
+    return matrix.apply(operator, None, *(operands[name] for name in order))
+
+
+@functools.lru_cache(maxsize=256)
+def _operator(kind: str, *forms: Any) -> tuple[str, list[str]]:
+    terms = [_term(form) for form in forms]
+    formula: Formula
+    if kind == "softmax":
+        formula = Softmax(*terms)
+    elif kind in ("per_entry", "summed"):
+        formula = PerEntry(terms[0].sum() if kind == "summed" else terms[0])
+    else:
+        formula = gspmm.function(terms[0], message="copy", reduce=kind)
+    op, order = operator_for(formula)
+    return op.json, order
+
+
+def _term(form: Any) -> Any:
+    if not isinstance(form, tuple):
+        return form
+    function, *args = form
+    return Operand(*args) if function == "operand" else _FUNCTIONS[function](*map(_term, args))

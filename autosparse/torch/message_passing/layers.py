@@ -1,0 +1,272 @@
+"""The class that a `MessagePassing` layer gets, which traces its calls.
+
+PyG's own `propagate` and `edge_updater` still run. Only the methods with which they gather and aggregate are
+overridden. Every call is traced anew, so no attribute, mode or shape can go stale.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import weakref
+from collections import deque
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from types import FunctionType
+from typing import Any
+
+import torch
+from torch_geometric.nn import MessagePassing, aggr
+
+import autosparse.torch.message_passing.rules  # noqa: F401 (registers the rules)
+from autosparse.dispatch.determinism import is_deterministic
+from autosparse.dispatch.usage import USES
+from autosparse.runtime.torch_tensors import is_transformed
+from autosparse.torch.message_passing import kernels
+from autosparse.torch.message_passing.edge_tensor import (
+    TRACE,
+    EdgeTensor,
+    Trace,
+    all_computed,
+    is_dense_float,
+    is_pending,
+    map_edge_tensors,
+)
+from autosparse.torch.message_passing.edges import Edges, is_graph, plain
+from autosparse.torch.message_passing.expressions import Expression
+from autosparse.torch.message_passing.utilities import with_stand_ins
+from autosparse.torch.pyg import UNTRACED, is_observed
+from autosparse.torch.sparse_buffers import pattern_of
+
+_LARGE = 50_000  # edges, from which sorting a graph pays within one call
+_RECENT_GRAPHS = 8
+_USER_STEPS = ("forward", "message", "aggregate", "message_and_aggregate", "update", "edge_update")
+_REDUCTIONS = {
+    aggr.SumAggregation: "sum",
+    aggr.MeanAggregation: "mean",
+    aggr.MaxAggregation: "max",
+    aggr.MinAggregation: "min",
+}
+
+
+@dataclass
+class _History:
+    """What a layer's earlier calls have shown. It decides only whether a call is traced."""
+
+    graphs: deque[Hashable] = field(default_factory=lambda: deque(maxlen=_RECENT_GRAPHS))
+    stored_for: list[str] = field(default_factory=list)
+    refusal: str | None = None
+
+
+_histories: weakref.WeakKeyDictionary[Any, _History] = weakref.WeakKeyDictionary()
+
+
+def reason_to_skip(layer: Any) -> str | None:
+    """Return the reason why the layer cannot be traced, or None if it can."""
+    if is_observed(layer):
+        return "it is hooked or being explained; remove the hooks first"
+    if layer.decomposed_layers != 1:
+        return "it is decomposed; set decomposed_layers to 1"
+    return None
+
+
+def remark(layer: Any) -> str | None:
+    """Return what kept the layer's latest call from being fused in full, if anything did."""
+    history = _histories.get(layer, _History())
+    if history.stored_for and not history.refusal:
+        return f"it stores a tensor for each edge, for {', '.join(dict.fromkeys(history.stored_for))}"
+    return history.refusal
+
+
+def convert(layer: Any) -> None:
+    """Give the layer a subclass of its class. Its parameters, buffers and hooks stay."""
+    _set_class(layer, _traced_class(layer.__class__))
+
+
+def revert(layer: Any) -> None:
+    _set_class(layer, layer.original_class)
+
+
+def _set_class(layer: Any, new: type) -> None:
+    bound = getattr(vars(layer).get("propagate"), "__func__", None)
+    if bound is type(layer).propagate:  # an earlier explanation left it, and it would hide the new class's
+        del layer.propagate
+    layer.__class__ = new
+
+
+class _Traced:
+    """A mixin that overrides the steps of `propagate` and `edge_updater` that touch each edge."""
+
+    def _check_input(self: Any, edge_index: Any, size: Any) -> Any:
+        sizes = super()._check_input(edge_index, size)  # type: ignore[misc]
+        if (trace := _trace_of(self)) and not (trace.edges and trace.edges.graph is edge_index):
+            edges = Edges(edge_index, self.flow) if is_graph(edge_index) and edge_index.is_cpu else None
+            trace.edges = edges if edges and edges.count > 1 else None  # one edge would look broadcast
+        return sizes
+
+    def _index_select(self: Any, src: Any, index: Any) -> Any:
+        trace = _trace_of(self)
+        if trace and (edges := trace.edges) and is_dense_float(src) and self.node_dim in (0, -src.dim()):
+            side = edges.side_of(index)
+            if side and edges.accepts(side, len(src)):
+                return EdgeTensor(trace, edges, Expression.of(side, src))
+        return super()._index_select(src, index)  # type: ignore[misc]
+
+    def _lift(self: Any, src: Any, edge_index: Any, dim: int) -> Any:
+        """PyG's own method bypasses `_index_select` for a sparse adjacency."""
+        trace = _trace_of(self)
+        if trace and trace.edges and edge_index.layout is not torch.strided:
+            return self._index_select(src, trace.edges.index["row" if dim else "column"])
+        return super()._lift(src, edge_index, dim)  # type: ignore[misc]
+
+    def _set_jittable_templates(self, raise_on_error: bool = False) -> None:
+        """Do nothing. PyG's own method would generate a `propagate` for this class."""
+
+    def __reduce_ex__(self: Any, protocol: Any) -> Any:
+        """Pickle the layer by its original class, since no module has this one by name."""
+        return _new_layer, (self.original_class,), self.__getstate__()
+
+
+def _new_layer(original: type) -> Any:
+    return object.__new__(_traced_class(original))
+
+
+def _aggregate(self: Any, inputs: Any, index: Any, ptr: Any = None, dim_size: Any = None) -> Any:
+    """Stand in for PyG's default `aggregate`. Other aggregations reach the kernels through `rules.py`."""
+    trace, module = _trace_of(self), self.aggr_module
+    if trace and (edges := trace.edges) and type(module) in _REDUCTIONS and dim_size is not None:
+        message = None
+        if is_pending(inputs) and inputs.edges is edges:
+            message = inputs.expression
+        elif is_dense_float(inputs := all_computed(inputs)) and inputs.shape[:1] == (edges.count,):
+            message = Expression.of("entry", inputs)
+        is_hooked = module._forward_hooks or module._forward_pre_hooks
+        is_plain = message and not is_hooked and self.node_dim in (0, -1 - len(message.features))
+        if message and is_plain and edges.side_of(index) == "row" and edges.accepts("row", dim_size):
+            return kernels.aggregated(edges, message, _REDUCTIONS[type(module)])
+    return MessagePassing.aggregate(self, inputs, index, ptr, dim_size)
+
+
+@functools.cache
+def _traced_class(original: Any) -> type:
+    base = UNTRACED.get(original, original)
+    members: dict[str, Any] = {"original_class": original, "__module__": __name__}
+    if original.aggregate is MessagePassing.aggregate:
+        members["aggregate"] = _aggregate
+    for name in dir(original):
+        function = inspect.getattr_static(original, name)
+        is_inherited = hasattr(MessagePassing, name) and name not in _USER_STEPS
+        if not isinstance(function, FunctionType) or is_inherited:
+            continue
+        traced = with_stand_ins(function)
+        if name == "forward" or {"propagate", "edge_updater"} & set(function.__code__.co_names):
+            members[name] = _entry_point(getattr(base, name), traced or function)
+        elif traced:
+            members[name] = _step(function, traced)
+    return type(original.__name__, (_Traced, base), members)
+
+
+def _step(untraced: Callable[..., Any], traced: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(untraced)
+    def method(self: Any, /, *args: Any, **options: Any) -> Any:
+        return (traced if _trace_of(self) else untraced)(self, *args, **options)
+
+    return method
+
+
+def _entry_point(untraced: Callable[..., Any], traced: Callable[..., Any]) -> Callable[..., Any]:
+    def run(self: Any, /, *args: Any, **options: Any) -> Any:
+        if (trace := TRACE.get()) and trace.layer is self:
+            return traced(self, *args, **options)
+        history = _histories.get(self) or _histories.setdefault(self, _History())
+        if _should_trace(self, history, [*args, *options.values()]):
+            random_state = torch.get_rng_state()
+            trace = Trace(self)
+            try:
+                return _run_traced(trace, traced, args, options)
+            except Exception:  # TorchScript turns a refusal into an error of its own
+                if not trace.refusal:
+                    raise
+            finally:
+                history.stored_for, history.refusal = trace.stored_for, trace.refusal
+            torch.set_rng_state(random_state)
+        return untraced(self, *args, **options)
+
+    outside_the_compiler = torch.compiler.disable(run)
+
+    @functools.wraps(untraced)
+    def method(self: Any, /, *args: Any, **options: Any) -> Any:
+        if not torch.compiler.is_compiling():
+            return run(self, *args, **options)
+        if not torch.compiler.is_dynamo_compiling() or _needs_one_graph() or _on_gpu(args, options):
+            return untraced(self, *args, **options)
+        return outside_the_compiler(self, *args, **options)
+
+    return method
+
+
+def _run_traced(trace: Trace, function: Callable[..., Any], args: Any, options: Any) -> Any:
+    layer, token = trace.layer, TRACE.set(trace)
+    try:
+        result = function(layer, *args, **options)
+        trace.close()
+    finally:
+        trace.is_open = False
+        TRACE.reset(token)
+    attributes = vars(layer)
+    attributes.update({name: v.computed() for name, v in attributes.items() if isinstance(v, EdgeTensor)})
+    escaped: list[EdgeTensor] = []
+    map_edge_tensors(escaped.append, result)
+    return all_computed(result) if escaped else result
+
+
+def _trace_of(layer: Any) -> Trace | None:
+    if torch.compiler.is_compiling():
+        return None
+    trace = TRACE.get()
+    return trace if trace and trace.layer is layer and trace.can_record else None
+
+
+def _should_trace(layer: Any, history: _History, arguments: list[Any]) -> bool:
+    if history.refusal or is_transformed() or torch.jit.is_tracing() or _on_gpu(arguments, {}):
+        return False
+    graph = next(filter(is_graph, arguments), None)
+    is_worthwhile = graph is None or not _is_small_and_new(graph, history) or _must_repeat(layer)
+    return is_worthwhile and not reason_to_skip(layer)
+
+
+def _is_small_and_new(graph: Any, history: _History) -> bool:
+    """Guess from a few of its edges whether this is a mini-batch, which would not repay being sorted."""
+    indices = plain(graph) if graph.layout is torch.strided else pattern_of(graph)[-1]
+    count = indices.shape[-1]
+    if count >= _LARGE:
+        return False
+    sample = count, indices[..., :: count // 8 + 1].tolist()
+    if sample in history.graphs:
+        return False
+    history.graphs.append(sample)
+    return True
+
+
+def _must_repeat(layer: Any) -> bool:
+    """Return whether a second call must do just what the first did, as under either kind of checkpoint."""
+    return (
+        is_deterministic()
+        or USES.get() is not None
+        or torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
+        or (layer.training and not torch.is_grad_enabled())
+        or torch._C._current_graph_task_id() != -1
+    )
+
+
+def _on_gpu(args: Any, options: dict[str, Any]) -> bool:
+    return any(isinstance(value, torch.Tensor) and value.is_cuda for value in (*args, *options.values()))
+
+
+@torch.compiler.assume_constant_result
+def _needs_one_graph() -> bool:
+    """Return whether torch.compile was given `fullgraph=True`, or is exporting."""
+    from torch._dynamo.symbolic_convert import InstructionTranslator
+
+    translator = InstructionTranslator.current_tx()
+    return bool(translator.one_graph or translator.export)

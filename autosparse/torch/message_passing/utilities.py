@@ -1,0 +1,148 @@
+"""Stand-ins for the functions of PyG's that a layer calls by name, such as `softmax` and `gcn_norm`."""
+
+from __future__ import annotations
+
+import dis
+from collections.abc import Callable, Hashable
+from functools import partial
+from types import CodeType, FunctionType
+from typing import Any
+
+import torch
+from torch_geometric import EdgeIndex, utils
+from torch_geometric.nn.conv.gcn_conv import gcn_norm
+from torch_geometric.nn.conv.rgcn_conv import masked_edge_index
+
+from autosparse.torch.memo import derived, fingerprint
+from autosparse.torch.message_passing import kernels
+from autosparse.torch.message_passing.edge_tensor import TRACE, EdgeTensor, is_dense_float, is_pending
+from autosparse.torch.message_passing.edges import Edges, is_graph
+from autosparse.torch.message_passing.expressions import Concatenation, Expression, Weights
+from autosparse.torch.sparse_buffers import LAYOUTS, pattern_of, values_of
+
+_ONCE_FOR_A_GRAPH = (
+    gcn_norm,
+    masked_edge_index,
+    utils.add_remaining_self_loops,
+    utils.add_self_loops,
+    utils.get_laplacian,
+    utils.remove_self_loops,
+)
+
+
+def _softmax(src: Any, index: Any = None, ptr: Any = None, num_nodes: Any = None, dim: int = 0) -> Any:
+    trace = TRACE.get()
+    if trace and trace.can_record and (edges := trace.edges) and edges.side_of(index) == "row":
+        score = None
+        if is_pending(src) and src.edges is edges and not isinstance(src.expression.node, Concatenation):
+            score = src.expression
+        elif is_dense_float(src) and src.shape[:1] == (edges.count,):
+            score = Expression.of("entry", src)
+        if score and dim in (0, -src.dim()) and (num_nodes is None or edges.accepts("row", num_nodes)):
+            weights = Weights(score, score.features)
+            return EdgeTensor(trace, edges, Expression(weights, score.features, score.dtype))
+    return utils.softmax(src, index, ptr, num_nodes, dim)
+
+
+def _spmm(src: Any, other: Any, reduce: str = "sum") -> Any:
+    reduction = "sum" if reduce == "add" else reduce
+    is_sparse = is_graph(src) and src.layout in LAYOUTS and src.dim() == 2 and src.is_cpu
+    if not is_sparse or src.requires_grad or torch.is_autocast_enabled("cpu"):
+        return utils.spmm(src, other, reduce)
+    fits = is_dense_float(other) and other.shape[:-1] == src.shape[1:] and other.dtype == src.dtype
+    adds_duplicates_first = src.layout is torch.sparse_coo and not src.is_coalesced()
+    if not fits or reduction not in (("sum",) if adds_duplicates_first else ("sum", "mean", "max", "min")):
+        return utils.spmm(src, other, reduce)
+    return kernels.multiplied(Edges(src), values_of(src), other, reduce=reduction)
+
+
+def _once_for_a_graph(function: Callable[..., Any], is_shared: bool, *args: Any, **options: Any) -> Any:
+    """Return the function's result from a cache, as copies unless `is_shared`."""
+    given = [*args, *options.values()]
+    tensors = [value for value in given if isinstance(value, torch.Tensor)]
+    constants = [value for value in given if not isinstance(value, torch.Tensor)]
+    if not (tensors and all(map(_can_be_cached, tensors)) and all(map(_is_constant, constants))):
+        return function(*args, **options)
+    tag = function, *options, *map(_description, given)
+    arrays = [array for tensor in tensors for array in _arrays_of(tensor)]
+
+    def build() -> list[Any]:
+        result = _copied(function(*args, **options))
+        return [result, _fingerprints(result)]
+
+    entry = derived(tag, arrays, build)
+    if is_shared and _fingerprints(entry[0]) != entry[1]:  # an earlier caller has edited it
+        with torch.inference_mode(False):
+            entry[:] = build()
+    return entry[0] if is_shared else _copied(entry[0])
+
+
+def _can_be_cached(tensor: Any) -> bool:
+    is_plain = type(tensor) in (torch.Tensor, EdgeIndex) and tensor.layout in (torch.strided, *LAYOUTS)
+    return is_plain and tensor.is_cpu and not tensor.requires_grad
+
+
+def _is_constant(value: Any) -> bool:
+    return isinstance(value, int | float | str | torch.dtype | None)
+
+
+def _description(value: Any) -> Any:
+    """Return what tells calls apart, other than the tensors' contents."""
+    if not isinstance(value, torch.Tensor):
+        return type(value), value
+    if type(value) is EdgeIndex:
+        return EdgeIndex, value.sparse_size(), value.sort_order, value.is_undirected
+    if value.layout is torch.strided:
+        return fingerprint(value) if value.dtype is torch.bool else None  # each relation's mask has an entry
+    return value.layout, value.shape, value.layout is torch.sparse_coo and value.is_coalesced()
+
+
+def _arrays_of(tensor: Any) -> list[Any]:
+    if tensor.layout is not torch.strided:
+        return [*pattern_of(tensor), values_of(tensor)]
+    return [tensor.as_tensor() if type(tensor) is EdgeIndex else tensor]
+
+
+def _copied(result: Any) -> Any:
+    return (
+        tuple(map(_copied, result))
+        if isinstance(result, tuple)
+        else None
+        if result is None
+        else result.clone()
+    )
+
+
+def _fingerprints(result: Any) -> list[Hashable]:
+    tensors = result if isinstance(result, tuple) else (result,)
+    return [fingerprint(array) for tensor in tensors if tensor is not None for array in _arrays_of(tensor)]
+
+
+def with_stand_ins(function: Any) -> Callable[..., Any] | None:
+    """Return a version of the function that calls the stand-ins, or None if it would call none.
+
+    It runs the same code with a copy of its globals, so PyG's modules and the user's stay as they are.
+    """
+    if not isinstance(function, FunctionType) or _writes_globals(function.__code__):
+        return None
+    is_shared = str(function.__module__).startswith("torch_geometric.")
+    stand_ins = {id(utils.softmax): _softmax, id(utils.spmm): _spmm}
+    stand_ins |= {id(f): partial(_once_for_a_graph, f, is_shared) for f in _ONCE_FOR_A_GRAPH}  # type: ignore[misc]
+    names = [name for name in function.__code__.co_names if id(function.__globals__.get(name)) in stand_ins]
+    if not names:
+        return None
+
+    def call(*args: Any, **options: Any) -> Any:
+        scope = dict(function.__globals__)
+        scope.update({name: stand_ins.get(id(scope[name]), scope[name]) for name in names})
+        copy = FunctionType(function.__code__, scope, None, function.__defaults__, function.__closure__)
+        copy.__kwdefaults__ = function.__kwdefaults__
+        return copy(*args, **options)
+
+    return call
+
+
+def _writes_globals(code: CodeType) -> bool:
+    writes = any(step.opname in ("STORE_GLOBAL", "DELETE_GLOBAL") for step in dis.get_instructions(code))
+    inner = [constant for constant in code.co_consts if isinstance(constant, CodeType)]
+    return writes or "globals" in code.co_names or any(map(_writes_globals, inner))

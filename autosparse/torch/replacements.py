@@ -1,0 +1,47 @@
+"""The kinds of layer that `accelerate` replaces, each with how that is done and undone."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from autosparse.torch.linear import PrunedLinear
+from autosparse.torch.sparse_buffers import intercept_products, is_intercepted, stop_intercepting
+
+
+@dataclass(frozen=True)
+class Replacement:
+    """Each function takes the layer. `convert` and `revert` change it in place, and keep its parameters."""
+
+    convert: Callable[[Any], None]
+    revert: Callable[[Any], None]
+    reason_to_skip: Callable[[Any], str | None] = lambda layer: None
+    remark: Callable[[Any], str | None] = lambda layer: None  # on what its latest call left to torch
+
+
+LINEAR = Replacement(PrunedLinear.convert, PrunedLinear.revert, PrunedLinear.reason_to_skip)
+PRODUCTS = Replacement(intercept_products, stop_intercepting)
+
+
+def replacement_for(module: Any) -> Replacement | None:
+    """Return the replacement for a module of this class, if there is one."""
+    if isinstance(module, torch.nn.Linear):
+        return LINEAR
+    pyg = sys.modules.get("torch_geometric.nn")
+    if pyg is None or not isinstance(module, pyg.MessagePassing):
+        return None
+    from autosparse.torch.message_passing import layers
+
+    return Replacement(layers.convert, layers.revert, layers.reason_to_skip, layers.remark)
+
+
+def replacement_in(module: Any) -> Replacement | None:
+    """Return the replacement that the module has been given, if any."""
+    if is_intercepted(module):
+        return PRODUCTS
+    is_converted = type(module) is PrunedLinear or "original_class" in vars(type(module))
+    return replacement_for(module) if is_converted else None

@@ -8,7 +8,7 @@ import torch
 from cases import CASES, assert_result
 from stand_in.arrays import pose_torch
 from support import generator_for, random_matrix
-from torch_geometric.nn import SAGEConv
+from torch_geometric.nn import GATConv, GCNConv, SAGEConv
 
 import autosparse as asp
 from autosparse.backends.cuda import unpacked
@@ -92,3 +92,21 @@ def test_accelerate_tunes_the_schedule():
     torch.testing.assert_close(accelerate(layer, (x, edges), budget=1, measure=False)(x, edges), expected)
     [config] = device_graphs._tuned.values()
     assert unpacked.UNPACKED.admits(config)
+
+
+@pytest.mark.parametrize("layer", [GCNConv(8, 8), GATConv(8, 8)], ids=["gcn", "gat"])
+def test_an_edge_to_the_spare_node_is_refused(layer):
+    x, edges = torch.randn(30, 8), torch.randint(29, (2, 300))
+    fast = accelerate(layer, (x, edges))
+    edges[1, 0] = 30
+    with pytest.raises((RuntimeError, IndexError), match=r"outside the matrix|out of bounds"):
+        fast(x, edges)
+
+
+def test_values_that_have_changed_unseen_are_refused():
+    A = random_matrix(np.random.default_rng(0), 20, 20, 150)
+    weights = torch.ones(A.nnz, requires_grad=True)
+    B = A.with_values(weights)
+    weights.data += 1
+    with pytest.raises(RuntimeError, match="have changed since"):
+        B @ torch.ones(20, 4)

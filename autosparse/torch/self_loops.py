@@ -16,8 +16,8 @@ from autosparse.torch.device_sorting import keep_sorted
 def replace_loops(edges: Any, loops: int, targets: int) -> Any:
     """Return the edges with a new loop on the first `loops` nodes. The spare node is number `targets`."""
     source, target = edges
-    torch._assert_async((target < targets).all(), "autosparse: an edge leads to a node that does not exist")
-    diverted = torch.stack([source, target.masked_fill(source == target, targets)])
+    still_invalid = target + (target >= targets)  # so that a bad index is not taken for the spare node
+    diverted = torch.stack([source, still_invalid.masked_fill(source == target, targets)])
     new_loops = torch.arange(loops, dtype=edges.dtype, device=edges.device).expand(2, loops)
     return keep_sorted(torch.cat([diverted, new_loops], dim=1))
 

@@ -13,7 +13,9 @@ import torch
 from torch_geometric.nn import GAT, GCN
 
 import autosparse as asp
+from autosparse.ops import OPERATORS
 from autosparse.torch import accelerate
+from autosparse.torch.ops import Matrix
 
 ON_STAND_IN = "STAND_IN" in os.environ
 DEVICE = "cpu" if ON_STAND_IN else "cuda"
@@ -47,7 +49,8 @@ def time_calls():
     edges = skewed_edges(40)
     A = asp.SparseTensor.from_coo(edges, np.ones(edges.shape[1], np.float32), shape=(40, 40))
     X, out = torch.ones(2, 40, FEATURES, device=DEVICE)
-    values = torch.ones(A.nnz, device=DEVICE)
+    values, edge_index = torch.ones(A.nnz, device=DEVICE), torch.tensor(edges, device=DEVICE)
+    learnt, spmm = X.clone().requires_grad_(), OPERATORS["spmm"].bind(1).json
     B, kernel = A.with_values(values), asp.compile("spmm", A, width=FEATURES, target="cuda")
     calls = {
         "kernel(X)": lambda: kernel(X),
@@ -55,6 +58,8 @@ def time_calls():
         "A @ X": lambda: A @ X,
         "A @ X, with values on the GPU": lambda: B @ X,
         "A.with_values(new) @ X": lambda: A.with_values(values) @ X,
+        "A @ X, where X needs a gradient": lambda: B @ learnt,
+        "the op on an edge_index": lambda: Matrix([edge_index], 40, 40).apply(spmm, values, X),
     }
     for name, call in calls.items():
         print(f"Host time of {name}: {microseconds_to_queue(call):.1f} us")

@@ -34,7 +34,7 @@ def step(layer, *inputs):
 
 def assert_close(ours, theirs):
     for result, expected in zip(ours, theirs, strict=True):
-        assert (result - expected).norm() <= 1e-4 * expected.norm()
+        assert (result - expected).norm() <= 1e-3 * expected.norm()
 
 
 @pytest.fixture

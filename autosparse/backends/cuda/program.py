@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
@@ -49,6 +48,7 @@ class ResidentArray:
 
 
 def _release_when_idle(array: GpuArray) -> None:
+    """Wait for the GPU. The finalizer holds the array until this returns."""
     driver.context(array.device).finish_work()
 
 
@@ -81,7 +81,7 @@ class CudaProgram:
         threads = {
             "items": WARP * sizes.warps if spec.balances_warps else threads_for(sizes.items),
             "merges": threads_for(sizes.merges),
-            "cells": math.prod((iteration.extents[HEADS], sizes.rows, sizes.columns)),
+            "cells": iteration.extents[HEADS] * sizes.rows * sizes.columns,
         }
         fixed = {f"{name}_count": count for name, count in sizes._asdict().items()}
         if spec.is_open:

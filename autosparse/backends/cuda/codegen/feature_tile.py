@@ -41,12 +41,11 @@ _SCALAR = Vector(SUMMED, 0, 1)
 
 class ScalarArithmetic(Arithmetic):
     def constant(self, value: float) -> Expr:
-        """TVM prints a float64 with 15 decimals, so a fraction goes by its bits."""
+        """Emit a constant. TVM prints a float64 with 15 decimals, so a fraction is given by its bits."""
         if self.dtype != "float64" or float(value).is_integer():
             return super().constant(value)
-        return T.reinterpret(
-            "float64", Register("int64", 1, i64(int(np.float64(value).view(np.int64)))).value
-        )
+        bits = int(np.float64(value).view(np.int64))
+        return T.reinterpret("float64", Register("int64", 1, i64(bits)).value)
 
 
 class FeatureTile:
@@ -69,14 +68,14 @@ class FeatureTile:
         self._iterations, self._summed = iterations, None
         if unrolled:
             self._summed = [self._vector(SUMMED, n, iterations) for n in range(iterations)]
-        self._kept: dict[Any, tuple[Expr, list[Expr]]] = {}
-        self._loaded = self._kept
+        self._row_loads: dict[Any, tuple[Expr, list[Expr]]] = {}
+        self._loaded = self._row_loads
         self._load_rows(item)
         self.drop_loads()
 
     def drop_loads(self) -> None:
         """Forget all loads but the row's own, since a scope has begun or ended."""
-        self._loaded = dict(self._kept)
+        self._loaded = dict(self._row_loads)
 
     def evaluate(
         self, term: Term, entry: Entry, vector: Vector, known: Mapping[str, Sequence[Expr]] = {}
@@ -86,8 +85,16 @@ class FeatureTile:
             name: known[name] if name in known else self._operand(operand, entry, vector)
             for name, operand in term.operands.items()
         }
-        elements = ({name: each[n % len(each)] for name, each in values.items()} for n in range(vector.width))
-        return [let(self.arithmetic.evaluate(term, lambda o, at=at: at[o.name])) for at in elements]  # type: ignore[misc]
+
+        def at_element(n: int) -> Expr:
+            known_here = {name: each[n % len(each)] for name, each in values.items()}  # one number serves all
+            return let(self.arithmetic.evaluate(term, lambda operand: known_here[operand.name]))
+
+        return list(map(at_element, range(vector.width)))
+
+    def evaluate_all(self, term: Term, entry: Entry) -> list[Expr]:
+        """Evaluate a term at each element of each of this lane's vectors."""
+        return [element for vector in self.vectors for element in self.evaluate(term, entry, vector)]
 
     def scores(self, term: Term, entries: Sequence[Entry]) -> list[Expr]:
         """Evaluate a term that gives one number for each entry. All feature lanes get it."""
@@ -115,9 +122,9 @@ class FeatureTile:
         for vector in self._summed_vectors():
             for entry, total in zip(entries, sums, strict=True):
                 value = tree(add, self.evaluate(term, entry, vector))
-                total.set(
-                    total.value + (value if vector.is_real is True else T.Select(vector.is_real, value, zero))
-                )
+                if vector.is_real is not True:
+                    value = T.Select(vector.is_real, value, zero)
+                total.set(total.value + value)
         for distance in butterfly_distances(1, self._spec.feature_lanes):
             for total in sums:
                 total.set(total.value + shuffle_xor(total.value, distance))
@@ -144,7 +151,7 @@ class FeatureTile:
     def _load_rows(self, item: WorkItem) -> None:
         formula = self._spec.formula
         for name, operand in formula.operands.items():
-            vectors = self._summed or [] if name in formula.summed else self.vectors
+            vectors = (self._summed or []) if name in formula.summed else self.vectors
             if operand.index == "row" and name in formula.summed | formula.spread:
                 for row in item.rows:
                     for vector in vectors:

@@ -45,16 +45,14 @@ class _ReductionAccumulators(Accumulators):
 
     def add(self, entries: list[Entry]) -> None:
         for entry in entries:
-            messages = [
-                m for v in self.tile.vectors for m in self.tile.evaluate(self.formula.message, entry, v)
-            ]
+            messages = self.tile.evaluate_all(self.formula.message, entry)
             for total, message in zip(self.registers[entry.place * len(messages) :], messages, strict=False):
-                total.set(T.Select(entry.is_real, self._with(total, message), total.value))
+                total.set(T.Select(entry.is_real, self._combined(total, message), total.value))
 
     def combine_with(self, other: Sequence[Expr]) -> None:
         for total, value in zip(self.registers, other, strict=True):
-            total.set(self._with(total, value))
+            total.set(self._combined(total, value))
 
-    def _with(self, total: Register, value: Expr) -> Expr:
+    def _combined(self, total: Register, value: Expr) -> Expr:
         sides = {LEFT.name: total.value, RIGHT.name: value}
         return self.tile.arithmetic.evaluate(self.formula.combine, lambda side: sides[side.name])

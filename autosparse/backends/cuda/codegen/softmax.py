@@ -75,12 +75,10 @@ class _SoftmaxAccumulators(Accumulators):
         shift = self._raise_top(tree(T.max, scores))
         for entry, score in zip(entries, scores, strict=True):
             weight = let(T.exp(score - shift))
-            messages = (
-                [] if message is None else [m for v in tile.vectors for m in tile.evaluate(message, entry, v)]
-            )
-            for total, term in zip(
-                self.registers[1:], [weight, *(weight * m for m in messages)], strict=True
-            ):
+            terms = [weight]
+            if message is not None:
+                terms += [weight * element for element in tile.evaluate_all(message, entry)]
+            for total, term in zip(self.registers[1:], terms, strict=True):
                 total.set(T.Select(entry.is_real, total.value + term, total.value))
 
     def combine_with(self, other: Sequence[Expr]) -> None:
@@ -91,9 +89,8 @@ class _SoftmaxAccumulators(Accumulators):
     def store_weights(self, wanted: Expr) -> None:
         item, tile, (top, total) = self.item, self.tile, self.registers
         if wanted is not True:
-            item = replace(
-                item, ranges=[replace(item.ranges[0], count=let(T.Select(wanted, item.count, i32(0))))]
-            )
+            steps = replace(item.ranges[0], count=let(T.Select(wanted, item.count, i32(0))))
+            item = replace(item, ranges=[steps])
         scale = let(tile.arithmetic.constant(1) / total.value)
         for entries in batches(self.builder, item):
             for entry, score in zip(entries, tile.scores(self.formula.score, entries), strict=True):

@@ -138,3 +138,13 @@ def test_values_that_are_not_copied(step):
     B = A.with_values(values, copy=False)
     assert_product(B @ x, A.with_values(values), x)
     assert np.shares_memory(B.values, values) == (step == 1) and values.flags.writeable
+
+
+@pytest.mark.parametrize("convert", [np.asarray, torch.from_numpy])
+def test_a_large_result_is_recycled_only_when_no_view_of_it_is_left(convert):
+    A = asp.SparseTensor.from_coo(([0], [0]), shape=(2**20, 1))
+    operands = [convert(np.full((1, 8), n, np.float32)) for n in range(3)]
+    first_row = (A @ operands[1])[0]
+    (A @ operands[0])[...] = np.nan
+    result = A @ operands[2]
+    assert (first_row.tolist(), result[0].tolist(), float(result.sum())) == ([1] * 8, [2] * 8, 16)

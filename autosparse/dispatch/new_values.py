@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import weakref
-from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -22,7 +21,7 @@ from autosparse.matrix.pattern import Pattern
 from autosparse.ops import Operator
 from autosparse.ops.structural import PassBuilder
 from autosparse.ops.terms import VALUE, Operand
-from autosparse.runtime.arrays import address_of, aligned_empty
+from autosparse.runtime.arrays import Recycler, address_of
 from autosparse.runtime.call import Call
 from autosparse.runtime.call_cache import CallCache
 from autosparse.runtime.operands import ArrayType, Operands, ValuesOfType
@@ -38,7 +37,7 @@ class NewValues:
     def __init__(self, dispatcher: Dispatcher) -> None:
         self._pattern, self._threads = dispatcher.pattern, dispatcher.threads
         self._calls = CallCache(functools.partial(_prepare, weakref.proxy(dispatcher)))
-        self._spare: deque[np.ndarray] = deque(maxlen=2)  # the memory of values that have been let go
+        self._recycler = Recycler()
         self._wants_row_order = True  # as the latest call did
         dispatcher.caches.add(self)
 
@@ -68,7 +67,7 @@ class NewValues:
         is_plain = array.flags.c_contiguous and array.flags.aligned and array.itemsize in (4, 8)
         if array.nbytes < _LARGE_BYTES or not is_plain:
             return array.copy() if order is None else array.take(order)
-        copy = self._empty_like(array)
+        copy = self._recycler.empty(array.shape, array.dtype)
         threads = min(thread_limit(self._threads), array.nbytes // _LARGE_BYTES)
         if order is None:
             load_pool().copy(address_of(copy), address_of(array), array.nbytes, threads, in_torch)
@@ -79,18 +78,6 @@ class NewValues:
                 return array.take(order, out=copy)
             gather.run(in_torch, threads, threads, threads, len(order), order, array, copy)
         return copy
-
-    def _empty_like(self, array: np.ndarray) -> np.ndarray:
-        """New memory costs a page fault for every few kilobytes, which takes longer than a product."""
-        try:
-            memory = self._spare.pop()
-        except IndexError:
-            memory = None
-        if memory is None or memory.nbytes != array.nbytes:
-            memory = aligned_empty((array.nbytes,), np.dtype(np.uint8))
-        flat = np.frombuffer(memory.data, array.dtype)  # every view of it keeps this array alive
-        weakref.finalize(flat, self._spare.append, memory).atexit = False
-        return flat.reshape(array.shape)
 
 
 class _InRowOrder(Values):

@@ -3,6 +3,8 @@
 import ctypes
 import math
 import sys
+import weakref
+from collections import deque
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -17,6 +19,7 @@ from autosparse.runtime.torch_tensors import is_torch, torch_to_numpy
 CACHE_LINE = 64
 
 _ALIGN_FROM = 1 << 16  # bytes; a smaller result is written sooner than it is aligned
+_RECYCLE_FROM, _RECYCLE_UP_TO = 30 << 20, 256 << 20  # glibc itself reuses blocks of up to 32 MiB
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
@@ -25,11 +28,37 @@ def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     return np.ndarray(shape, dtype, memory, -address_of(memory) % CACHE_LINE)
 
 
+class Recycler:
+    """Makes arrays in the memory of the last two that were let go.
+
+    New memory costs a page fault for every few kilobytes, which can take longer than a product.
+    """
+
+    def __init__(self) -> None:
+        self._spare: deque[np.ndarray] = deque(maxlen=2)
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+        size = math.prod(shape) * dtype.itemsize
+        try:
+            memory = self._spare.pop()
+        except IndexError:
+            memory = None
+        if memory is None or memory.nbytes != size:
+            memory = aligned_empty((size,), np.dtype(np.uint8))
+        flat = np.frombuffer(memory.data, dtype)  # every view of it keeps this array alive
+        weakref.finalize(flat, self._spare.append, memory).atexit = False
+        return flat.reshape(shape)
+
+
+_results = Recycler()
+
+
 def allocator(shape: tuple[int, ...], dtype: np.dtype) -> Callable[[], np.ndarray]:
     """Return a function that allocates results of this shape."""
-    return partial(
-        aligned_empty if math.prod(shape) * dtype.itemsize >= _ALIGN_FROM else np.empty, shape, dtype
-    )
+    size = math.prod(shape) * dtype.itemsize
+    if _RECYCLE_FROM <= size <= _RECYCLE_UP_TO:
+        return partial(_results.empty, shape, dtype)
+    return partial(aligned_empty if size >= _ALIGN_FROM else np.empty, shape, dtype)
 
 
 def address_of(array: np.ndarray) -> int:

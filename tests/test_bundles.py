@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -186,3 +187,11 @@ def test_a_bad_line_is_named_and_nothing_is_added(db, tmp_path, results, old, ne
     with pytest.raises(asp.InputError, match=cause):
         import_results(db, file)
     assert not db.exists()
+
+
+@pytest.mark.usefixtures("stand_in")
+def test_the_checking_folders_timings_run():
+    script = Path(__file__).parents[1] / "experiments" / "gpu_check" / "timings.py"
+    done = subprocess.run([sys.executable, script], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("Epoch") == 2

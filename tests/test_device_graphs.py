@@ -97,7 +97,7 @@ def test_accelerate_tunes_the_schedule():
 @pytest.mark.parametrize("layer", [GCNConv(8, 8), GATConv(8, 8)], ids=["gcn", "gat"])
 def test_an_edge_to_the_spare_node_is_refused(layer):
     x, edges = torch.randn(30, 8), torch.randint(29, (2, 300))
-    fast = accelerate(layer, (x, edges))
+    fast = accelerate(layer, (x, edges), measure=False)
     edges[1, 0] = 30
     with pytest.raises((RuntimeError, IndexError), match=r"outside the matrix|out of bounds"):
         fast(x, edges)

@@ -69,7 +69,7 @@ def time_epochs(name, model):
     """Time full-batch training steps of the accelerated model and the original, in alternating rounds."""
     x, edges = torch.randn(NODES, FEATURES, device=DEVICE), torch.tensor(skewed_edges(NODES), device=DEVICE)
     labels, original = torch.randint(CLASSES, (NODES,), device=DEVICE), model.to(DEVICE)
-    fast = accelerate(copy.deepcopy(original), (x, edges))
+    fast = accelerate(copy.deepcopy(original), (x, edges), measure=False)
     assert all(layer.replaced for layer in fast.autosparse_report if "Conv" in layer.kind), (
         fast.autosparse_report
     )

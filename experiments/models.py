@@ -21,7 +21,7 @@ import torch
 from scipy.sparse.linalg import LinearOperator, cg
 from torch import nn
 from torch.nn.utils import prune
-from torch_geometric.nn import GATConv, GCNConv, SAGEConv
+from torch_geometric.nn import MLP, GATConv, GCNConv, GINConv, SAGEConv
 
 import autosparse as asp
 from autosparse.torch import accelerate
@@ -85,7 +85,9 @@ def gcn(args):
             partial(trainer(fast, labels), x, edges),
             partial(trainer(original, labels), x, adjacency),
         )
-        race(f"GCN epoch, {name}", ours, PyG_on_cached_CSR=theirs)
+        torch.compiler.reset()
+        compiled = partial(trainer(torch.compile(fast), labels), x, edges)
+        race(f"GCN epoch, {name}", ours, PyG_on_cached_CSR=theirs, itself_under_torch_compile=compiled)
 
 
 def gat(args):
@@ -120,14 +122,38 @@ def sage(args):
 
     batches = [batch() for _ in range(30)]
     original = Network(SAGEConv(128, 128), SAGEConv(128, 16))
-    steps = [
-        trainer(m, labels, slice(512)) for m in (accelerate(copy.deepcopy(original), batches[0]), original)
-    ]
+    race_on_batches("SAGE, 30 new mini-batches", original, batches, labels, slice(512))
+
+
+def small_graphs(args):
+    def batch():
+        """64 graphs of 10 to 40 nodes, each an undirected tree, as molecules nearly are."""
+        sizes = torch.randint(10, 41, (64,))
+        firsts = (sizes.cumsum(0) - sizes).repeat_interleave(sizes)
+        nodes = torch.arange(len(firsts))
+        parents = firsts + (torch.rand(len(nodes)) * (nodes - firsts)).long()
+        edges = torch.stack([nodes, parents])[:, nodes != firsts]
+        return torch.randn(len(nodes), 64), torch.cat([edges, edges.flip(0)], 1)
+
+    batches, labels = [batch() for _ in range(30)], torch.randint(16, (64,))
+    networks = {
+        "GIN": Network(GINConv(MLP([64, 64, 64])), GINConv(MLP([64, 64, 16]))),
+        "GCN": Network(GCNConv(64, 64), GCNConv(64, 16)),
+    }
+    for name, original in networks.items():
+        race_on_batches(f"{name}, 30 new batches of 64 small graphs", original, batches, labels, slice(64))
+
+
+def race_on_batches(title, original, batches, labels, chosen):
+    """Each graph's edges are rotated at every use, so that it is never seen twice."""
+    rng = np.random.default_rng(0)
+    fast = accelerate(copy.deepcopy(original), batches[0])
+    print(fast.autosparse_report)
     ours, theirs = (
         lambda step=step: [step(x, edges.roll(rng.integers(9999), 1)) for x, edges in batches]
-        for step in steps
+        for step in (trainer(model, labels, chosen) for model in (fast, original))
     )
-    race("SAGE, 30 new mini-batches", ours, rounds=3, PyG=theirs)
+    race(title, ours, rounds=5, PyG=theirs)
 
 
 def pruned(model):
@@ -211,7 +237,7 @@ def cora(args):
         print(f"Cora's test accuracy with {name}:", ", ".join(f"{score:.1%}" for score in scores))
 
 
-JOBS = {job.__name__: job for job in (gcn, gat, sage, distilbert, mlp, jacobi)}
+JOBS = {job.__name__: job for job in (gcn, gat, sage, small_graphs, distilbert, mlp, jacobi)}
 
 
 def main():

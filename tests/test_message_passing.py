@@ -263,14 +263,45 @@ def test_a_checkpoint_draws_the_same_dropout_twice_on_a_new_graph(reentrant, mon
     torch.testing.assert_close(*results)
 
 
-def test_a_small_graph_is_not_sorted_or_hashed_until_it_comes_again(monkeypatch):
-    fast, original = both(gnn.GCNConv(8, 8), *inputs_named("x edges"))
-    inputs = inputs_named("x edges")
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: gnn.GCNConv(8, 35),
+        lambda: gnn.SAGEConv(8, 8, flow="target_to_source"),
+        lambda: gnn.GINConv(nn.Linear(8, 8)),
+        lambda: gnn.GATConv(8, 4, 2),
+    ],
+)
+def test_a_small_graph_is_not_sorted_or_hashed_until_it_comes_again(make, monkeypatch):
+    fast, original = both(make(), *inputs_named("x edges"))
     monkeypatch.setattr(layers, "_LARGE", 1000)
     monkeypatch.setattr("autosparse.torch.memo.xxhash", None)
-    assert_same_step(fast, original, *inputs)
+    for _ in range(2):
+        inputs = inputs_named("x edges")
+        assert_same_step(fast, original, *inputs)
     with pytest.raises(AttributeError, match="xxh3"):
         fast(*inputs)
+
+
+@pytest.mark.parametrize("end", [0, 1])
+@pytest.mark.parametrize("node", [-1, NODES, -(2**63)])
+def test_a_new_graph_with_a_node_that_does_not_exist(end, node, monkeypatch):
+    fast = accelerate(gnn.GINConv(nn.Linear(8, 8)), inputs_named("x edges"))
+    monkeypatch.setattr(layers, "_LARGE", 1000)
+    x, edges = inputs_named("x edges")
+    edges[end, 5] = node
+    with pytest.raises(IndexError, match="below 14"):
+        fast(x, edges)
+
+
+def test_a_second_derivative_on_a_new_graph(monkeypatch):
+    pair = both(gnn.SAGEConv(8, 8), *inputs_named("x edges"))
+    monkeypatch.setattr(layers, "_LARGE", 1000)
+    (x, edges), results = inputs_named("x edges"), []
+    for layer in pair:
+        [first] = torch.autograd.grad(layer(x, edges).square().sum(), x, create_graph=True)
+        results.append(torch.autograd.grad(first.square().sum(), x))
+    torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize("fullgraph", [False, True])

@@ -30,8 +30,9 @@ def is_graph(value: Any) -> bool:
 class Edges:
     """The edges that one call of `propagate` or `edge_updater` runs over."""
 
-    def __init__(self, graph: Any, flow: str = "source_to_target") -> None:
-        self.graph = graph
+    def __init__(self, graph: Any, flow: str = "source_to_target", is_used_once: bool = False) -> None:
+        self.graph, self.is_used_once = graph, is_used_once
+        self.kernels: set[str] = set()  # "sorted" or "unsorted", for what each kernel on them needs
         self._sizes: dict[str, int] = {}
         if graph.layout is torch.strided:
             self.pattern, self._transposed = [plain(graph)], flow == "source_to_target"

@@ -15,6 +15,7 @@ from autosparse.ops.derived import operator_for
 from autosparse.ops.formulas import Formula, PerEntry, Softmax
 from autosparse.ops.gspmm import gspmm
 from autosparse.ops.terms import Operand
+from autosparse.torch.message_passing import unsorted
 from autosparse.torch.message_passing.edges import Edges
 from autosparse.torch.message_passing.expressions import (
     Call,
@@ -90,6 +91,10 @@ def aggregated(edges: Edges, expression: Expression, reduce: str) -> Any:
 
 def multiplied(edges: Edges, weights: Any, sources: Any, *, reduce: str) -> Any:
     """Reduce the sources' rows times the edges' weights, by the built-in operators, which users tune."""
+    needs_sorting = not unsorted.covers(edges, weights, sources, reduce)
+    edges.kernels.add("sorted" if needs_sorting else "unsorted")
+    if edges.is_used_once and not needs_sorting:
+        return unsorted.multiplied(edges, weights, sources, reduce)
     if weights is not None and reduce == "sum":
         op = OPERATORS["spmm"].bind(1)
     else:
@@ -135,6 +140,7 @@ def _weights(edges: Edges, weights: Weights) -> Leaf:
 def _run(edges: Edges, kind: str, dtype: Any, *trees: Node) -> Any:
     """Run the formula of this kind. Operands are passed at every call, so only the trees' form is cached."""
     matrix = edges.matrix()
+    edges.kernels.add("sorted")
     operands: dict[str, Any] = {}
     names: dict[tuple[int, Leaf], str] = {}  # a softmax's score and message must not share a name
 

@@ -56,6 +56,7 @@ class _History:
     graphs: deque[Hashable] = field(default_factory=lambda: deque(maxlen=_RECENT_GRAPHS))
     stored_for: list[str] = field(default_factory=list)
     refusal: str | None = None
+    needs_sorting: bool = False  # its latest trace was more than products that can run unsorted
 
 
 _histories: weakref.WeakKeyDictionary[Any, _History] = weakref.WeakKeyDictionary()
@@ -100,7 +101,8 @@ class _Traced:
     def _check_input(self: Any, edge_index: Any, size: Any) -> Any:
         sizes = super()._check_input(edge_index, size)  # type: ignore[misc]
         if (trace := _trace_of(self)) and not (trace.edges and trace.edges.graph is edge_index):
-            edges = Edges(edge_index, self.flow) if is_graph(edge_index) and edge_index.is_cpu else None
+            is_covered = is_graph(edge_index) and edge_index.is_cpu
+            edges = Edges(edge_index, self.flow, trace.is_used_once) if is_covered else None
             trace.edges = edges if edges and edges.count > 1 else None  # one edge would look broadcast
         return sizes
 
@@ -179,9 +181,8 @@ def _entry_point(untraced: Callable[..., Any], traced: Callable[..., Any]) -> Ca
         if (trace := TRACE.get()) and trace.layer is self:
             return traced(self, *args, **options)
         history = _histories.get(self) or _histories.setdefault(self, _History())
-        if _should_trace(self, history, [*args, *options.values()]):
+        if trace := _new_trace(self, history, [*args, *options.values()]):
             random_state = torch.get_rng_state()
-            trace = Trace(self)
             try:
                 return _run_traced(trace, traced, args, options)
             except Exception:  # TorchScript turns a refusal into an error of its own
@@ -189,6 +190,7 @@ def _entry_point(untraced: Callable[..., Any], traced: Callable[..., Any]) -> Ca
                     raise
             finally:
                 history.stored_for, history.refusal = trace.stored_for, trace.refusal
+                history.needs_sorting = not trace.edges or trace.edges.kernels != {"unsorted"}
             torch.set_rng_state(random_state)
         return untraced(self, *args, **options)
 
@@ -227,12 +229,15 @@ def _trace_of(layer: Any) -> Trace | None:
     return trace if trace and trace.layer is layer and trace.can_record else None
 
 
-def _should_trace(layer: Any, history: _History, arguments: list[Any]) -> bool:
+def _new_trace(layer: Any, history: _History, arguments: list[Any]) -> Trace | None:
+    """Return a trace for a call with these arguments, or None if it should run as before."""
     if history.refusal or is_transformed() or torch.jit.is_tracing() or _on_gpu(arguments, {}):
-        return False
-    graph = next(filter(is_graph, arguments), None)
-    is_worthwhile = graph is None or not _is_small_and_new(graph, history) or _must_repeat(layer)
-    return is_worthwhile and not reason_to_skip(layer)
+        return None
+    graph: Any = next(filter(is_graph, arguments), None)
+    is_used_once = graph is not None and _is_small_and_new(graph, history) and not _must_repeat(layer)
+    if is_used_once and (history.needs_sorting or graph.layout is not torch.strided):
+        return None
+    return None if reason_to_skip(layer) else Trace(layer, is_used_once)
 
 
 def _is_small_and_new(graph: Any, history: _History) -> bool:

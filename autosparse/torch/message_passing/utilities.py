@@ -58,6 +58,8 @@ def _spmm(src: Any, other: Any, reduce: str = "sum") -> Any:
 
 def _once_for_a_graph(function: Callable[..., Any], is_shared: bool, *args: Any, **options: Any) -> Any:
     """Return the function's result from a cache, as copies unless `is_shared`."""
+    if (trace := TRACE.get()) and trace.is_used_once:
+        return function(*args, **options)
     given = [*args, *options.values()]
     tensors = [value for value in given if isinstance(value, torch.Tensor)]
     constants = [value for value in given if not isinstance(value, torch.Tensor)]

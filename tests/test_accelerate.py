@@ -21,8 +21,9 @@ accelerate = partial(autosparse.torch.accelerate, measure=False)  # these models
 
 @pytest.fixture(autouse=True)
 def seeded(monkeypatch):
-    """Small graphs are traced from their first call, as large ones are."""
+    """Small graphs take the path of large ones."""
     monkeypatch.setattr(layers, "_LARGE", 0)
+    monkeypatch.setattr(layers, "_TINY", 0)
     with torch.random.fork_rng():
         torch.manual_seed(0)
         yield

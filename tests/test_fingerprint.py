@@ -66,14 +66,15 @@ def test_a_ring_differs_from_its_reverse(device):
     assert fingerprint(ring) != fingerprint(ring.flip(0))
 
 
-def test_each_graph_gets_its_own_answer():
+def test_each_graph_gets_its_own_answer(monkeypatch):
+    for limit in ("_LARGE", "_TINY"):  # or else so small a graph would not be hashed
+        monkeypatch.setattr(f"autosparse.torch.message_passing.layers.{limit}", 0)
     x, original = torch.randn(2000, 4), SAGEConv(4, 4)
     fast = accelerate(SAGEConv(4, 4), (x, path(2000)), measure=False)
     fast.load_state_dict(original.state_dict())
     for place in (10, 14):
         reverse_edge(edges := path(2000), place, None)
-        for _ in range(2):  # a small graph reaches the kernels when it comes again
-            torch.testing.assert_close(fast(x, edges), original(x, edges))
+        torch.testing.assert_close(fast(x, edges), original(x, edges))
 
 
 def test_opposite_moves_in_a_pruning_mask_are_followed():

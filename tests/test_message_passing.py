@@ -147,6 +147,20 @@ def test_a_layer_that_edits_what_its_message_read_is_skipped():
     assert not line.replaced and "in place" in line.reason
 
 
+def test_a_layer_that_edits_its_edges_between_two_steps():
+    class Reversing(Custom):
+        def forward(self, x, edge_index):
+            edge_index = edge_index.clone()
+            x = super().forward(x, edge_index)
+            return super().forward(x, edge_index.copy_(edge_index.flip(0)))
+
+    inputs = inputs_named("x edges")
+    fast, original = both(Reversing(FUSED["numbers"]), *inputs)
+    assert fast.autosparse_report[0].replaced
+    with torch.no_grad():
+        torch.testing.assert_close(fast(*inputs), original(*inputs))
+
+
 def test_a_message_that_the_layer_keeps_is_an_ordinary_tensor():
     def message(self, a, b, w, index):
         self.kept = a + b
@@ -294,9 +308,10 @@ def test_a_new_graph_with_a_node_that_does_not_exist(end, node, monkeypatch):
         fast(x, edges)
 
 
-def test_a_second_derivative_on_a_new_graph(monkeypatch):
+def test_a_second_derivative_on_a_tiny_graph(monkeypatch):
     pair = both(gnn.SAGEConv(8, 8), *inputs_named("x edges"))
-    monkeypatch.setattr(layers, "_LARGE", 1000)
+    monkeypatch.setattr(layers, "_TINY", 1000)
+    monkeypatch.setattr("autosparse.torch.memo.xxhash", None)
     (x, edges), results = inputs_named("x edges"), []
     for layer in pair:
         [first] = torch.autograd.grad(layer(x, edges).square().sum(), x, create_graph=True)

@@ -9,6 +9,7 @@ import torch
 from torch_geometric import EdgeIndex, Index
 from torch_geometric.index import ptr2index
 
+from autosparse.torch.message_passing.expressions import Leaf
 from autosparse.torch.ops import Matrix
 from autosparse.torch.sparse_buffers import LAYOUTS, pattern_of
 
@@ -30,8 +31,8 @@ def is_graph(value: Any) -> bool:
 class Edges:
     """The edges that one call of `propagate` or `edge_updater` runs over."""
 
-    def __init__(self, graph: Any, flow: str = "source_to_target", is_used_once: bool = False) -> None:
-        self.graph, self.is_used_once = graph, is_used_once
+    def __init__(self, graph: Any, flow: str = "source_to_target", avoids_sorting: bool = False) -> None:
+        self.graph, self.avoids_sorting = graph, avoids_sorting
         self.kernels: set[str] = set()  # "sorted" or "unsorted", for what each kernel on them needs
         self._sizes: dict[str, int] = {}
         if graph.layout is torch.strided:
@@ -40,6 +41,7 @@ class Edges:
             self.pattern, self._transposed = pattern_of(graph), graph.layout is torch.sparse_csc
             self._sizes = {"row": graph.shape[0], "column": graph.shape[1]}
         self.count: int = self.pattern[-1].shape[-1]
+        self.listing = Leaf("entry", self.pattern[-1])  # it shows whether the edges have been edited since
 
     @cached_property
     def index(self) -> dict[str, Any]:
@@ -66,6 +68,7 @@ class Edges:
         return self._sizes.setdefault(side, nodes) == nodes
 
     def matrix(self) -> Matrix:
+        self.listing.current()
         rows, cols = self._size("row"), self._size("column")
         return Matrix(self.pattern, cols, rows).T if self._transposed else Matrix(self.pattern, rows, cols)
 

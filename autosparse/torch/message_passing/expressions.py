@@ -33,9 +33,13 @@ class Leaf:
     def features(self) -> Shape:
         return tuple(self.tensor.shape[1:])
 
+    @property
+    def is_edited(self) -> bool:
+        return _version(self.tensor) != self.version
+
     def current(self) -> Any:
         """Return the tensor, after checking that it still holds what the layer's code read."""
-        if _version(self.tensor) != self.version:
+        if self.is_edited:
             raise InputError(
                 "the layer edits a tensor in place between computing its messages and aggregating them: "
                 "edit a copy, or call autosparse.torch.restore on the layer"

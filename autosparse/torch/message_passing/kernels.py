@@ -57,6 +57,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 def stored(edges: Edges, expression: Expression) -> Any:
     """Return the expression as a new tensor, with a row for each edge."""
     node = expression.node
+    edges.listing.current()
     if isinstance(node, Concatenation):
         return torch.cat([stored(edges, part) for part in node.parts], -1)
     if isinstance(node, Weights):
@@ -93,7 +94,7 @@ def multiplied(edges: Edges, weights: Any, sources: Any, *, reduce: str) -> Any:
     """Reduce the sources' rows times the edges' weights, by the built-in operators, which users tune."""
     needs_sorting = not unsorted.covers(edges, weights, sources, reduce)
     edges.kernels.add("sorted" if needs_sorting else "unsorted")
-    if edges.is_used_once and not needs_sorting:
+    if edges.avoids_sorting and not needs_sorting:
         return unsorted.multiplied(edges, weights, sources, reduce)
     if weights is not None and reduce == "sum":
         op = OPERATORS["spmm"].bind(1)
@@ -141,25 +142,25 @@ def _run(edges: Edges, kind: str, dtype: Any, *trees: Node) -> Any:
     """Run the formula of this kind. Operands are passed at every call, so only the trees' form is cached."""
     matrix = edges.matrix()
     edges.kernels.add("sorted")
-    operands: dict[str, Any] = {}
-    names: dict[tuple[int, Leaf], str] = {}  # a softmax's score and message must not share a name
-
-    def form(node: Any, tree: int) -> Hashable:
-        if isinstance(node, Call):
-            return node.function, *(form(arg, tree) for arg in node.args)
-        if not isinstance(node, Leaf):
-            return node
-        if (tree, node) not in names:
-            name = names[tree, node] = f"operand {len(names)}"
-            operands[name] = node.current().to(dtype)
-            if node.index == "shared":
-                operands[name] = operands[name].expand(matrix.size.rows, *node.features)
-        return "operand", names[tree, node], "row" if node.index == "shared" else node.index
-
     resolve = functools.cache(lambda leaf: _weights(edges, leaf) if isinstance(leaf, Weights) else leaf)
-    forms = [form(map_leaves(tree, resolve), number) for number, tree in enumerate(trees)]
+    names: dict[tuple[int, Leaf], str] = {}
+    forms = [_form(map_leaves(tree, resolve), number, names) for number, tree in enumerate(trees)]
+    operands = {}
+    for (_, leaf), name in names.items():
+        tensor = leaf.current().to(dtype)
+        operands[name] = tensor.expand(matrix.size.rows, *leaf.features) if leaf.index == "shared" else tensor
     operator, order = _operator(kind, *forms)
     return matrix.apply(operator, None, *(operands[name] for name in order))
+
+
+def _form(node: Any, tree: int, names: dict[tuple[int, Leaf], str]) -> Hashable:
+    """Return a tree as nested tuples, and name its leaves. Two trees of a formula share no name."""
+    if isinstance(node, Call):
+        return node.function, *(_form(arg, tree, names) for arg in node.args)
+    if not isinstance(node, Leaf):
+        return node
+    name = names.setdefault((tree, node), f"operand {len(names)}")
+    return "operand", name, "row" if node.index == "shared" else node.index
 
 
 @functools.lru_cache(maxsize=256)

@@ -30,7 +30,6 @@ from autosparse.torch.message_passing.edge_tensor import (
     all_computed,
     is_dense_float,
     is_pending,
-    map_edge_tensors,
 )
 from autosparse.torch.message_passing.edges import Edges, is_graph, plain
 from autosparse.torch.message_passing.expressions import Expression
@@ -39,6 +38,7 @@ from autosparse.torch.pyg import UNTRACED, is_observed
 from autosparse.torch.sparse_buffers import pattern_of
 
 _LARGE = 50_000  # edges, from which sorting a graph pays within one call
+_TINY = 8_000  # edges, below which a product is faster unsorted, however often the graph comes
 _RECENT_GRAPHS = 8
 _USER_STEPS = ("forward", "message", "aggregate", "message_and_aggregate", "update", "edge_update")
 _REDUCTIONS = {
@@ -81,7 +81,8 @@ def remark(layer: Any) -> str | None:
 
 def convert(layer: Any) -> None:
     """Give the layer a subclass of its class. Its parameters, buffers and hooks stay."""
-    _set_class(layer, _traced_class(layer.__class__))
+    if not isinstance(layer, _Traced):  # as it is if torch has parametrized it since an earlier call
+        _set_class(layer, _traced_class(layer.__class__))
 
 
 def revert(layer: Any) -> None:
@@ -100,9 +101,12 @@ class _Traced:
 
     def _check_input(self: Any, edge_index: Any, size: Any) -> Any:
         sizes = super()._check_input(edge_index, size)  # type: ignore[misc]
-        if (trace := _trace_of(self)) and not (trace.edges and trace.edges.graph is edge_index):
+        trace = _trace_of(self)
+        if trace and (
+            not trace.edges or trace.edges.graph is not edge_index or trace.edges.listing.is_edited
+        ):
             is_covered = is_graph(edge_index) and edge_index.is_cpu
-            edges = Edges(edge_index, self.flow, trace.is_used_once) if is_covered else None
+            edges = Edges(edge_index, self.flow, trace.avoids_sorting) if is_covered else None
             trace.edges = edges if edges and edges.count > 1 else None  # one edge would look broadcast
         return sizes
 
@@ -160,7 +164,7 @@ def _traced_class(original: Any) -> type:
         is_inherited = hasattr(MessagePassing, name) and name not in _USER_STEPS
         if not isinstance(function, FunctionType) or is_inherited:
             continue
-        traced = with_stand_ins(function)
+        traced = with_stand_ins(function, is_shared=original.__module__.startswith("torch_geometric."))
         if name == "forward" or {"propagate", "edge_updater"} & set(function.__code__.co_names):
             members[name] = _entry_point(getattr(base, name), traced or function)
         elif traced:
@@ -190,7 +194,8 @@ def _entry_point(untraced: Callable[..., Any], traced: Callable[..., Any]) -> Ca
                     raise
             finally:
                 history.stored_for, history.refusal = trace.stored_for, trace.refusal
-                history.needs_sorting = not trace.edges or trace.edges.kernels != {"unsorted"}
+                if trace.edges:
+                    history.needs_sorting = trace.edges.kernels != {"unsorted"}
             torch.set_rng_state(random_state)
         return untraced(self, *args, **options)
 
@@ -217,9 +222,16 @@ def _run_traced(trace: Trace, function: Callable[..., Any], args: Any, options: 
         TRACE.reset(token)
     attributes = vars(layer)
     attributes.update({name: v.computed() for name, v in attributes.items() if isinstance(v, EdgeTensor)})
-    escaped: list[EdgeTensor] = []
-    map_edge_tensors(escaped.append, result)
-    return all_computed(result) if escaped else result
+    return _for_caller(result)
+
+
+def _for_caller(value: Any) -> Any:
+    """Return a result with ordinary tensors, and with a copy of any graph, since that may be the cache's."""
+    if type(value) in (tuple, list):
+        return type(value)(map(_for_caller, value))
+    if type(value) is dict:
+        return {key: _for_caller(item) for key, item in value.items()}
+    return value.clone() if is_graph(value) else all_computed(value)
 
 
 def _trace_of(layer: Any) -> Trace | None:
@@ -234,18 +246,20 @@ def _new_trace(layer: Any, history: _History, arguments: list[Any]) -> Trace | N
     if history.refusal or is_transformed() or torch.jit.is_tracing() or _on_gpu(arguments, {}):
         return None
     graph: Any = next(filter(is_graph, arguments), None)
-    is_used_once = graph is not None and _is_small_and_new(graph, history) and not _must_repeat(layer)
+    is_used_once = is_tiny = False
+    if graph is not None:
+        indices = plain(graph) if graph.layout is torch.strided else pattern_of(graph)[-1]
+        is_new = indices.shape[-1] < _LARGE and _is_new(indices, history)
+        if not _must_repeat(layer):
+            is_used_once, is_tiny = is_new, indices.shape[-1] < _TINY
     if is_used_once and (history.needs_sorting or graph.layout is not torch.strided):
         return None
-    return None if reason_to_skip(layer) else Trace(layer, is_used_once)
+    return None if reason_to_skip(layer) else Trace(layer, is_used_once, is_used_once or is_tiny)
 
 
-def _is_small_and_new(graph: Any, history: _History) -> bool:
-    """Guess from a few of its edges whether this is a mini-batch, which would not repay being sorted."""
-    indices = plain(graph) if graph.layout is torch.strided else pattern_of(graph)[-1]
+def _is_new(indices: Any, history: _History) -> bool:
+    """Guess from a few of its edges whether the layer has not had this graph lately."""
     count = indices.shape[-1]
-    if count >= _LARGE:
-        return False
     sample = count, indices[..., :: count // 8 + 1].tolist()
     if sample in history.graphs:
         return False

@@ -179,7 +179,7 @@ def dropout_factors(shape: Sequence[int], share: float) -> Any:
 # Shapes
 
 
-def _reshape(function: Any, tensor: Any, *args: Any, **options: Any) -> Any:
+def _reshape(function: Any, tensor: Any = None, /, *args: Any, **options: Any) -> Any:
     _require(isinstance(tensor, EdgeTensor) and not any(map(torch.is_tensor, (*args, *options.values()))))
 
     def view(real: Any) -> Any:

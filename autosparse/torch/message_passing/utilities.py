@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dis
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from functools import partial
 from types import CodeType, FunctionType
 from typing import Any
@@ -70,10 +70,10 @@ def _once_for_a_graph(function: Callable[..., Any], is_shared: bool, *args: Any,
 
     def build() -> list[Any]:
         result = _copied(function(*args, **options))
-        return [result, _fingerprints(result)]
+        return [result, _versions(result)]
 
     entry = derived(tag, arrays, build)
-    if is_shared and _fingerprints(entry[0]) != entry[1]:  # an earlier caller has edited it
+    if is_shared and _versions(entry[0]) != entry[1]:  # the layer's code has edited it
         with torch.inference_mode(False):
             entry[:] = build()
     return entry[0] if is_shared else _copied(entry[0])
@@ -115,19 +115,19 @@ def _copied(result: Any) -> Any:
     )
 
 
-def _fingerprints(result: Any) -> list[Hashable]:
+def _versions(result: Any) -> list[int]:
     tensors = result if isinstance(result, tuple) else (result,)
-    return [fingerprint(array) for tensor in tensors if tensor is not None for array in _arrays_of(tensor)]
+    return [tensor._version for tensor in tensors if tensor is not None]
 
 
-def with_stand_ins(function: Any) -> Callable[..., Any] | None:
+def with_stand_ins(function: Any, is_shared: bool) -> Callable[..., Any] | None:
     """Return a version of the function that calls the stand-ins, or None if it would call none.
 
     It runs the same code with a copy of its globals, so PyG's modules and the user's stay as they are.
+    `is_shared` says that the code edits a cached graph only in ways that torch's version counters see.
     """
     if not isinstance(function, FunctionType) or _writes_globals(function.__code__):
         return None
-    is_shared = str(function.__module__).startswith("torch_geometric.")
     stand_ins = {id(utils.softmax): _softmax, id(utils.spmm): _spmm}
     stand_ins |= {id(f): partial(_once_for_a_graph, f, is_shared) for f in _ONCE_FOR_A_GRAPH}  # type: ignore[misc]
     names = [name for name in function.__code__.co_names if id(function.__globals__.get(name)) in stand_ins]

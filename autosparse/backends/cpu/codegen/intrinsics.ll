@@ -15,6 +15,12 @@ define i32 @leading_true(<16 x i1> %lanes) {
   ret i32 %count
 }
 
+; Load several indices as one word. Were it not volatile, LLVM would go back to a load for each.
+define i64 @index_word(ptr %at) {
+  %word = load volatile i64, ptr %at, align 2
+  ret i64 %word
+}
+
 ; Store 16 bytes past the caches, which the processor allows only at an aligned address.
 define i32 @stream(ptr %at, <4 x i32> %value) {
   %address = ptrtoint ptr %at to i64

@@ -9,6 +9,7 @@ from operator import add
 
 import numpy as np
 
+from autosparse.backends.codegen.compiler import T
 from autosparse.backends.codegen.ir import (
     HELD_AS,
     Array,
@@ -16,6 +17,7 @@ from autosparse.backends.codegen.ir import (
     Register,
     branch,
     constant,
+    i64,
     joined,
     let,
     pick,
@@ -130,7 +132,25 @@ def _read(builder: CpuBuilder, dense: Array, run: Run, step: Expr, columns: Sequ
         span = dense.load(indices[first.index] + low, high - low + 1)
         return pick(span, high - low + 1, [column.offset - low for column in columns])
     # Scalar loads: the hardware gather took 1.2 to 1.7 times as long on Zen 3.
-    return joined([dense.load(indices[column.index] + column.offset) for column in columns], 1)
+    loaded = _load_indices(indices, sorted({column.index for column in columns}))
+    return joined([dense.load(loaded[column.index] + column.offset) for column in columns], 1)
+
+
+def _load_indices(indices: Array, numbers: list[int]) -> dict[int, Expr]:
+    """Load these indices by 64-bit words where they fill one, since loads limit a scattered product."""
+    bits = 8 * np.dtype(indices.dtype).itemsize
+    loaded: dict[int, Expr] = {}
+    for first in numbers:
+        if first in loaded:
+            continue
+        together = range(first, first + 64 // bits)
+        if len(together) == 1 or not set(together) <= set(numbers):
+            loaded[first] = indices[first]
+            continue
+        word = T.reinterpret("uint64", let(T.call_extern("int64", "index_word", indices.address(first))))
+        for place, number in enumerate(together):
+            loaded[number] = i64(word >> T.uint64(place * bits) & T.uint64(2**bits - 1))
+    return loaded
 
 
 def _read_windows(

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from replay import Replay
 from support import assert_product, generator_for, logged, random_choices, random_matrix, workload_of
 
 import autosparse as asp
@@ -9,10 +10,15 @@ from autosparse.api.request import KernelRequest
 from autosparse.backends.cpu.backend import BACKEND
 from autosparse.backends.cpu.values import pack_values
 from autosparse.backends.defaults import with_defaults
+from autosparse.backends.space import Space
 from autosparse.formats import FORMATS
 from autosparse.matrix.codings import CODINGS, narrowest_coding
 from autosparse.measure.checks import Check
+from autosparse.model.cost import CostModel
+from autosparse.model.prediction import Predictor
+from autosparse.records.cases import Case, History
 from autosparse.runtime.values import Values
+from autosparse.schedule.pin import Pin
 
 TRAITS = {
     "equal": lambda rng, n: np.full(n, 0.3),
@@ -135,3 +141,14 @@ def test_an_exported_kernel_holds_the_codes(tmp_path):
     kernel = asp.load_kernel(tmp_path / "k.npz")
     assert kernel.config["coding"] == "table"
     assert_product(kernel(x), A, x)
+
+
+def test_a_model_that_never_saw_the_knob_still_predicts_coded_values():
+    A = asp.load("gen:stencil:side=200")
+    replay, workload = Replay("spmv"), workload_of(A.with_values(np.ones(A.nnz, "float32")))
+    model = CostModel().trained_on([History(Case.of(replay.workload), replay.ratios)])
+    assert model.has_never_seen("coding") and model.has_never_seen("format window")
+    pinned = Predictor(model, workload, Space(workload, Pin("sell"))).best().config
+    assert pinned["coding"] == workload.coding is not None
+    free = Predictor(model, workload, Space(workload, Pin())).top_ranked()
+    assert not model.has_never_seen(f"format {free.format}")

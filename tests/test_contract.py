@@ -66,6 +66,20 @@ def test_the_shapes_made_for_wider_vectors(width, format):
     assert_product(out, A, X)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_the_prefetching_of_a_matrix_that_outgrows_the_caches(dtype, format):
+    rng = generator_for(dtype, format)
+    A = random_matrix(rng, 131, 301, 3000, dtype)
+    workload = workload_of(A)
+    workload = replace(workload, device=replace(workload.device, l2=1, l3=4))
+    choices = random_choices(rng, format) | {"prefetch_matrix": True, "prefetch": 8}
+    x, out = rng.uniform(-1, 1, 301).astype(dtype), np.empty(131, dtype)
+    kernel = BACKEND.build(workload, dispatch.from_config(workload, Pin(), choices))
+    assert kernel.plan.spec.prefetch_matrix or kernel.plan.spec.format.by_columns
+    BACKEND.bind(kernel, A.stored).program(workload.operand_shapes)([x], out)
+    assert_product(out, A, x)
+
+
 def test_duplicates_add_up(format):
     A = asp.SparseTensor.from_coo(([0, 0, 0], [2, 0, 2]), [1.0, 2.0, 3.0], shape=(1, 3)).asformat(format)
     assert (A @ np.eye(3)).tolist() == [[2, 0, 4]]

@@ -199,3 +199,11 @@ def test_onnx_with_sparse_and_pruned_weights():
     assert "R.matmul" not in module["main"].script()
     x = np.random.default_rng(1).random((9, 40), "float32")
     np.testing.assert_allclose(machine(module)(x), (2 * x @ CSR.T + 1) @ CSR, atol=1e-3)
+
+
+@pytest.mark.parametrize("format", ["sbsr", "ubsr", "window"])
+def test_spmv_on_a_symmetric_matrix_in_a_format_made_for_it(format):
+    S = asp.load("gen:fem:side=5,block=3").to_scipy()
+    matrix, x = Sparse.constant(asp.SparseTensor(S).asformat(format)), np.arange(S.shape[1], dtype="float32")
+    run = machine(link(built(lambda builder, x: emit(builder, "spmv", matrix, x), (x.shape, "float32"))))
+    np.testing.assert_allclose(run(x), S @ x, rtol=1e-4, atol=0.1)

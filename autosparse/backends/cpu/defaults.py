@@ -137,6 +137,8 @@ def variations(config: Config, workload: Workload) -> list[dict[str, Value]]:
 def blind_spots(workload: Workload) -> list[dict[str, Value]]:
     """Return the changes that only a trial can judge, because no feature or no model tells their worth."""
     changes = [*_own_blocks(workload), *_windows(workload)]
+    if workload.signature.vector_operand and outgrows_l2(workload):
+        changes.append({"prefetch_matrix": True})
     if workload.coding:
         changes.append({"coding": workload.coding})
     if _can_halve(workload):
@@ -187,6 +189,8 @@ def is_worth_timing(config: Config, workload: Workload) -> bool:
         return (
             math.prod(workload.result_shape) * workload.dtype.itemsize >= workload.cpu.last_cache_bytes // 4
         )
+    if config.format == "ubsr":  # with blocks of one entry it is CSR
+        return config["block_rows"] * config["block_cols"] > 1
     if config.format == "sbsr":
         return _can_halve(workload)
     if "window" in config and workload.signature.vector_operand:

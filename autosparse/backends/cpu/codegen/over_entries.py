@@ -31,11 +31,10 @@ from autosparse.backends.cpu.codegen.row_block import RowBlock, Run
 from autosparse.backends.cpu.codegen.values import ValueReader
 from autosparse.backends.cpu.codegen.views import Views, vector_pieces
 from autosparse.formats.walk import Column, Step
-from autosparse.matrix.integers import ceil_div
 from autosparse.ops.iteration import RESULT
 from autosparse.runtime.arrays import CACHE_LINE
 
-_PREFETCH_BYTES = 4096  # of values
+_PREFETCH_BYTES = 4096
 
 Lanes = tuple[int, ...]  # the row of the row block that each lane of a vector adds to
 Partial = tuple[Lanes, Expr]
@@ -99,17 +98,15 @@ def _sum_run(
 
 def _prefetch_matrix(builder: CpuBuilder, values: Array | None, run: Run, at: Expr, step: Step) -> None:
     """Prefetch the values and indices of a later step. The processor's own prefetcher stops at each page."""
-    ahead = ceil_div(_PREFETCH_BYTES, run.step.values * builder.spec.itemsize)
-    arrays = [(values + run.slot_at(at + ahead), step.values)] if values else []
+    arrays = [(run.indices_at(at), step.indices)]
+    if values:
+        arrays.append((values + run.slot_at(at), step.values))
     if step.window:
-        arrays.append((builder.own["offsets"] + run.slot_at(at + ahead), step.values))
-    if 2 * step.indices >= step.values:
-        arrays.append((run.indices_at(at + ahead), step.indices))
+        arrays.append((builder.own["offsets"] + run.slot_at(at), step.values))
     for array, count in arrays:
-        for element in range(
-            0, count, CACHE_LINE // np.dtype(HELD_AS.get(array.dtype, array.dtype)).itemsize
-        ):
-            prefetch(array + element)
+        itemsize = np.dtype(HELD_AS.get(array.dtype, array.dtype)).itemsize
+        for byte in range(0, count * itemsize, CACHE_LINE):
+            prefetch(array + (_PREFETCH_BYTES + byte) // itemsize)
 
 
 def _repeated(step: Step, times: int) -> Step:

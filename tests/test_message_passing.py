@@ -8,7 +8,7 @@ import torch
 import torch_geometric
 from test_accelerate import Smoothing, accelerate, mlp, seeded  # noqa: F401
 from test_accelerate_state import kernel_calls, structure
-from test_convolutions import EDGES, NODES, assert_same_step, inputs_named, step
+from test_convolutions import EDGES, METADATA, NODES, assert_same_step, inputs_named, step
 from torch import nn
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
@@ -359,7 +359,7 @@ def test_only_a_faster_replacement_stays(monkeypatch):
     model = autosparse.torch.accelerate(gnn.Sequential("x, edges", steps), inputs_named("x edges"))
     first, second, last = str(model.autosparse_report).splitlines()
     assert first.startswith("replaced module_0 (GCNConv): 2.00x")
-    assert second.startswith("skipped  module_1 (SAGEConv): 0.80x; it would be slower")
+    assert second.startswith("skipped  module_1 (SAGEConv): 0.80x; it is not clearly faster")
     assert last == "whole model: 2.00x, forward and backward"
     assert type(model.module_1) is gnn.SAGEConv and type(model.module_0) is not gnn.GCNConv
 
@@ -371,3 +371,49 @@ def test_measuring_changes_no_state():
     torch.testing.assert_close(model.state_dict(), state, rtol=0, atol=0)
     assert torch.equal(torch.get_rng_state(), random_state) and all(m.training for m in model.modules())
     assert all(tensor.grad is None for tensor in (inputs[0], *model.parameters()))
+
+
+def test_a_model_that_was_made_heterogeneous():
+    steps = [
+        (gnn.SAGEConv(8, 8), "x, edges -> x"),
+        (gnn.GATConv(8, 4, 2, add_self_loops=False), "x, edges -> x"),
+    ]
+    inputs = inputs_named("x_dict edges_dict")
+    fast, original = both(gnn.to_hetero(gnn.Sequential("x, edges", steps), METADATA), *inputs)
+    assert kernel_calls(fast, *inputs) == 4
+    assert_same_step(fast, original, *inputs)
+
+
+def test_one_softmax_for_all_heads():
+    def message(self, a, b, w, index):
+        return (softmax((a * b).sum(-1), index).view(-1, 1, 1) * b.view(-1, 2, 4)).flatten(1)
+
+    class Heads(Custom):
+        def message(self, x_i, x_j, index):
+            return softmax((x_i * x_j).sum(-1)[:, 0], index).view(-1, 1, 1) * x_j
+
+    inputs = example()
+    assert_same_step(*both(Custom(message), *inputs), *inputs)
+    inputs = torch.randn(NODES, 2, 4, requires_grad=True), inputs[1]
+    assert_same_step(*both(Heads(None, node_dim=0), *inputs), *inputs)
+
+
+@pytest.mark.parametrize("name", ["GATv2Conv", "SGConv"])
+def test_inference_mode_and_autocast(name):
+    fast, original = both(getattr(gnn, name)(8, 8).eval(), *inputs_named("x edges"))
+    with torch.inference_mode():
+        inputs = inputs_named("x edges")
+        for _ in range(2):
+            torch.testing.assert_close(fast(*inputs), original(*inputs))
+    with torch.autocast("cpu", torch.bfloat16):
+        inputs = inputs_named("x edges")
+        torch.testing.assert_close(fast(*inputs), original(*inputs), rtol=0.05, atol=0.05)
+
+
+@pytest.mark.parametrize("name", ["SAGEConv", "GraphConv"])
+def test_torch_export(name):
+    inputs, others = inputs_named("x edges"), inputs_named("x edges")
+    fast, original = both(getattr(gnn, name)(8, 8), *inputs)
+    program = torch.export.export(fast, inputs)
+    assert ("autosparse" in str(program.graph)) == (name == "SAGEConv")
+    torch.testing.assert_close(program.module()(*others), original(*others))

@@ -24,6 +24,8 @@ from autosparse.torch.report import Layer, Report
 from autosparse.torch.snapshot import RandomState, Snapshot
 from autosparse.torch.sparse_buffers import ProductCallers, holds_sparse_tensors
 
+_LEAST_GAIN = 1.05  # a smaller one may be noise
+
 
 def accelerate(
     model: Any,
@@ -208,9 +210,9 @@ def _keep_faster(
             replace = partial(_replace, check.module, [check], frozen)
             step = partial(timing.time_calls, check.module, calls.pop(check.module))
             layer.gain = timing.gain(check.module, replace, step)
-            if layer.gain < 1:
+            if layer.gain < _LEAST_GAIN:
                 layer.replaced = False
-                layer.reason = "it would be slower; give an example of full size, or measure=False"
+                layer.reason = "it is not clearly faster; give an example of full size, or measure=False"
         faster = [checks[name] for name, layer in layers.items() if layer.replaced]
         if list(layers) == [""] and faster:
             report.gain = layers[""].gain

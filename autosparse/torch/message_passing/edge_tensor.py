@@ -32,9 +32,9 @@ _METADATA = {
 class Trace:
     """One call of a layer."""
 
-    def __init__(self, layer: Any, is_used_once: bool, avoids_sorting: bool) -> None:
-        self.layer, self.is_used_once = layer, is_used_once  # the second is a guess about its graph
-        self.avoids_sorting = avoids_sorting  # its products run straight from the edge list
+    def __init__(self, layer: Any, avoids_sorting: bool) -> None:
+        self.layer = layer
+        self.avoids_sorting = avoids_sorting  # its graph is too small to repay sorting or caching
         self.edges: Edges | None = None  # of the latest `propagate` or `edge_updater`
         self.stored_for: list[str] = []  # the functions that needed a tensor's elements
         self.refusal: str | None = None  # why the call must be made again without tracing

@@ -254,7 +254,7 @@ def _new_trace(layer: Any, history: _History, arguments: list[Any]) -> Trace | N
             is_used_once, is_tiny = is_new, indices.shape[-1] < _TINY
     if is_used_once and (history.needs_sorting or graph.layout is not torch.strided):
         return None
-    return None if reason_to_skip(layer) else Trace(layer, is_used_once, is_used_once or is_tiny)
+    return None if reason_to_skip(layer) else Trace(layer, is_used_once or is_tiny)
 
 
 def _is_new(indices: Any, history: _History) -> bool:

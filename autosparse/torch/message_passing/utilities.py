@@ -58,7 +58,7 @@ def _spmm(src: Any, other: Any, reduce: str = "sum") -> Any:
 
 def _once_for_a_graph(function: Callable[..., Any], is_shared: bool, *args: Any, **options: Any) -> Any:
     """Return the function's result from a cache, as copies unless `is_shared`."""
-    if (trace := TRACE.get()) and trace.is_used_once:
+    if (trace := TRACE.get()) and trace.avoids_sorting:
         return function(*args, **options)
     given = [*args, *options.values()]
     tensors = [value for value in given if isinstance(value, torch.Tensor)]

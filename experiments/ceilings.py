@@ -7,7 +7,6 @@ arrays once, at the bandwidth of the nearest level of memory that holds them all
 """
 
 import sys
-from functools import partial
 from statistics import geometric_mean
 
 import matplotlib.pyplot as plt
@@ -55,7 +54,7 @@ def elements_per_second(kernel, total_bytes):
     memory = aligned_empty((THREADS, length), np.dtype("float32"))
     memory[...] = 0
     passes = max(1, (64 << 20) // memory.nbytes)
-    call = partial(kernel.run, False, THREADS, THREADS, passes, memory)
+    call = kernel.pool.bind(kernel.pool.runner(False), kernel.task, THREADS, THREADS, passes, memory)
     return passes * memory.size / min(sample(call) for _ in range(400))
 
 

@@ -12,11 +12,16 @@ from support import random_matrix
 import autosparse as asp
 from autosparse.api.request import KernelRequest
 from autosparse.backends.cuda.modules import source_of
+from autosparse.backends.cuda.nvrtc import options_for
 from autosparse.backends.cuda.plan import CudaPlan, PassSpec
 from autosparse.backends.defaults import with_defaults
 from autosparse.bundle.writer import Bundle, sources_for
 from autosparse.hardware.devices import Gpu
+from autosparse.ops.backward import KernelStep, backward_of
+from autosparse.ops.derived import operator_for
 from autosparse.ops.offsets import find_offsets
+from autosparse.schedule.signature import Signature, precision_for
+from autosparse.schedule.workload import Workload
 
 A = random_matrix(np.random.default_rng(0), 60, 50, 2000)
 
@@ -48,6 +53,15 @@ def prepared(op, arguments, choices, arch):
     return workload, with_defaults(choices, workload)
 
 
+def ptx_of(workload, config):
+    source = source_of(CudaPlan.of(workload, config).spec)
+    options = options_for(source, "compute_90")
+    _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
+    nvrtc.nvrtcCompileProgram(program, len(options), options)
+    nvrtc.nvrtcGetPTX(program, ptx := bytearray(nvrtc.nvrtcGetPTXSize(program)[1]))
+    return ptx
+
+
 def build_only(folder):
     return subprocess.run([sys.executable, folder, "--build-only"], capture_output=True, text=True)
 
@@ -75,9 +89,21 @@ def test_a_source_that_does_not_compile_is_named(tmp_path):
 
 @pytest.mark.parametrize("op", ["spmm", "sddmm", "attention"])
 def test_default_kernels_load_128_bits_and_keep_to_registers(op):
-    source = source_of(CudaPlan.of(*prepared(op, {"width": 128}, {}, "sm_90")).spec)
-    _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
-    nvrtc.nvrtcCompileProgram(program, 2, [b"--gpu-architecture=compute_90", b"--no-cache"])
-    nvrtc.nvrtcGetPTX(program, ptx := bytearray(nvrtc.nvrtcGetPTXSize(program)[1]))
+    ptx = ptx_of(*prepared(op, {"width": 128}, {}, "sm_90"))
     assert re.search(rb"ld\.global\.nc\.v(4\.[fbu]32|2\.[bu]64)", ptx)
     assert b".local" not in ptx
+    assert b"fma.rn.f32" in ptx
+
+
+def test_a_maximum_and_its_gradient_round_their_messages_alike():
+    """PTX's `mul` and `add` may still be fused later, unless they name their rounding."""
+    op = asp.ops.OPERATORS["gspmm"].bind(1, message=lambda x, e: x * e + x * x, reduce="max")
+    steps = [step for step in backward_of(op).steps.values() if isinstance(step, KernelStep)]
+    assert steps
+    for each in (op, *(operator_for(step.formula)[0] for step in steps)):
+        features = {operand.name: (4,) for operand in each.operands}
+        signature = Signature.of(each, features, (), precision_for(np.dtype("float32")))
+        workload = Workload.of(signature, A.pattern, Gpu.any_of("sm_90"))
+        ptx = ptx_of(workload, with_defaults({}, workload))
+        assert b"mul.rn.f32" in ptx
+        assert not re.search(rb"fma\.rn\.f32|(mul|add)\.f32", ptx)

@@ -1,5 +1,7 @@
 """The functions, their gradients and their streams, against dense float64 arithmetic."""
 
+import gc
+
 import numpy as np
 import pytest
 import torch
@@ -42,6 +44,11 @@ FUNCTIONS = {
         [(60, 8)],
         lambda A, X: asp.gspmm(A, X, message="mul", reduce="max"),
         lambda i, j, v, X: by_row(i, v[:, None] * X[j], "amax"),
+    ),
+    "max of a sum of products": (  # whose gradient needs each kernel to round it alike
+        [(60, 8)],
+        lambda A, X: asp.gspmm(A, X, message=lambda x, e: x * e + x * x, reduce="max"),
+        lambda i, j, v, X: by_row(i, v[:, None] * X[j] + X[j] * X[j], "amax"),
     ),
     "add": ([(60, 60)], lambda A, D: A + D, lambda i, j, v, D: D.index_put((i, j), v, accumulate=True)),
 }
@@ -171,6 +178,7 @@ def test_a_call_waits_its_turn_on_a_cupy_stream(A, cupy):
 def test_a_prepared_call_can_be_captured(A, device):
     X = torch.randn(60, 32, device=device)
     expected = (A @ X).double()
+    gc.collect()  # an earlier test's matrix may wait as it is freed, which would spoil the capture
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         result = A @ X
     X *= 2

@@ -9,6 +9,8 @@ from autosparse.hardware.driver import INSTALL_ADVICE
 # With its own cache, NVRTC would load and start the driver.
 _OPTIONS = (b"--std=c++17", b"--disable-warnings", b"--no-cache")
 
+UNFUSED = "// Compile with --fmad=false\n"  # a line by which a source asks that each product be rounded
+
 
 def require() -> Any:
     """Return NVRTC's bindings, or say how to install it."""
@@ -20,10 +22,15 @@ def require() -> Any:
     return api
 
 
+def options_for(source: str, arch: str) -> list[bytes]:
+    """Return the options for a .cu file. Fast math stays off: it would lose NaN and subnormal numbers."""
+    rounding = [b"--fmad=false"] if UNFUSED in source else []
+    return [f"--gpu-architecture={arch}".encode(), *_OPTIONS, *rounding]
+
+
 def compile_cubin(source: str, arch: str) -> bytes:
-    """Compile a .cu file. Fast math stays off, since it would lose NaN and subnormal numbers."""
     api = require()
-    options = [f"--gpu-architecture={arch}".encode(), *_OPTIONS]
+    options = options_for(source, arch)
     program = _checked(api.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], []))
     try:
         [status] = api.nvrtcCompileProgram(program, len(options), options)

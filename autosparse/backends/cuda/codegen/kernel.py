@@ -12,7 +12,9 @@ from autosparse.backends.codegen import compiler
 from autosparse.backends.cuda.codegen import passes, per_entry, reduction, scatter, softmax
 from autosparse.backends.cuda.codegen.builder import CudaBuilder
 from autosparse.backends.cuda.codegen.threads import Launches
+from autosparse.backends.cuda.nvrtc import UNFUSED
 from autosparse.backends.cuda.plan import CudaSpec, PassSpec, SourceSpec
+from autosparse.ops.formulas import Formula
 
 _GENERATORS: dict[str, Callable[[CudaBuilder], None]] = {
     "reduction": reduction.emit,
@@ -44,7 +46,18 @@ def generate(spec: SourceSpec) -> str:
     source = _device_source(compiler.function("task", emit), spec.arch)
     functions = source[source.index('extern "C"') :]  # TVM's own preamble needs the CUDA Toolkit's headers
     functions = re.sub(r"\btask_kernel(?:_(\d+))?\b", launch_name, functions)
-    return f"// Kernel {spec.digest}\n{_PRELUDE.read_text()}\n{functions}"
+    rounding = UNFUSED if isinstance(spec, CudaSpec) and _must_round_alike(spec.formula) else ""
+    return f"// Kernel {spec.digest}\n{rounding}{_PRELUDE.read_text()}\n{functions}"
+
+
+def _must_round_alike(formula: Formula) -> bool:
+    """Return whether the formula may pick a row's message, or look for the one that was picked.
+
+    The gradient of a maximum goes to the entries whose message, computed again, equals it. NVRTC would fuse
+    one product of `a * b + c * d` with the sum in one kernel, and the other product in the next.
+    """
+    functions = {part.function for term in formula.terms.values() for part in term.parts()}
+    return not formula.adds or "equal" in functions
 
 
 def _device_source(function: object, arch: str) -> str:

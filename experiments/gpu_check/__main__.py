@@ -23,12 +23,11 @@ from autosparse.bundle import needs
 from autosparse.errors import AutosparseError, InputError
 
 FOLDER = Path(__file__).resolve().parent
+ON_STAND_IN = "STAND_IN" in os.environ
 NEEDS = needs.RUNNER_NEEDS | {
-    **{
-        name: name
-        for name in ("torch", "cupy", "ml_dtypes", "xxhash", "cachetools", "platformdirs", "pytest")
-    },
+    **{name: name for name in ("torch", "ml_dtypes", "xxhash", "cachetools", "platformdirs", "pytest")},
     "torch_geometric": "torch-geometric",
+    **({} if ON_STAND_IN else {"cupy": "cupy"}),  # the stand-in imitates it
 }
 TESTS_SHARE, TIMINGS_SHARE = 0.5, 0.25  # the most that each may take of the time that is left
 
@@ -55,7 +54,7 @@ def require_gpu():
 
     nvrtc.require()
     gpu = gpu_for(FOLDER, "cuda")
-    if "STAND_IN" not in os.environ and not torch.cuda.is_available():
+    if not ON_STAND_IN and not torch.cuda.is_available():
         raise InputError(f"torch {torch.__version__} cannot use {gpu.name}")
     return gpu
 

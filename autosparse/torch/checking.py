@@ -91,7 +91,9 @@ class LayerCheck:
             return f"its {self._failure}"
         if self._ran_a_kernel:
             return "its output matches"
-        return self.replacement.remark(self.module) or "the kernels do not cover the example's inputs"
+        return self.replacement.remark(self.module) or (
+            "the kernels do not cover the example's inputs on this device"
+        )
 
     def attach(self, comparison: Comparison) -> None:
         """Add the hooks that check the layer while the model runs."""

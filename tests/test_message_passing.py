@@ -173,6 +173,62 @@ def test_a_message_that_the_layer_keeps_is_an_ordinary_tensor():
     torch.testing.assert_close(fast.kept, original.kept)
 
 
+@pytest.mark.parametrize("name", ["linear", "on nodes"])
+@pytest.mark.parametrize("value", [torch.nan, torch.inf])
+def test_a_node_that_no_edge_reads_reaches_no_gradient(name, value):
+    x, edges, weight = example()
+    pair = both(Custom(FUSED[name]), x, edges, weight)
+    x.data[-1] = value
+    assert_same_step(*pair, x, edges, weight)
+
+
+class Residual(nn.Module):
+    def __init__(self, conv):
+        super().__init__()
+        self.conv = conv
+
+    def forward(self, x, *graph):
+        x = x.clone()
+        x += self.conv(x, *graph).relu_()
+        return x
+
+
+@pytest.mark.parametrize("name", [*FUSED, "copy", "weighted"])
+def test_a_layers_input_and_output_can_be_edited_before_backward(name):
+    products = {"copy": lambda self, a, b, w, index: b, "weighted": lambda self, a, b, w, index: b * w}
+    inputs = example()
+    fast, original = both(Residual(Custom((FUSED | products)[name])), *inputs)
+    assert fast.autosparse_report[0].replaced
+    assert_same_step(fast, original, *inputs)
+
+
+def hooks_what_it_used(self, a, b, w, index):
+    product = a * b
+    if b.requires_grad:
+        b.register_hook(lambda gradient: -gradient)
+    return product
+
+
+def force(self, a, b, w, index):
+    if not torch.is_grad_enabled():
+        return a + b
+    return torch.autograd.grad((a * b).square().sum(), b, create_graph=True)[0]
+
+
+@pytest.mark.parametrize("message", [hooks_what_it_used, force])
+def test_a_layer_that_asks_for_a_messages_gradient(message):
+    inputs = example()
+    assert_same_step(*both(Custom(message), *inputs), *inputs)
+
+
+def test_the_gradient_of_returned_attention_weights():
+    inputs, gradients = inputs_named("x edges"), []
+    for layer in both(gnn.GATConv(8, 4, 2), *inputs):
+        output, (_, weights) = layer(*inputs, return_attention_weights=True)
+        gradients.append(torch.autograd.grad(output.square().sum(), weights))
+    torch.testing.assert_close(*gradients)
+
+
 def test_a_users_aggregation_and_reversed_flow():
     class Spread(Custom):
         def aggregate(self, inputs, index, dim_size):
@@ -196,7 +252,10 @@ def test_a_cached_graph_is_not_changed_by_those_who_get_it():
     for _ in range(2):
         assert_same_step(*editing, *inputs)
         assert_same_step(*attention, *inputs, return_attention_weights=True)
-        attention[0](*inputs, return_attention_weights=True)[1][0].numpy().fill(0)
+        with torch.no_grad():
+            ours, theirs = (layer(*inputs, return_attention_weights=True) for layer in attention)
+        torch.testing.assert_close(ours, theirs)
+        ours[1][0].numpy().fill(0)
 
 
 def as_form(form, edges, shape):

@@ -27,6 +27,7 @@ _METADATA = {
     *(getattr(torch.Tensor, name) for name in ("new_zeros", "new_ones", "new_empty", "new_full")),
     torch.is_floating_point,
 }
+_WATCH_GRADIENTS = (torch.Tensor.register_hook, torch.Tensor.retain_grad, torch.autograd.grad)
 
 
 class Trace:
@@ -85,6 +86,7 @@ class EdgeTensor(torch.Tensor):
         self.owner, self.edges, self.expression = trace, edges, expression
         self.view_of: tuple[EdgeTensor, Callable[[Any], Any]] | None = None
         self.is_aliased = False  # it is a view, or has one
+        self.is_bypassed = False  # a step has read its expression, so that step's gradient will not reach it
         self._computed: Any = None
         trace.tensors.append(weakref.ref(self))
 
@@ -118,6 +120,8 @@ class EdgeTensor(torch.Tensor):
 
         def resolved(tensor: EdgeTensor) -> Any:
             tensor.owner.require_visible_gradients()
+            if tensor.is_bypassed and tensor.owner.is_open and function in _WATCH_GRADIENTS:
+                tensor.owner.refuse("it asks for the gradient of a message")
             if tensor.is_stored:
                 return tensor.computed()
             pending.append(tensor)
@@ -132,9 +136,13 @@ class EdgeTensor(torch.Tensor):
             return function(blank.expand(first.edges.count, *first.expression.features), *args[1:], **kwargs)
         if function in RULES and first.owner.can_record and all(t.edges is first.edges for t in pending):
             try:
-                return RULES[function](*args, **kwargs)
+                result = RULES[function](*args, **kwargs)
             except Unsupported:
                 pass
+            else:
+                for tensor in pending:
+                    tensor.is_bypassed |= tensor is not result
+                return result
         first.owner.stored_for.append(getattr(function, "__name__", str(function)).strip("_"))
         return function(*all_computed(args), **all_computed(kwargs))
 

@@ -35,6 +35,7 @@ class Edges:
         self.graph, self.avoids_sorting = graph, avoids_sorting
         self.kernels: set[str] = set()  # "sorted" or "unsorted", for what each kernel on them needs
         self._sizes: dict[str, int] = {}
+        self._gathered: set[int] = set()  # the storages of the tensors that PyG would have copied rows of
         if graph.layout is torch.strided:
             self.pattern, self._transposed = [plain(graph)], flow == "source_to_target"
         else:
@@ -66,6 +67,14 @@ class Edges:
     def accepts(self, side: str, nodes: int) -> bool:
         """Note the number of nodes on one side. Return False if another number was noted before."""
         return self._sizes.setdefault(side, nodes) == nodes
+
+    def note_gathered(self, tensor: Any) -> None:
+        self._gathered.add(tensor.untyped_storage().data_ptr())
+
+    def safe_to_save(self, tensor: Any) -> Any:
+        """Return the tensor, or a copy if its owner may edit it before backward, as in `x += conv(x)`."""
+        is_exposed = torch.is_grad_enabled() and tensor.untyped_storage().data_ptr() in self._gathered
+        return tensor.clone() if is_exposed else tensor
 
     def matrix(self) -> Matrix:
         self.listing.current()

@@ -84,6 +84,8 @@ def aggregated(edges: Edges, expression: Expression, reduce: str) -> Any:
         result = multiplied(edges, *(None if t is None else t.to(dtype) for t in product), reduce=reduce)
     elif reduce == "sum" and (attention := _as_attention(factors)):
         result = _run(edges, "softmax", dtype, *attention)
+        if result.requires_grad:  # its gradient reads it, and a sum's caller may edit it in place
+            result = result.clone()
     else:
         result = _run(edges, reduce, dtype, node)
     shape = len(result), *expression.features
@@ -100,7 +102,23 @@ def multiplied(edges: Edges, weights: Any, sources: Any, *, reduce: str) -> Any:
         op = OPERATORS["spmm"].bind(1)
     else:
         op = gspmm.bind(1, message="copy" if weights is None else "mul", reduce=reduce)
+    if reduce in ("max", "min") or (weights is not None and weights.requires_grad):
+        sources = edges.safe_to_save(sources)
+    elif sources.requires_grad:
+        sources = _Unwatched.apply(sources)
     return edges.matrix().apply(op.json, weights, sources)
+
+
+class _Unwatched(torch.autograd.Function):
+    """The same memory with its own version counter, for an operand that is saved but never read again."""
+
+    @staticmethod
+    def forward(ctx: Any, tensor: Any) -> Any:
+        return tensor.data
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Any) -> Any:
+        return gradient
 
 
 def _factors(node: Any) -> list[Node]:
@@ -147,7 +165,7 @@ def _run(edges: Edges, kind: str, dtype: Any, *trees: Node) -> Any:
     forms = [_form(map_leaves(tree, resolve), number, names) for number, tree in enumerate(trees)]
     operands = {}
     for (_, leaf), name in names.items():
-        tensor = leaf.current().to(dtype)
+        tensor = edges.safe_to_save(leaf.current().to(dtype))
         operands[name] = tensor.expand(matrix.size.rows, *leaf.features) if leaf.index == "shared" else tensor
     operator, order = _operator(kind, *forms)
     return matrix.apply(operator, None, *(operands[name] for name in order))

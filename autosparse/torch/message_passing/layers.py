@@ -115,6 +115,7 @@ class _Traced:
         if trace and (edges := trace.edges) and is_dense_float(src) and self.node_dim in (0, -src.dim()):
             side = edges.side_of(index)
             if side and edges.accepts(side, len(src)):
+                edges.note_gathered(src)
                 return EdgeTensor(trace, edges, Expression.of(side, src))
         return super()._index_select(src, index)  # type: ignore[misc]
 
@@ -143,7 +144,7 @@ def _aggregate(self: Any, inputs: Any, index: Any, ptr: Any = None, dim_size: An
     if trace and (edges := trace.edges) and type(module) in _REDUCTIONS and dim_size is not None:
         message = None
         if is_pending(inputs) and inputs.edges is edges:
-            message = inputs.expression
+            message, inputs.is_bypassed = inputs.expression, True
         elif is_dense_float(inputs := all_computed(inputs)) and inputs.shape[:1] == (edges.count,):
             message = Expression.of("entry", inputs)
         is_hooked = module._forward_hooks or module._forward_pre_hooks
@@ -184,6 +185,8 @@ def _entry_point(untraced: Callable[..., Any], traced: Callable[..., Any]) -> Ca
     def run(self: Any, /, *args: Any, **options: Any) -> Any:
         if (trace := TRACE.get()) and trace.layer is self:
             return traced(self, *args, **options)
+        if options.get("return_attention_weights") is not None and torch.is_grad_enabled():
+            return untraced(self, *args, **options)  # the caller may want the gradient of those weights
         history = _histories.get(self) or _histories.setdefault(self, _History())
         if trace := _new_trace(self, history, [*args, *options.values()]):
             random_state = torch.get_rng_state()

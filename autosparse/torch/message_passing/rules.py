@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -14,7 +15,7 @@ from torch.nn import functional as F
 
 from autosparse.torch.message_passing import kernels
 from autosparse.torch.message_passing.edge_tensor import RULES, EdgeTensor, is_dense, is_dense_float
-from autosparse.torch.message_passing.edges import plain
+from autosparse.torch.message_passing.edges import Edges, plain
 from autosparse.torch.message_passing.expressions import (
     Call,
     Concatenation,
@@ -87,7 +88,11 @@ def _elementwise(name: str, *args: Any, inplace: bool = False, **options: Any) -
 
     sides = {operand.node.index if isinstance(operand.node, Leaf) else None for operand in operands}
     if name not in _ONLY_ON_EDGES and sides - {"shared"} in ({"row"}, {"column"}):
-        on_nodes = [_leaf(arg.expression).current() if isinstance(arg, EdgeTensor) else arg for arg in args]
+        shared = [arg for arg in args if is_dense(arg)]
+        on_nodes = [
+            _rows_for_step(arg.edges, _leaf(arg.expression), *shared) if isinstance(arg, EdgeTensor) else arg
+            for arg in args
+        ]
         if name in _BINARY and not torch.is_tensor(on_nodes[0]):
             on_nodes[0] = torch.tensor(on_nodes[0], dtype=torch.float64)
         result = (getattr(F, name, None) or getattr(torch, name))(*on_nodes, **options)
@@ -101,6 +106,21 @@ def _elementwise(name: str, *args: Any, inplace: bool = False, **options: Any) -
         raise Unsupported from None
     dtype = functools.reduce(torch.promote_types, [operand.dtype for operand in operands])
     return tensors[0].like(Expression(node, features, dtype))
+
+
+def _rows_for_step(edges: Edges, leaf: Leaf, *parameters: Any) -> Any:
+    """Return a leaf's tensor for a step that was written for edges, but runs once for each node.
+
+    The gradient of a node that no edge reads is zero, but zero times NaN or Inf is not. So if there may be
+    either, such nodes are zeroed and cut off from the gradient.
+    """
+    tensor = leaf.current()
+    if leaf.index not in ("row", "column") or not torch.is_grad_enabled():
+        return tensor
+    if all(math.isfinite(operand.detach().sum()) for operand in (tensor, *parameters)):
+        return edges.safe_to_save(tensor)
+    is_read = torch.zeros(len(tensor), dtype=torch.bool).index_fill_(0, edges.index[leaf.index].long(), True)
+    return tensor.where(is_read.view(-1, *[1] * len(leaf.features)), 0)
 
 
 def _operand(value: Any, like: EdgeTensor, rank: int) -> Expression:
@@ -290,7 +310,8 @@ def _linear(input: Any, weight: Any, bias: Any = None) -> Any:
     totals: dict[str, Any] = {}
     for leaves, columns in zip(addends, weight.split([p.features[-1] for p in parts], 1), strict=True):
         for leaf, is_negated in leaves:
-            product = F.linear(leaf.current().to(input.dtype), -columns if is_negated else columns, bias)
+            rows = _rows_for_step(input.edges, leaf, columns).to(input.dtype)
+            product = F.linear(rows, -columns if is_negated else columns, bias)
             totals[leaf.index] = totals[leaf.index] + product if leaf.index in totals else product
             bias = None
     nodes: list[Node] = [Leaf(index, total) for index, total in totals.items()]

@@ -35,7 +35,7 @@ def _softmax(src: Any, index: Any = None, ptr: Any = None, num_nodes: Any = None
     if trace and trace.can_record and (edges := trace.edges) and edges.side_of(index) == "row":
         score = None
         if is_pending(src) and src.edges is edges and not isinstance(src.expression.node, Concatenation):
-            score = src.expression
+            score, src.is_bypassed = src.expression, True
         elif is_dense_float(src) and src.shape[:1] == (edges.count,):
             score = Expression.of("entry", src)
         if score and dim in (0, -src.dim()) and (num_nodes is None or edges.accepts("row", num_nodes)):
@@ -53,7 +53,9 @@ def _spmm(src: Any, other: Any, reduce: str = "sum") -> Any:
     adds_duplicates_first = src.layout is torch.sparse_coo and not src.is_coalesced()
     if not fits or reduction not in (("sum",) if adds_duplicates_first else ("sum", "mean", "max", "min")):
         return utils.spmm(src, other, reduce)
-    return kernels.multiplied(Edges(src), values_of(src), other, reduce=reduction)
+    edges = Edges(src)
+    edges.note_gathered(other)
+    return kernels.multiplied(edges, values_of(src), other, reduce=reduction)
 
 
 def _once_for_a_graph(function: Callable[..., Any], is_shared: bool, *args: Any, **options: Any) -> Any:

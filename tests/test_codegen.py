@@ -96,7 +96,7 @@ def test_the_cache_is_private_and_spares_the_build(cache, monkeypatch):
     assert stat.S_IMODE(cache.stat().st_mode) == 0o700
     assert {stat.S_IMODE(file.stat().st_mode) for file in cache.iterdir()} == {0o600}
     load_code.cache_clear()
-    monkeypatch.setattr("autosparse.runtime.service.run", None)
+    monkeypatch.setattr("autosparse.runtime.service.run", lambda *_: pytest.fail("it was not cached"))
     assert_product(asp.compile("spmv", A)(np.ones(500, np.float32)), A, np.ones(500))
 
 

@@ -105,6 +105,7 @@ def test_an_interrupt_of_the_first_call(tmp_path, monkeypatch):
     code = """
         import os, signal, sys, threading, numpy as np, autosparse as asp
         A = asp.SparseTensor(np.eye(3))
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # which a background job lacks
         threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGINT]).start()
         try:
             A @ np.ones(3)

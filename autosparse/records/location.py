@@ -26,8 +26,7 @@ def locate(db: Database) -> Path | str:
     db = db or _default_file()
     if not isinstance(db, str | os.PathLike):
         raise InputTypeError(f"db must be a path or a URL, got {type(db).__name__}")
-    place = _parsed(os.fspath(db))
-    return place if isinstance(place, str) else place.absolute()
+    return _resolved(os.fspath(db))
 
 
 def log_files(db: Database) -> list[Path]:
@@ -41,7 +40,11 @@ def log_files(db: Database) -> list[Path]:
 @functools.cache
 def _as_first_met(variable: str) -> Path | str:
     """Return the log that the variable names. A relative path stays the same file after `os.chdir`."""
-    place = _parsed(variable)
+    return _resolved(variable)
+
+
+def _resolved(path_or_url: str) -> Path | str:
+    place = _parsed(path_or_url)
     return place if isinstance(place, str) else place.absolute()
 
 

@@ -14,3 +14,11 @@ def test_the_examples_run(page):
     names = {}
     exec(code.replace("budget=10", "trials=2"), names)
     assert "models" in page or names["k"].origin == "measured"
+
+
+def test_the_examples_for_scipy_run():
+    names = {}
+    exec(
+        "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / "docs/scipy.md").read_text(), re.DOTALL)), names
+    )
+    assert names["info"] == 0

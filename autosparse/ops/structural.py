@@ -49,10 +49,18 @@ class PassBuilder(Protocol):
 
     def when(self, condition: Any) -> AbstractContextManager[None]: ...
 
+    def as_long_as(self, condition: Any) -> AbstractContextManager[None]: ...
+
     def let(self, value: Any) -> Any:
         """Compute a value here, once."""
 
     def variable(self, start: Any) -> Variable: ...
+
+    def local_array(self, size: int) -> Any:
+        """Return a short array of integers that is the task's own."""
+
+    def select(self, condition: Any, a: Any, b: Any) -> Any:
+        """Return `a` if the condition holds, and otherwise `b`. Both are computed."""
 
     def maximum(self, a: Any, b: Any) -> Any: ...
 

@@ -156,6 +156,11 @@ class Array:
         align = np.dtype(held).itemsize  # TVM would assume 64 bytes, and not check
         return cls(T.arg(name, T.buffer(shape, held, align=align)), dtype, tuple(shape))
 
+    @classmethod
+    def local(cls, dtype: str, size: int) -> Array:
+        """Declare a short array on the stack."""
+        return cls(T.alloc_buffer((size,), dtype, scope="local", annotations=_NO_HEAP), dtype, (size,))
+
     def line(self, number: Expr) -> Array:
         """Return one row of an argument with two axes. No argument can be declared after this."""
         size, align = self.shape[0] * self.shape[1], np.dtype(self.dtype).itemsize

@@ -15,7 +15,7 @@ class _Variable(Register):
 
 
 class PassBuilder:
-    let, when = staticmethod(ir.let), staticmethod(ir.when)
+    let, when, as_long_as = staticmethod(ir.let), staticmethod(ir.when), staticmethod(ir.as_long_as)
 
     def __init__(self, task: Expr) -> None:
         self.task = task
@@ -27,6 +27,12 @@ class PassBuilder:
 
     def variable(self, start: Expr) -> _Variable:
         return _Variable("int64", 1, start)
+
+    def local_array(self, size: int) -> ir.Array:
+        return ir.Array.local("int64", size)
+
+    def select(self, condition: Expr, a: Expr, b: Expr) -> Expr:
+        return T.Select(condition, i64(a), i64(b))
 
     def maximum(self, a: Expr, b: Expr) -> Expr:
         return T.max(i64(a), i64(b))

@@ -23,11 +23,12 @@ from typing import Any, Self
 
 from autosparse.errors import DeviceError, TuningError
 
-# tvm_ffi would spend seconds importing torch, which the worker never uses.
+# tvm_ffi would spend seconds importing torch, which the worker never uses. XGBoost would import
+# scikit-learn, and with it `scipy.stats`, which fails on the hidden torch.
 _BOOT = """
 import sys
 sys.path[:] = sys.argv[2:]
-sys.modules["torch"] = None
+sys.modules["torch"] = sys.modules["sklearn"] = None
 from autosparse.runtime.worker import serve
 serve(sys.argv[1])
 """

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from autosparse.ops.terms import VALUE, at_column, at_entry, at_row
     from autosparse.records.record import Record, Trial
     from autosparse.runtime.exported import load_kernel
+    from autosparse.scipy.arrays import csc_array, csr_array
     from autosparse.scipy.linear_operator import aslinearoperator
 
 # Names load at first use, so that the command line starts quickly and the lower layers stand alone.
@@ -51,6 +52,7 @@ _MODULES = {
     "records.record": "Record Trial",
     "runtime.exported": "load_kernel",
     "api.kernel": "Kernel",
+    "scipy.arrays": "csc_array csr_array",
     "scipy.linear_operator": "aslinearoperator",
     "api.tensor": "SparseTensor",
 }

@@ -14,6 +14,13 @@ def stand_in(tmp_path_factory, monkeypatch):
     return stand_ins.Driver()
 
 
+@pytest.fixture
+def kernels_for_any_size(monkeypatch):
+    """Products with SciPy's matrices run on kernels, however small they are."""
+    monkeypatch.setattr("autosparse.scipy.live_matrix.LEAST_WORK", 0)
+    monkeypatch.setattr("autosparse.scipy.live_matrix.LEAST_TOTAL_WORK", 0)
+
+
 @pytest.fixture(scope="session")
 def postgres():
     with closing(Postgres()) as server:

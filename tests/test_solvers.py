@@ -8,6 +8,8 @@ from support import logged, random_matrix
 
 import autosparse as asp
 
+pytestmark = pytest.mark.usefixtures("kernels_for_any_size")
+
 RNG = np.random.default_rng(0)
 TALL = random_matrix(RNG, 200, 120, 1500, "float64").to_scipy()
 SQUARE = sp.csr_array(TALL.T @ TALL + sp.diags_array(np.arange(1.0, 121)))

@@ -22,7 +22,7 @@ X = np.ones((A.shape[1], 8), np.float32)
 kernels = [asp.compile("spmm", A, width=8), asp.compile("spmv", A, format="sell"), A.__matmul__]
 for kernel, operand in zip(kernels, [X, X[:, 0], X[:, :3]]):
     np.testing.assert_allclose(kernel(operand), A.to_scipy() @ operand, atol=1e-4)
-np.testing.assert_allclose(asp.aslinearoperator(A.to_scipy()).T @ X, A.T @ X, atol=1e-4)
+np.testing.assert_allclose(asp.aslinearoperator(A.to_scipy(), expected_calls=2).T @ X, A.T @ X, atol=1e-4)
 heavy = {"tvm", "tvm_ffi", "xgboost", "optuna", "sqlalchemy", "torch"} & sys.modules.keys()
 print(json.dumps([kernels[0].origin, dict(kernels[0].config), sorted(heavy)]))
 """

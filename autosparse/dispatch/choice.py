@@ -34,7 +34,11 @@ def choose(
     Given `values`, it looks for their traits, but only if the answer may be other than the default.
     """
     worthwhile = calls >= backend_for(workload.device).break_even(workload)
-    if values is not None and workload.can_use_traits and (worthwhile or lookups.may_be_logged(workload, db)):
+    if (
+        values is not None
+        and workload.can_use_traits
+        and (worthwhile or lookups.may_be_logged(workload.pattern.size, db))
+    ):
         with_traits = for_values(workload, values)
         config, origin = choose(with_traits, pin, db, calls)
         return default_config(workload) if config == default_config(with_traits) else config, origin

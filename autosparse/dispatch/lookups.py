@@ -20,6 +20,7 @@ from autosparse.backends.codegen.cache import cached
 from autosparse.errors import LogError
 from autosparse.formats import FORMATS, declarations, repeat_declarations
 from autosparse.knobs import Config
+from autosparse.matrix.pattern import MatrixSize
 from autosparse.measure.journal import serving_ids, workload_id
 from autosparse.model import files
 from autosparse.records.location import Database, exists, locate, version
@@ -44,12 +45,13 @@ def logged_winner(workload: Workload, pin: Pin, db: Database) -> Config | None:
         winners = _ask_log(place, _winners, *key, tuple(declarations()))
         return next((Config(winners[id]) for id in serving_ids(workload) if id in winners), None)
 
-    return _from_log(db, read) if may_be_logged(workload, db) else None  # so new graphs run no query
+    is_known = may_be_logged(workload.pattern.size, db)  # so that new graphs run no query
+    return _from_log(db, read) if is_known else None
 
 
-def may_be_logged(workload: Workload, db: Database) -> bool:
+def may_be_logged(size: MatrixSize, db: Database) -> bool:
     """Return whether the log has any matrix of this size."""
-    return list(workload.pattern.size) in (_from_log(db, lambda place: _ask_log(place, _sizes)) or ())
+    return list(size) in (_from_log(db, lambda place: _ask_log(place, _sizes)) or ())
 
 
 def predicted(workload: Workload, pin: Pin, db: Database, calls: float) -> Config | None:

@@ -60,7 +60,9 @@ class Pattern:
         shape = _sides(shape, len(coords))
         if min(shape) < 0 or (cells := math.prod(shape)) > MAX_CELLS:
             raise InputError(f"shape {shape} is outside the limit of 0 to {MAX_CELLS:,} elements")
-        axes = [_within(f"axis-{n} place", *axis) for n, axis in enumerate(zip(coords, shape, strict=True))]
+        axes = [
+            indices_within(f"axis-{n} place", *axis) for n, axis in enumerate(zip(coords, shape, strict=True))
+        ]
         if len(lengths := {len(axis) for axis in axes}) > 1:
             raise InputError(f"coords must be equally long, got lengths {sorted(lengths)}")
         positions = np.ravel_multi_index([axis.astype(np.int64) for axis in axes], np.maximum(shape, 1))
@@ -258,10 +260,10 @@ def checked_indptr(indptr: ArrayLike, groups: int, nnz: int) -> np.ndarray:
 
 
 def _checked_indices(axis: str, indices: ArrayLike, size: int) -> np.ndarray:
-    return _within(axis, indices, size).astype(np.int32)
+    return indices_within(axis, indices, size).astype(np.int32)
 
 
-def _within(axis: str, indices: ArrayLike, size: int) -> np.ndarray:
+def indices_within(axis: str, indices: ArrayLike, size: int) -> np.ndarray:
     array = integer_vector(f"{axis} indices", indices)
     # As unsigned numbers of 32 bits or more, negative ones are too large: one pass finds both faults.
     wide = array if array.itemsize >= 4 and array.dtype.isnative else array.astype(np.int64)

@@ -1,1 +1,1 @@
-"""The interface for SciPy's solvers."""
+"""SciPy's arrays and linear operators, with products that run on autosparse."""

@@ -17,9 +17,13 @@ from autosparse.concurrency.lazy import cached_property
 from autosparse.dispatch.choice import checked_calls
 from autosparse.dispatch.dispatcher import Dispatcher
 from autosparse.dispatch.usage import WorkloadCost
+from autosparse.dtypes import name_of
 from autosparse.errors import InputError
 from autosparse.hardware.threads import thread_limit
-from autosparse.scipy.live_matrix import LiveMatrix
+from autosparse.matrix.pattern import Pattern
+from autosparse.scipy.arrays import csc_array, csr_array, multiply
+from autosparse.scipy.live_matrix import ARRAYS, LiveMatrix
+from autosparse.scipy.live_pattern import KERNEL_DTYPES
 
 
 def aslinearoperator(
@@ -41,7 +45,10 @@ def aslinearoperator(
         thread_limit(threads)
     if expected_calls is not None:
         expected_calls = checked_calls(expected_calls)
-    if isinstance(A, np.ndarray | linalg.LinearOperator):
+    has_options = not (budget is None and threads is None and expected_calls is None)
+    if isinstance(A, np.ndarray | linalg.LinearOperator) or (
+        isinstance(A, csr_array | csc_array) and not has_options
+    ):
         return linalg.aslinearoperator(A)
     operator = _Operator(A if sp.issparse(A) else as_tensor(A), threads, expected_calls)
     if budget is not None:
@@ -66,9 +73,11 @@ class _Operator(linalg.LinearOperator):
         super().__init__(source.dtype, source.shape)
         self._source = source
         self._options: dict[str, Any] = {"threads": threads, "expected_calls": expected_calls}
-        self.matrix: _Snapshot | LiveMatrix
+        self.matrix: _Snapshot | _Follower
         if not isinstance(source, SparseTensor):
-            self.matrix = LiveMatrix(source, threads, 1 if expected_calls is None else expected_calls)
+            self.matrix = _Follower(
+                source, LiveMatrix(threads, 1 if expected_calls is None else expected_calls)
+            )
         elif threads is None and expected_calls is None:
             self.matrix = _Snapshot(source, None)
         else:  # the tensor's own calls keep their settings
@@ -76,7 +85,7 @@ class _Operator(linalg.LinearOperator):
             self.matrix = _Snapshot(tensor_of(Structure(dispatcher), source.stored), expected_calls)
 
     @cached_property
-    def transpose_matrix(self) -> _Snapshot | LiveMatrix:
+    def transpose_matrix(self) -> _Snapshot | _Follower:
         return self.matrix.T
 
     def matvec(self, x: Any) -> Any:
@@ -101,6 +110,41 @@ class _Operator(linalg.LinearOperator):
         if self._source.dtype.kind == "c":
             return (self.transpose_matrix @ np.asarray(X).conj()).conj()
         return self.transpose_matrix @ np.asarray(X)
+
+
+class _Follower:
+    """The products of a SciPy matrix, or its transpose, with the arrays that it has at each call."""
+
+    def __init__(self, matrix: Any, live: LiveMatrix, transposed: bool = False) -> None:
+        self._matrix, self._live, self._transposed = matrix, live, transposed
+        if matrix.format in ("csr", "csc") and self._follow().fits_kernels(matrix.shape):
+            self._live.pattern(matrix.shape if matrix.format == "csr" else matrix.shape[::-1])  # to check it
+
+    @property
+    def T(self) -> _Follower:
+        return _Follower(self._matrix, self._live, not self._transposed)
+
+    def __matmul__(self, X: np.ndarray) -> np.ndarray:
+        if self._matrix.format not in ("csr", "csc"):
+            return self.to_scipy() @ X
+        product = multiply(self._follow(), self._matrix, self._transposed, X)
+        return self.to_scipy() @ X if product is None else product
+
+    def to_scipy(self) -> Any:
+        return self._matrix.T if self._transposed else self._matrix
+
+    def cost(self, features: tuple[int, ...], cost: float) -> WorkloadCost | None:
+        """Return what to tune for operands with these features, if the product has a schedule to tune."""
+        matrix = self.to_scipy()
+        if matrix.format != "csr" or name_of(matrix.dtype) not in KERNEL_DTYPES:
+            return None
+        pattern = Pattern.from_csr(matrix.indptr, matrix.indices[: matrix.nnz], matrix.shape)
+        return self._follow().pattern(matrix.shape).cost(pattern, features, matrix.dtype, cost)
+
+    def _follow(self) -> LiveMatrix:
+        for name in ARRAYS:
+            self._live = self._live.having(name, getattr(self._matrix, name))
+        return self._live
 
 
 class _Snapshot:

@@ -1,108 +1,162 @@
-"""A SciPy matrix that its owner may change between two products."""
+"""The arrays of a CSR or CSC matrix, which their users may change between two products.
+
+Products run on the arrays as they are. Once nobody else can reach the arrays, and they have served enough
+products, a `SparseTensor` takes over, which may be packed in any format. It serves until one is handed out.
+"""
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Sequence
+import sys
+import weakref
 from typing import Any
 
 import numpy as np
 
-from autosparse.backends.cpu.in_place import IN_PLACE, InPlaceProduct
-from autosparse.dispatch.dispatcher import Dispatcher
-from autosparse.dispatch.usage import WorkloadCost
-from autosparse.dtypes import Precision, name_of
-from autosparse.errors import InputError
-from autosparse.hardware.devices import host_cpu
-from autosparse.matrix.pattern import Pattern
-from autosparse.ops import OPERATORS
+from autosparse.api.tensor import SparseTensor
+from autosparse.dispatch import lookups
+from autosparse.dispatch.determinism import is_deterministic
+from autosparse.dtypes import name_of
+from autosparse.matrix.pattern import MAX_SIZE, MatrixSize, Pattern
 from autosparse.ops.formulas import Shape
-from autosparse.schedule.signature import Signature
-from autosparse.schedule.workload import Workload
+from autosparse.scipy.live_pattern import KERNEL_DTYPES, LivePattern
 
-_KERNEL_DTYPES = ("float32", "float64", "complex64", "complex128")
+ARRAYS = ("indptr", "indices", "data")
+
+# Multiplications, below which SciPy is as fast: in one product, and in all of a new pattern's so far.
+LEAST_WORK, LEAST_TOTAL_WORK = 15_000, 1_000_000
+CALLS_BEFORE_SNAPSHOT = 32  # in a row with no array handed out. A snapshot costs about five
 
 
 class LiveMatrix:
-    """Multiplies by the arrays that a SciPy matrix, or its transpose, has at the time of the call.
+    """Holds `indptr`, `indices` and `data` for a matrix and its transposes.
 
-    SciPy does it where those are neither CSR's nor CSC's, or the kernels lack the dtype.
+    Shapes are those of the CSR matrix that has these arrays, so a CSC matrix is a transposed one.
     """
 
-    def __init__(self, matrix: Any, threads: int | None, calls: float, transposed: bool = False) -> None:
-        self._matrix, self._threads, self._calls, self._transposed = matrix, threads, calls, transposed
-        self._is_compressed = matrix.format in ("csr", "csc")
-        self._by_rows = matrix.format == ("csc" if transposed else "csr")
-        self._checked: Sequence[Any] = (None, None, None)  # the index arrays and the shape
-        if self._is_compressed:
-            self._check()
+    def __init__(self, threads: int | None = None, expected_calls: float = 1) -> None:
+        self._threads, self._expected_calls = threads, expected_calls
+        self._arrays: dict[str, Any] = {}
+        self._pattern: LivePattern | None = None
+        self._work = 0  # that SciPy has done on these indices
+        self._snapshot: SparseTensor | None = None  # of the arrays at some time
+        self._loan = _Loan()
+
+    def hand_out(self, name: str) -> Any:
+        """Return one of the arrays to a caller who may keep it and write to it."""
+        array = self._arrays[name]
+        self._loan = _Loan()  # only now, so that another thread sees either this or the reference
+        return array
+
+    def having(self, name: str, array: Any) -> LiveMatrix:
+        """Return the matrix with one array replaced. Transposes that share this one keep what they have."""
+        if name in self._arrays and self._arrays[name] is array:
+            return self
+        other = LiveMatrix(self._threads, self._expected_calls)
+        other._arrays = {**self._arrays, name: array}
+        self._loan = _Loan()  # the other hands out two of these arrays
+        if name == "data":
+            other._pattern, other._work, other._snapshot = self._pattern, self._work, self._snapshot
+        return other
 
     @property
-    def T(self) -> LiveMatrix:
-        return LiveMatrix(self._matrix, self._threads, self._calls, not self._transposed)
+    def dtype(self) -> np.dtype:
+        return self._arrays["data"].dtype
 
-    def __matmul__(self, X: np.ndarray) -> np.ndarray:
-        matrix = self._matrix
-        dtype = np.promote_types(matrix.dtype, X.dtype)
-        if (
-            not self._is_compressed
-            or name_of(dtype) not in _KERNEL_DTYPES
-            or not X.size
-            or not matrix.data.size
-        ):
-            return self.to_scipy() @ X
-        indptr, indices, data = matrix.indptr, matrix.indices, matrix.data
-        if (
-            indptr is not self._checked[0]
-            or indices is not self._checked[1]
-            or matrix.shape != self._checked[2]
-        ):
-            self._check()
-        if indptr[-1] > min(len(indices), len(data)):
-            raise InputError("the matrix's indptr ends past its indices or its data")
-        return self._product_for(X.shape, dtype)(indptr, indices, data, X)
+    @property
+    def nnz(self) -> int:
+        return int(self._arrays["indptr"][-1])
 
-    def to_scipy(self) -> Any:
-        return self._matrix.T if self._transposed else self._matrix
-
-    def cost(self, features: Shape, cost: float) -> WorkloadCost | None:
-        """Return what to tune for operands with these features, if the product has a schedule to tune."""
-        if not self._by_rows or name_of(self._matrix.dtype) not in _KERNEL_DTYPES:
+    def multiply(self, shape: Shape, transposed: bool, X: np.ndarray) -> np.ndarray | None:
+        """Return the product with an array that fits, or None where SciPy should compute it."""
+        work = len(self._arrays["data"]) * (X.shape[1] if X.ndim == 2 else 1)
+        if work < LEAST_WORK or not X.size or X.dtype.kind not in "biufc":
             return None
-        dispatcher = self._dispatcher
-        workload = Workload.of(
-            _signature(features, self._matrix.dtype), dispatcher.pattern, threads=self._threads
+        dtype = np.promote_types(self.dtype, X.dtype)
+        if name_of(dtype) not in KERNEL_DTYPES or not self.fits_kernels(shape):
+            return None
+        if self._pattern is None and self._expected_calls <= 1 and not is_deterministic():
+            self._work += work
+            if self._work < LEAST_TOTAL_WORK:
+                return None
+        if (snapshot := self._current_snapshot(shape)) is not None:
+            return (snapshot.T if transposed else snapshot) @ X
+        return self.pattern(shape).multiply(transposed, *map(self._arrays.get, ARRAYS), X, dtype)
+
+    def fits_kernels(self, shape: Shape) -> bool:
+        return 0 < len(self._arrays["data"]) <= MAX_SIZE and max(shape) <= MAX_SIZE
+
+    def pattern(self, shape: Shape) -> LivePattern:
+        """Return the kernels that run on the arrays. Index arrays are checked when they are first met."""
+        if (pattern := self._pattern) is None or pattern.shape != shape:
+            indptr, indices = self._arrays["indptr"], self._arrays["indices"]
+            pattern = self._pattern = LivePattern(indptr, indices, shape, self._threads, self._expected_calls)
+        return pattern
+
+    def snapshot(self, shape: Shape) -> SparseTensor:
+        """Return a tensor of the arrays as they are now. It keeps the last one's kernels if it can."""
+        indptr, indices, data = (self._arrays[name] for name in ARRAYS)
+        indices, data = indices[: indptr[-1]], data[: indptr[-1]]
+        if (old := self._snapshot) is None or not _has_pattern(old.pattern, indptr, indices, shape):
+            new = SparseTensor.from_pattern(Pattern.from_csr(indptr, indices, shape), data)
+        elif old.dtype != data.dtype or not np.array_equal(old.values, data):
+            new = old.with_values(data)
+        else:
+            new = old
+        self._snapshot = new
+        return new
+
+    def _current_snapshot(self, shape: Shape) -> SparseTensor | None:
+        """Return a snapshot that is known to equal the arrays, if there is one or it is time to take one."""
+        loan = self._loan
+        if is_deterministic():
+            return None
+        if loan.snapshot is not None and loan.snapshot.shape == shape:
+            return loan.snapshot
+        loan.calls += 1
+        is_due = loan.calls >= CALLS_BEFORE_SNAPSHOT or (
+            self._pattern is None and lookups.may_be_logged(MatrixSize(*shape, self.nnz), None)
         )
-        return WorkloadCost(workload, IN_PLACE, cost, functools.partial(dispatcher.adopt, workload))
-
-    def _check(self) -> None:
-        """Check arrays that the matrix did not have before. As in SciPy, writes into them are trusted."""
-        matrix = self._matrix
-        shape = matrix.shape if matrix.format == "csr" else matrix.shape[::-1]
-        pattern = stored = Pattern.from_csr(matrix.indptr, matrix.indices[: matrix.indptr[-1]], shape)
-        if not self._by_rows:  # only its sizes choose the schedule, so an even spread of entries stands in
-            indptr = np.linspace(0, stored.nnz, shape[1] + 1).astype(np.int32)
-            pattern = Pattern(shape[::-1], indptr, np.zeros(stored.nnz, np.int32), None)
-        self._dispatcher = Dispatcher(pattern, IN_PLACE, self._threads)
-        self._dispatcher.expect(self._calls if self._by_rows else 1)
-        index_dtype = np.result_type(matrix.indptr, matrix.indices, np.int32)
-        prepare = functools.partial(
-            _product, self._dispatcher, index_dtype, None if self._by_rows else stored.indptr
-        )
-        self._product_for = functools.lru_cache(1024)(prepare)
-        self._checked = matrix.indptr, matrix.indices, matrix.shape
+        if not is_due or not all(_is_private(self._arrays, name) for name in ARRAYS):
+            return None
+        self.pattern(shape)
+        loan.snapshot = self.snapshot(shape)
+        return loan.snapshot
 
 
-def _product(
-    dispatcher: Dispatcher, index: np.dtype, indptr: Any, shape: Shape, dtype: np.dtype
-) -> InPlaceProduct:
-    if shape[0] != (cols := dispatcher.pattern.shape[1]):
-        raise InputError(f"the operand must have {cols} rows, got shape {shape}")
-    kernel = dispatcher.tier_for(_signature(shape[1:], dtype), host_cpu()).kernel
-    assert kernel
-    return InPlaceProduct(kernel, index, shape, indptr)
+class _Loan:
+    """What has happened since an array was last handed out."""
+
+    calls = 0
+    snapshot: SparseTensor | None = None  # taken after all references had come back
 
 
-def _signature(features: Shape, dtype: np.dtype) -> Signature:
-    op = OPERATORS["spmm" if features else "spmv"].bind(1)
-    return Signature.of(op, {op.operands[0].name: features}, (), Precision.of(dtype))
+def _has_pattern(pattern: Pattern, indptr: np.ndarray, indices: np.ndarray, shape: Shape) -> bool:
+    return (
+        pattern.size == (*shape, len(indices))
+        and np.array_equal(pattern.indptr, indptr)
+        and np.array_equal(pattern.indices, pattern.to_sorted_order(indices))
+    )
+
+
+def _is_private(arrays: dict[str, Any], name: str) -> bool:
+    """Return whether nothing but this dict can reach an array's memory.
+
+    Every view of NumPy's holds a reference to the array that owns the memory, or to another view of it.
+    """
+    for references, link in _chain(arrays, name):
+        if references != _UNSHARED or weakref.getweakrefcount(link):
+            return False
+    return type(link) is bytes or (type(link) is np.ndarray and link.flags.owndata)  # pickles have bytes
+
+
+def _chain(arrays: dict[str, Any], name: str) -> list[tuple[int, Any]]:
+    """Return an array and its bases, each with its reference count."""
+    chain, link = [], arrays[name]
+    while link is not None:
+        references = sys.getrefcount(link)
+        chain.append((references, link))
+        link = link.base if isinstance(link, np.ndarray) else None
+    return chain
+
+
+_UNSHARED = _chain({"data": np.empty(1)}, "data")[0][0]  # which depends on the version of Python

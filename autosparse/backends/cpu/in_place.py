@@ -30,7 +30,7 @@ class InPlaceProduct:
     def __init__(self, kernel: PackedKernel, index_dtype: np.dtype, shape: Shape, indptr: Any = None) -> None:
         """Given an `indptr`, the arrays are CSC's, and that one balances the threads."""
         workload, index = kernel.workload, name_of(index_dtype)
-        spec = replace(kernel.plan.spec, index_dtype=index, pointer_dtype=index)
+        spec = replace(kernel.plan.spec, index_dtype=index, pointer_dtype=index, trusts_pointers=False)
         layout, self._copies = kernel.layout, 1
         if indptr is not None:
             spec = replace(

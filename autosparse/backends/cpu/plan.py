@@ -34,6 +34,7 @@ class CpuSpec(KernelSpec):
     device: Cpu
     index_dtype: str
     pointer_dtype: str = "int32"
+    trusts_pointers: bool = True  # or else a row whose pointers decrease is empty, as in SciPy
     is_product: bool
     vector_operand: bool
     transposed: bool

@@ -145,7 +145,9 @@ class CpuBuilder:
             runs = []
             for step, pointers, indices, first_slot in streams:
                 first = let(pointers[row_block])
-                runs.append(Run(step, first, let(pointers[row_block + 1] - first), indices, first_slot))
+                count = pointers[row_block + 1] - first
+                count = let(count if spec.trusts_pointers else T.max(count, i64(0)))
+                runs.append(Run(step, first, count, indices, first_slot))
             row = first_row + row_block * height
             if spec.maps_rows:
                 rows = [let(self.own["rows"][row + n]) for n in range(height)]

@@ -80,7 +80,7 @@ class LiveMatrix:
                 return None
         if (snapshot := self._current_snapshot(shape)) is not None:
             return (snapshot.T if transposed else snapshot) @ X
-        return self.pattern(shape).multiply(transposed, *map(self._arrays.get, ARRAYS), X, dtype)
+        return self.pattern(shape).multiply(transposed, map(self._arrays.get, ARRAYS), X, dtype)
 
     def fits_kernels(self, shape: Shape) -> bool:
         return 0 < len(self._arrays["data"]) <= MAX_SIZE and max(shape) <= MAX_SIZE
@@ -114,7 +114,7 @@ class LiveMatrix:
             return loan.snapshot
         loan.calls += 1
         is_due = loan.calls >= CALLS_BEFORE_SNAPSHOT or (
-            self._pattern is None and lookups.may_be_logged(MatrixSize(*shape, self.nnz), None)
+            self._pattern is None and lookups.may_be_logged(MatrixSize(shape[0], shape[1], self.nnz), None)
         )
         if not is_due or not all(_is_private(self._arrays, name) for name in ARRAYS):
             return None

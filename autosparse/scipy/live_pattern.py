@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -32,7 +33,7 @@ class LivePattern:
         self.shape, self._threads = shape, threads
         index_dtype = np.result_type(indptr, indices, np.int32)
         indices = indices[: indptr[-1]]
-        if calls > 1 or lookups.may_be_logged(MatrixSize(*shape, len(indices)), None):
+        if calls > 1 or lookups.may_be_logged(MatrixSize(shape[0], shape[1], len(indices)), None):
             pattern = Pattern.from_csr(indptr, indices, shape)
         else:
             indices_within("column", indices, shape[1])
@@ -41,9 +42,8 @@ class LivePattern:
         self._dispatcher.expect(calls)
         self._product_for = functools.lru_cache(1024)(_Products(self._dispatcher, index_dtype).prepare)
 
-    def multiply(
-        self, transposed: bool, indptr: Any, indices: Any, data: Any, X: np.ndarray, dtype: np.dtype
-    ) -> np.ndarray:
+    def multiply(self, transposed: bool, arrays: Iterable[Any], X: np.ndarray, dtype: np.dtype) -> np.ndarray:
+        indptr, indices, data = arrays
         if len(indptr) != self.shape[0] + 1 or indptr[-1] > min(len(indices), len(data)):
             raise InputError("the matrix's indptr does not fit its shape, its indices or its data")
         return self._product_for(transposed, X.shape, dtype)(indptr, indices, data, X)

@@ -14,11 +14,12 @@ from pathlib import Path
 from reference import MAIN, job_for
 
 import autosparse as asp
-from autosparse.backends.cpu.layout import pack_pattern
+from autosparse.backends.base import PackedKernel
+from autosparse.backends.cpu.backend import BACKEND
 from autosparse.backends.cpu.modules import load_code
 from autosparse.backends.cpu.plan import CpuPlan
+from autosparse.backends.cpu.values import pack_values
 from autosparse.dispatch import choice as dispatch
-from autosparse.formats.base import fill_slots
 from autosparse.measure.limits import Limits
 from autosparse.search.runner import LocalRunner
 from autosparse.search.tuner import Tuner
@@ -32,8 +33,8 @@ def seconds(action):
 
 def choose_and_pack(job):
     config, _ = dispatch.choose(job.workload, job.pin, None)
-    layout = pack_pattern(job.workload.pattern, CpuPlan.of(job.workload, config).layout_options)
-    fill_slots(layout.entries, job.tensor.values, job.workload.dtype)
+    plan = CpuPlan.of(job.workload, config)
+    pack_values(PackedKernel(job.workload, plan, None, BACKEND.pack(job.workload, plan)), job.tensor.stored)
 
 
 def measure(path, op, call):

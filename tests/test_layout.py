@@ -6,10 +6,13 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import matrices, random_choices, workload_of
+from support import assert_product, matrices, random_choices, random_matrix, workload_of
 
+import autosparse as asp
 from autosparse.backends.configs import complete
 from autosparse.backends.cpu import layout
+from autosparse.backends.cpu.packing import has_passes
+from autosparse.backends.cpu.passes import optional_passes
 from autosparse.backends.cpu.plan import CpuPlan
 from autosparse.formats import FORMATS
 from autosparse.formats.base import fill_slots
@@ -53,6 +56,40 @@ def test_round_trip(format, A, seed):
     values = fill_slots(packed.entries, A.values, np.dtype("float64"))
     np.testing.assert_allclose(unpack(packed, values, how, A.shape), A.astype("float64").to_scipy().toarray())
     assert how.format.pads or len(values) <= A.nnz
+
+
+@pytest.mark.parametrize("format", [name for name, cls in FORMATS.items() if has_passes(cls.usual())])
+@given(A=matrices(), seed=st.integers(0, 2**16), is_symmetric=st.booleans())
+def test_the_passes_pack_as_numpy_does(format, A, seed, is_symmetric):
+    if is_symmetric:
+        (row, col), side = A.coords, max(A.shape)
+        A = asp.SparseTensor.from_coo((np.append(row, col), np.append(col, row)), shape=(side, side))
+    workload = workload_of(A, None if is_symmetric else 32, threads=3)
+    choices = random_choices(np.random.default_rng(seed), format) | {"index_bits": 16}
+    how = CpuPlan.of(workload, complete(choices, workload)).layout_options
+    if A.nnz and not how.keeps_places:
+        ours, numpys = (layout._pack(A.pattern, how, passes) for passes in (optional_passes(3), None))
+        assert list(steps_of(ours, how)) == list(steps_of(numpys, how))
+        assert (ours.chunks.tolist(), ours.rows.tolist()) == (numpys.chunks.tolist(), numpys.rows.tolist())
+
+
+def steps_of(packed, how):
+    """Each section's place, and the contents of each of its streams."""
+    steps = how.format.steps
+    for count, first_row, first_column, *bases in packed.sections.reshape(-1, 3 + 3 * len(steps)).tolist():
+        yield count, first_row, first_column
+        for step, (pointer, index, slot) in zip(steps, np.reshape(bases, (-1, 3)), strict=True):
+            pointers = packed.pointers[pointer : pointer + count + 1]
+            (first, last), slots = pointers[[0, -1]], slice(*(slot + pointers[[0, -1]] * step.values))
+            yield (pointers - first).tolist(), packed.entries[slots].tolist(), packed.offsets[slots].tolist()
+            yield packed.indices[index + first * step.indices : index + last * step.indices].tolist()
+
+
+def test_a_window_is_no_wider_than_a_panel():
+    rng = np.random.default_rng(0)
+    A, X = random_matrix(rng, 40, 100, 600), rng.random((100, 256), np.float32)
+    config = {"format": "window", "window": 32, "panel_kib": 1, "index_bits": 16}
+    assert_product(asp.compile("spmm", A, width=256, config=config)(X), A, X)
 
 
 def test_a_long_row_is_cut_into_spare_rows():

@@ -77,6 +77,21 @@ def test_new_graphs_values_and_widths_without_the_compiler(hide_libraries, tmp_p
     run_python(code, "[(5000, 8), (5000, 24), (50_000, 3)]")
 
 
+def test_a_first_product_compiles_no_packing_pass(tmp_path, monkeypatch):
+    monkeypatch.setenv("AUTOSPARSE_CACHE", str(tmp_path / "empty"))
+    code = """
+        import numpy as np, autosparse as asp
+        from autosparse.backends.cpu.modules import load_pass
+        A = asp.load("gen:fem:side=6")
+        x, results = np.random.default_rng(0).random(A.shape[1], A.dtype), []
+        for _ in range(2):
+            results.append(asp.compile("spmv", A, config={"format": "bsr"})(x))
+            print(load_pass.cache_info().currsize > 0)
+        print(np.array_equal(*results))
+    """
+    assert run_python(code).stdout.split() == ["False", "True", "True"]
+
+
 def test_a_missing_kernel_without_the_compiler(hide_libraries, tmp_path, monkeypatch):
     hide_libraries()
     monkeypatch.setenv("AUTOSPARSE_CACHE", str(tmp_path / "empty"))

@@ -11,15 +11,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autosparse.backends import backend_for
-from autosparse.backends.cpu.modules import load_pass_if_possible, load_pool
+from autosparse.backends.cpu.gather import gather
+from autosparse.backends.cpu.modules import load_pool
+from autosparse.backends.cpu.passes import optional_passes
 from autosparse.backends.defaults import default_config
 from autosparse.concurrency.lazy import cached_property
 from autosparse.dispatch.dispatcher import Dispatcher
-from autosparse.hardware.devices import host_cpu
 from autosparse.hardware.threads import thread_limit
 from autosparse.matrix.pattern import Pattern
 from autosparse.ops import Operator
-from autosparse.ops.structural import PassBuilder
 from autosparse.ops.terms import VALUE, Operand
 from autosparse.runtime.arrays import Recycler, address_of
 from autosparse.runtime.call import Call
@@ -72,11 +72,7 @@ class NewValues:
         if order is None:
             load_pool().copy(address_of(copy), address_of(array), array.nbytes, threads, in_torch)
         else:
-            word = f"int{8 * array.itemsize}"
-            gather = load_pass_if_possible(host_cpu(), _gather, ("size", "size", "int32", word, word))
-            if gather is None:
-                return array.take(order, out=copy)
-            gather.run(in_torch, threads, threads, threads, len(order), order, array, copy)
+            gather(optional_passes(threads).beside(in_torch), array, order, copy)
         return copy
 
 
@@ -121,8 +117,3 @@ def _prepare(dispatcher: Dispatcher, callee: _WithValues, types: list[ArrayType]
     return kernel.prepare(
         replace(operands, types={VALUE.label: values_type, **operands.types}), selection.dtype
     )
-
-
-def _gather(k: PassBuilder, tasks: Any, count: Any, order: Any, values: Any, result: Any) -> None:
-    for place in k.range(count * k.task // tasks, count * (k.task + 1) // tasks):
-        result[place] = values[order[place]]

@@ -27,18 +27,11 @@ class Rows:
     lengths: np.ndarray
     columns: np.ndarray
     width: int
-    mirrored: np.ndarray | None = None  # which entries also stand for their mirror images, if any do
+    symmetric_square: range | None = None  # the first rows' own numbers, if their square may be halved
 
     @cached_property
     def row_of_entry(self) -> np.ndarray:
         return np.repeat(np.arange(len(self.lengths)), self.lengths)
-
-    @cached_property
-    def repeat_of_entry(self) -> np.ndarray | None:
-        """Return how many earlier entries have each one's row and column, or None without duplicates."""
-        again = (np.diff(self.columns, prepend=-1) == 0) & (np.diff(self.row_of_entry, prepend=-1) == 0)
-        places = np.arange(len(again))
-        return places - np.maximum.accumulate(np.where(again, 0, places)) if again.any() else None
 
     def only(self, chosen: np.ndarray) -> Rows:
         """Return the same rows with only the chosen entries."""
@@ -56,40 +49,6 @@ class Stream:
     entries: np.ndarray | None = None
     row_blocks: np.ndarray | None = None  # the row or column of each, if the format chooses them itself
     offsets: np.ndarray | None = None  # for each slot, if `walk` reads offsets
-
-
-@dataclass(frozen=True)
-class Groups:
-    """Entries that are grouped by row block and by a key, and sorted by both.
-
-    Entry `e` is in group `of_entry[e]`. Duplicates go to separate groups, so that every operator sees each of
-    them.
-    """
-
-    row_block: np.ndarray
-    key: np.ndarray
-    of_entry: np.ndarray
-    row_blocks: int
-
-    @classmethod
-    def of(cls, rows: Rows, height: int, keys: np.ndarray) -> Groups:
-        pairs = rows.row_of_entry // height << 32 | keys
-        repeats = rows.repeat_of_entry
-        order = np.argsort(pairs, kind="stable") if repeats is None else np.lexsort((repeats, pairs))
-        pairs = pairs[order]
-        opens = np.diff(pairs, prepend=-1) != 0
-        if repeats is not None:
-            opens |= np.diff(repeats[order], prepend=0) != 0
-        of_entry = np.empty_like(order)
-        of_entry[order] = np.cumsum(opens) - 1
-        return cls(pairs[opens] >> 32, pairs[opens] & 0xFFFFFFFF, of_entry, len(rows.lengths) // height)
-
-    def stream(self, chosen: np.ndarray, lane: np.ndarray, lanes: int) -> Stream:
-        """Return a stream with a step of `lanes` values for each chosen group, whose key is the index."""
-        entries = chosen[self.of_entry]
-        step = (np.cumsum(chosen) - 1)[self.of_entry[entries]]
-        steps = np.bincount(self.row_block[chosen], minlength=self.row_blocks)
-        return Stream(steps, self.key[chosen], step * lanes + lane[entries], entries)
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,8 @@
 from dataclasses import dataclass, replace
 from itertools import product
 
-import numpy as np
-
-from autosparse.formats.base import Format, Groups, Rows, Stream
+from autosparse.formats.base import Format
+from autosparse.formats.tiles import Tiled
 from autosparse.formats.walk import Walk
 from autosparse.knobs import Knob, Value
 from autosparse.matrix.features import Features
@@ -13,7 +12,7 @@ from autosparse.matrix.integers import ceil_div
 
 
 @dataclass(frozen=True)
-class Bsr(Format):
+class Bsr(Tiled):
     block_rows: int
     block_cols: int
 
@@ -21,17 +20,9 @@ class Bsr(Format):
     levels, axes = ("dense", "compressed", "dense", "dense"), (0, 1, 0, 1)
     knobs = (Knob("block_rows", range(1, 17), 2), Knob("block_cols", range(1, 17), 1))
 
-    def pack(self, rows: Rows) -> list[Stream]:
-        height, width = self.block_rows, self.block_cols
-        # The last block slides left rather than hang over the matrix's edge.
-        first_column = np.minimum(self.block_starts(rows), rows.width - width)
-        lane = rows.row_of_entry % height * width + rows.columns - first_column
-        blocks = Groups.of(rows, height, first_column)
-        return [blocks.stream(np.ones(len(blocks.key), bool), lane, height * width)]
-
-    def block_starts(self, rows: Rows) -> np.ndarray:
-        """Return the first column of each entry's block."""
-        return rows.columns // self.block_cols * self.block_cols
+    @property
+    def tile_width(self) -> int:
+        return self.block_cols
 
     def walk(self, row_block: Walk) -> None:
         step = row_block.each_step()

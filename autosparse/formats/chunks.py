@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -32,6 +33,18 @@ class Segments:
     def __getitem__(self, chosen: np.ndarray | slice) -> Segments:
         return Segments(self.row[chosen], self.start[chosen], self.length[chosen])
 
+    @classmethod
+    def joined(cls, parts: Sequence[Segments]) -> Segments:
+        """Concatenate segments, as 32-bit numbers."""
+        fields = zip(*((part.row, part.start, part.length) for part in parts), strict=True)
+        return cls(*(np.concatenate(field, dtype=np.int32) for field in fields))
+
+    def take(self, per_place: np.ndarray) -> np.ndarray:
+        """Return `per_place[self.places()]`, without a copy if the segments adjoin."""
+        if len(self) and np.array_equal(self.start[1:], (ends := self.start + self.length)[:-1]):
+            return per_place[self.start[0] : ends[-1]]
+        return per_place[self.places()]
+
     def places(self) -> np.ndarray:
         """Return the position of each of the segments' entries among the pattern's sorted ones."""
         return concatenated_ranges(self.start, self.length)
@@ -40,6 +53,8 @@ class Segments:
 def in_whole_row_blocks(segments: Segments, counts: np.ndarray, height: int) -> Segments:
     """Add empty segments, so that each run (of `counts` segments) ends with a full row block."""
     ends, missing = np.cumsum(counts), -counts % height
+    if not missing.any():
+        return segments
     at = np.repeat(ends, missing)
     block_start = np.repeat(ends + missing - height, missing)
     row = np.insert(segments.row, at, segments.row[block_start])
@@ -85,19 +100,22 @@ def cut_at_panels(segments: Segments, indices: np.ndarray, width: int) -> tuple[
     Also returns each piece's panel, by which the pieces are sorted. Every row has a piece in the
     first panel, if only an empty one, since that is where its result starts.
     """
-    places = segments.places()
-    owner = np.repeat(np.arange(len(segments)), segments.length)
-    panel = indices[places] // width
-    opens = np.flatnonzero(np.diff(panel, prepend=-1) | np.diff(owner, prepend=-1))
-    owner, panel, length = owner[opens], panel[opens], np.diff(opens, append=len(places))
+    panel, filled = segments.take(indices) // width, np.flatnonzero(segments.length)
+    before = np.cumsum(segments.length) - segments.length
+    opens_row, opens_panel = np.zeros((2, len(panel)), bool)
+    opens_row[before[filled]], opens_panel[1:] = True, panel[1:] != panel[:-1]
+    opens = np.flatnonzero(opens_row | opens_panel)
+    owner = filled[np.cumsum(opens_row[opens]) - 1]
+    panel, length = panel[opens], np.diff(opens, append=len(panel))
     first = panel == (panel.min() if len(panel) else 0)
     first_length = np.zeros(len(segments), np.int64)
     first_length[owner[first]] = length[first]
     later = np.flatnonzero(~first)
-    later = later[np.argsort(panel[later], kind="stable")]
+    narrowest = np.min_scalar_type(panel.max(initial=0))  # NumPy sorts up to 16 bits by radix
+    later = later[np.argsort(panel[later].astype(narrowest), kind="stable")]
     pieces = Segments(
         np.concatenate([segments.row, segments.row[owner[later]]]),
-        np.concatenate([segments.start, places[opens[later]]]),
+        np.concatenate([segments.start, (segments.start - before)[owner[later]] + opens[later]]),
         np.concatenate([first_length, length[later]]),
     )
     return pieces, np.concatenate([np.full(len(segments), panel[first].max(initial=0)), panel[later]])

@@ -4,37 +4,31 @@ A strip holds one entry for each row of a slice, in consecutive columns. It need
 reads a dense vector with one contiguous load.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from autosparse.formats.base import Format, Groups, Rows, Stream
 from autosparse.formats.sell import SLICE_HEIGHT, Sell
+from autosparse.formats.tiles import LEFT_OVER, Tiled
 from autosparse.formats.walk import Walk
 from autosparse.knobs import Value
 from autosparse.matrix.features import Features
 
 
 @dataclass(frozen=True)
-class Dia(Format):
+class Dia(Tiled):
     slice_height: int
 
     name = "dia"
     levels, axes = ("dense", "compressed", "dense"), (0, 1, 0)
     knobs = (SLICE_HEIGHT,)
     paneled = False  # a panel skips its empty rows, which breaks the diagonals
+    skew = 1
 
-    def pack(self, rows: Rows) -> list[Stream]:
-        height = self.slice_height
-        lane = rows.row_of_entry % height
-        shifted = Groups.of(rows, height, rows.columns - lane + height)  # keys may not be negative
-        diagonals = replace(shifted, key=shifted.key - height)
-        inside = (diagonals.key >= 0) & (diagonals.key <= rows.width - height)
-        worthwhile = 4 * np.bincount(diagonals.of_entry) > height
-        strips = diagonals.stream(inside & worthwhile, lane, height)
-        others = ~(inside & worthwhile)[diagonals.of_entry]
-        [rest] = Sell(height).pack(rows.only(others))
-        return [strips, replace(rest, entries=others)]
+    @property
+    def stream_table(self) -> np.ndarray:
+        entries = np.bitwise_count(np.arange(2**self.slice_height, dtype=np.uint16))
+        return np.where(4 * entries > self.slice_height, np.int8(0), np.int8(LEFT_OVER))
 
     def walk(self, row_block: Walk) -> None:
         step = row_block.each_step()

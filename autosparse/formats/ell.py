@@ -16,7 +16,7 @@ class Ell(Sell):
     paneled = False  # every piece of a row would be padded to the longest
 
     def slice_lengths(self, row_lengths: np.ndarray) -> np.ndarray:
-        return np.full(len(row_lengths), row_lengths.max(initial=0))
+        return np.full(len(row_lengths) // self.slice_height, row_lengths.max(initial=0))
 
     def fill(self, features: Features, order: str) -> float:
         return features.ell_padding

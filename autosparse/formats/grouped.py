@@ -8,14 +8,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from autosparse.formats.base import Format, Groups, Rows, Stream
+from autosparse.formats.tiles import Tiled
 from autosparse.formats.walk import Walk
 from autosparse.knobs import Knob
 from autosparse.matrix.features import Features
 
 
 @dataclass(frozen=True)
-class Grouped(Format):
+class Grouped(Tiled):
     group_rows: int
 
     name = "grouped"
@@ -24,24 +24,17 @@ class Grouped(Format):
     orders = ("natural", "neighbours", "communities")
     pads = False
 
-    def pack(self, rows: Rows) -> list[Stream]:
-        columns = Groups.of(rows, self.group_rows, rows.columns)
-        row_bit = 1 << rows.row_of_entry % self.group_rows
-        holders = np.zeros(len(columns.key), np.int64)
-        np.bitwise_or.at(holders, columns.of_entry, row_bit)
-        lane = np.bitwise_count(holders[columns.of_entry] & (row_bit - 1))
-        return [columns.stream(holders == subset, lane, subset.bit_count()) for subset in self._subsets()]
+    @property
+    def stream_table(self) -> np.ndarray:
+        return np.arange(-1, 2**self.group_rows - 1, dtype=np.int8)
 
     def walk(self, row_block: Walk) -> None:
-        for subset in self._subsets():
+        for subset in range(1, 2**self.group_rows):
             step = row_block.each_step()
             column = step.read_column()
             for row in range(self.group_rows):
                 if subset >> row & 1:
                     step.read_value(row, column)
-
-    def _subsets(self) -> range:
-        return range(1, 2**self.group_rows)
 
     def fill(self, features: Features, order: str) -> float:
         return 1.0

@@ -6,17 +6,16 @@ its rows and its columns, so threads never write to the same row.
 
 from dataclasses import dataclass, replace
 
-import numpy as np
-
-from autosparse.formats.base import Format, Rows, Stream
+from autosparse.formats.base import Format
 from autosparse.formats.bsr import Bsr
+from autosparse.formats.tiles import Tiled
 from autosparse.formats.walk import Walk
 from autosparse.knobs import Knob, Value
 from autosparse.matrix.features import Features
 
 
 @dataclass(frozen=True)
-class Sbsr(Format):
+class Sbsr(Tiled):
     block_size: int
 
     name = "sbsr"
@@ -28,11 +27,9 @@ class Sbsr(Format):
     def _blocks(self) -> Bsr:
         return Bsr(self.block_size, self.block_size)
 
-    def pack(self, rows: Rows) -> list[Stream]:
-        mirrored = np.zeros(len(rows.columns), bool) if rows.mirrored is None else rows.mirrored
-        return [
-            replace(self._blocks.pack(rows.only(each))[0], entries=each) for each in (~mirrored, mirrored)
-        ]
+    @property
+    def tile_width(self) -> int:
+        return self.block_size
 
     def walk(self, row_block: Walk) -> None:
         self._blocks.walk(row_block)

@@ -1,6 +1,7 @@
 """Sliced ELL: a few rows side by side, padded to the longest of them."""
 
 from dataclasses import dataclass
+from functools import reduce
 from typing import ClassVar
 
 import numpy as np
@@ -26,7 +27,7 @@ class Sell(Format):
 
     def pack(self, rows: Rows) -> list[Stream]:
         height = self.slice_height
-        steps = self.slice_lengths(rows.lengths.reshape(-1, height))
+        steps = self.slice_lengths(rows.lengths)
         first_step = np.repeat(np.cumsum(steps) - steps, height)
         slots = concatenated_ranges(first_step, rows.lengths) * height + rows.row_of_entry % height
         indices = np.zeros(steps.sum() * height, np.int32)
@@ -34,7 +35,7 @@ class Sell(Format):
         return [Stream(steps, indices, slots)]
 
     def slice_lengths(self, row_lengths: np.ndarray) -> np.ndarray:
-        return row_lengths.max(axis=1)
+        return reduce(np.maximum, row_lengths.reshape(-1, self.slice_height).T)  # faster than max(axis=1)
 
     def walk(self, row_block: Walk) -> None:
         step = row_block.each_step()

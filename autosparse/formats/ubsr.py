@@ -5,12 +5,8 @@ It suits a finite-element matrix whose nodes start at an offset, or in which som
 
 from dataclasses import dataclass
 
-import numpy as np
-
-from autosparse.formats.base import Rows
 from autosparse.formats.bsr import Bsr
 from autosparse.knobs import Value
-from autosparse.matrix.blocks import column_runs
 from autosparse.matrix.features import Features
 
 
@@ -19,11 +15,7 @@ class Ubsr(Bsr):
     name = "ubsr"
     paneled = False  # a panel skips its empty rows, which would shift the row blocks
     follows_row_groups = True
-
-    def block_starts(self, rows: Rows) -> np.ndarray:
-        runs = column_runs(rows.row_of_entry, rows.columns)
-        run_start = np.repeat(rows.columns[np.cumsum(runs) - runs], runs)
-        return rows.columns - (rows.columns - run_start) % self.block_cols
+    is_aligned = False
 
     def block_fill(self, features: Features) -> float:
         return features.unaligned_fill(self.block_rows, self.block_cols)

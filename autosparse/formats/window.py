@@ -6,22 +6,19 @@ vector registers, SpMV reads the dense vector with one permute in place of a loa
 
 from dataclasses import dataclass, replace
 
-import numpy as np
-
-from autosparse.formats.base import Format, Rows, Stream
+from autosparse.formats.base import Format
 from autosparse.formats.sell import SLICE_HEIGHT
+from autosparse.formats.tiles import Tiled
 from autosparse.formats.walk import Walk
 from autosparse.knobs import Knob, Value
 from autosparse.matrix.features import Features
 
-_END = np.iinfo(np.uint32).max  # follows each row's last column
 # Fitted to the fill of pruned weights and finite elements, in windows of 16 and 32 columns.
 _WAITING, _WIDENING = 0.9, 0.7
-_STEPS_AT_ONCE = 16  # between looks for slices that have finished
 
 
 @dataclass(frozen=True)
-class Window(Format):
+class Window(Tiled):
     slice_height: int
     window: int
 
@@ -29,39 +26,11 @@ class Window(Format):
     levels, axes = ("dense", "compressed", "dense", "singleton"), (0, 1, 0, 1)
     knobs = (SLICE_HEIGHT, Knob("window", range(1, 257), 32))
     orders = ("length", "natural")
+    is_aligned = False
 
-    def pack(self, rows: Rows) -> list[Stream]:
-        height = self.slice_height
-        step_in_slice = self._steps_of_entries(rows)
-        last_steps = np.full(len(rows.lengths), -1)
-        last_steps[rows.lengths > 0] = step_in_slice[np.cumsum(rows.lengths)[rows.lengths > 0] - 1]
-        steps = last_steps.reshape(-1, height).max(axis=1) + 1
-        slice_of_entry, lane = np.divmod(rows.row_of_entry, height)
-        step = (np.cumsum(steps) - steps)[slice_of_entry] + step_in_slice
-        # The last window slides left rather than hang over the matrix's edge.
-        first_column = np.full(steps.sum(), rows.width - self.window, rows.columns.dtype)
-        np.minimum.at(first_column, step, rows.columns)
-        slots, offsets = step * height + lane, np.zeros(len(first_column) * height, np.uint8)
-        offsets[slots] = rows.columns - first_column[step]
-        return [Stream(steps, first_column, slots, offsets=offsets)]
-
-    def _steps_of_entries(self, rows: Rows) -> np.ndarray:
-        """Return each entry's step in its slice.
-
-        A step's window starts at the least column that is left in the slice, and the step takes the next
-        entry of each row that has one there. All slices advance together.
-        """
-        ends = np.cumsum(rows.lengths)
-        columns = np.insert(rows.columns.astype(np.uint32), ends, _END)
-        heads = (ends - rows.lengths + np.arange(len(ends))).reshape(-1, self.slice_height).T
-        steps, done = np.empty(len(columns), np.int32), 0
-        while (heads := heads.compress(columns[heads].min(axis=0) < _END, axis=1)).size:
-            for step in range(done, done + _STEPS_AT_ONCE):
-                steps[heads] = step  # an entry that has to wait is written again
-                waiting = columns[heads]
-                heads += waiting < np.minimum(waiting.min(axis=0), _END - self.window) + self.window
-            done += _STEPS_AT_ONCE
-        return steps[columns < _END]
+    @property
+    def tile_width(self) -> int:
+        return self.window
 
     def walk(self, row_block: Walk) -> None:
         step = row_block.each_step()

@@ -72,7 +72,7 @@ def _multiples(dtype: str, values: np.ndarray) -> Coded | None:
 
 
 def _in_units(scale: np.floating, values: np.ndarray) -> np.ndarray:
-    return np.rint(values / scale)
+    return values if scale == 1 else np.rint(values / scale)
 
 
 def _table(values: np.ndarray) -> Coded | None:

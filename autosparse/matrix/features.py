@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import math
+import weakref
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -19,6 +20,8 @@ _SCRAMBLE = 2654435761  # 2**32 over the golden ratio, a multiplicative hash tha
 _LINE = 16  # float32 elements in a cache line
 _BATCH = 1 << 20
 _CAPACITIES = [4**n for n in range(1, 11)]  # the caches that misses are listed for, in rows of an operand
+
+_known: weakref.WeakKeyDictionary[Pattern, Features] = weakref.WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,13 @@ class Features:
 
     @classmethod
     def of(cls, pattern: Pattern) -> Features:
+        """Return a pattern's features, which are computed once."""
+        if pattern not in _known:
+            _known[pattern] = cls._measure(pattern)
+        return _known[pattern]
+
+    @classmethod
+    def _measure(cls, pattern: Pattern) -> Features:
         (rows, cols), nnz = pattern.shape, pattern.nnz
         lengths = pattern.row_lengths if rows else np.zeros(1, np.int32)
         mean, variance = float(lengths.mean()), float(lengths.var())

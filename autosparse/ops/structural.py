@@ -62,6 +62,9 @@ class PassBuilder(Protocol):
     def select(self, condition: Any, a: Any, b: Any) -> Any:
         """Return `a` if the condition holds, and otherwise `b`. Both are computed."""
 
+    def is_within(self, number: Any, size: Any) -> Any:
+        """Return whether `0 <= number < size`, by one comparison."""
+
     def maximum(self, a: Any, b: Any) -> Any: ...
 
     def minimum(self, a: Any, b: Any) -> Any: ...

@@ -34,6 +34,9 @@ class PassBuilder:
     def select(self, condition: Expr, a: Expr, b: Expr) -> Expr:
         return T.Select(condition, i64(a), i64(b))
 
+    def is_within(self, number: Expr, size: Expr) -> Expr:
+        return T.cast(i64(number), "uint64") < T.cast(i64(size), "uint64")
+
     def maximum(self, a: Expr, b: Expr) -> Expr:
         return T.max(i64(a), i64(b))
 

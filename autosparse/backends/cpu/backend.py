@@ -13,11 +13,10 @@ from autosparse.backends.cpu import building, defaults, effort, modules, segment
 from autosparse.backends.cpu.knobs import KNOBS
 from autosparse.backends.cpu.layout import CpuLayout, pack_pattern
 from autosparse.backends.cpu.partial_config import CpuPartialConfig
-from autosparse.backends.cpu.passes import Passes
+from autosparse.backends.cpu.passes import Passes, packing_passes
 from autosparse.backends.cpu.plan import CpuPlan
 from autosparse.backends.cpu.program import CpuBoundKernel, CpuOpenKernel
 from autosparse.backends.defaults import with_defaults
-from autosparse.concurrency.background import in_background
 from autosparse.formats import Format
 from autosparse.knobs import Config
 from autosparse.matrix.pattern import Pattern
@@ -81,7 +80,7 @@ class CpuBackend(Backend):
         return modules.load_code(plan.spec) if all(workload.signature.result_features) else None
 
     def pack(self, workload: Workload, plan: CpuPlan) -> CpuLayout:
-        return pack_pattern(workload.pattern, plan.layout_options)
+        return pack_pattern(workload.pattern, plan.layout_options, packing_passes(workload))
 
     def build(self, workload: Workload, config: Config) -> PackedKernel:
         default = self.default(workload)
@@ -94,8 +93,7 @@ class CpuBackend(Backend):
         plan = self.plan(workload, config)
         if plan.spec.format.pads:  # so that a cache which this fills also has what runs after a NaN
             self._precompile(workload, default)
-        layout = in_background(partial(self.pack, workload, plan))  # it takes about as long as compiling
-        return PackedKernel(workload, plan, self.compile(workload, plan), layout.result())
+        return PackedKernel(workload, plan, self.compile(workload, plan), self.pack(workload, plan))
 
     def bind(self, kernel: PackedKernel, values: Values) -> CpuBoundKernel:
         workload = kernel.workload

@@ -14,7 +14,7 @@ from autosparse.schedule.workload import Workload
 _CALL, _VECTOR_STEP = 3e-6, 0.5e-9  # seconds
 _CHOICE, _BUILD = 0.1, 0.15
 # For each entry: to move it, to sort it into blocks or groups, to cut its row, to reorder the rows.
-_MOVING, _GROUPING, _CUTTING, _REORDERING = 15e-9, 40e-9, 40e-9, 80e-9
+_MOVING, _GROUPING, _CUTTING, _REORDERING = 8e-9, 10e-9, 10e-9, 80e-9
 
 
 def call_seconds(workload: Workload) -> float:

@@ -6,11 +6,16 @@ panel that it touches, and a section is a run of the format's row blocks.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+import contextlib
+from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from autosparse.backends.cpu.mirrors import find_mirrors
+from autosparse.backends.cpu.packing import Source, generate_streams, has_passes
+from autosparse.errors import CompileError
 from autosparse.formats import chunks
 from autosparse.formats.base import Format, Rows
 from autosparse.formats.chunks import Segments
@@ -19,6 +24,7 @@ from autosparse.matrix.blocks import row_groups
 from autosparse.matrix.integers import ceil_div
 from autosparse.matrix.pattern import Pattern
 from autosparse.matrix.symmetry import mirror_entries
+from autosparse.ops.structural import Launcher
 
 # A line of `CpuLayout.sections` holds these, and then the three bases for each stream.
 ROW_BLOCKS, FIRST_ROW, FIRST_COLUMN, STREAMS = range(4)
@@ -70,13 +76,24 @@ class CpuLayout:
     mirror_entries: np.ndarray | None = None  # each entry's mirror image, if any blocks were left out
 
 
-def pack_pattern(pattern: Pattern, options: CpuLayoutOptions) -> CpuLayout:
+def pack_pattern(pattern: Pattern, options: CpuLayoutOptions, passes: Launcher | None = None) -> CpuLayout:
+    """Pack by generated passes, if they are given and can be had, or else by the format's NumPy code."""
     if options.keeps_places:
         return _as_it_is(pattern, options)
-    if options.mirrors and (mirrors := mirror_entries(pattern)) is not None:
-        return replace(_symmetric(pattern, options), mirror_entries=mirrors)
-    segments, spare_rows = Segments.whole_rows(pattern), _NOTHING
+    if passes and pattern.nnz and has_passes(options.format):
+        with contextlib.suppress(CompileError):
+            return _pack(pattern, options, passes)
+    return _pack(pattern, options, None)
+
+
+def _pack(pattern: Pattern, options: CpuLayoutOptions, passes: Launcher | None) -> CpuLayout:
+    segments, spare_rows, mirrors = Segments.whole_rows(pattern), _NOTHING, None
     count = options.chunks * max(1, ceil_div(pattern.nnz, options.chunks * _CHUNK_ENTRIES))
+    if options.mirrors and pattern.shape[0] == pattern.shape[1]:
+        bounds = _chunk_bounds(pattern.indptr, options.chunks, options.format.height, options)
+        mirrors = find_mirrors(passes, pattern, bounds) if passes else mirror_entries(pattern)
+        if mirrors is not None:  # blocks are mirrored only within a chunk, so a large one is not cut
+            count = options.chunks
     if options.order in REORDERINGS and pattern.nnz:
         segments = segments[REORDERINGS[options.order](pattern)]
     if options.format.follows_row_groups:
@@ -86,39 +103,25 @@ def pack_pattern(pattern: Pattern, options: CpuLayoutOptions) -> CpuLayout:
     multiple = 1 if options.split == "entries" else options.format.height
     starts = np.concatenate([[0], np.cumsum(segments.length)])
     bounds = _chunk_bounds(starts, count, multiple, options)
-    packer = _Packer(pattern, options)
-    for chunk in chunks.split(segments, bounds):
-        packer.add(chunk)
-        packer.end_chunk()
+    sections = [_sections_of(chunk, pattern, options) for chunk in chunks.split(segments, bounds)]
+    packer = _Packer(pattern, options, mirrors is not None)
+    if passes:
+        packer.add_by_passes(passes, Sections.joined(sections))
+    else:
+        for each in sections:
+            packer.add_by_numpy(each)
     first_rows = np.array(bounds)
     if options.format.follows_row_groups:  # so far they count the added rows too
         first_rows = np.append(segments.row, pattern.shape[0])[bounds].astype(np.int64)
-    return packer.finish(first_rows, starts[bounds], spare_rows)
-
-
-def _symmetric(pattern: Pattern, options: CpuLayoutOptions) -> CpuLayout:
-    """Blocks are mirrored only within a chunk, so a large one is packed in several sections, and not cut."""
-    height, rows, packer = options.format.height, Segments.whole_rows(pattern), _Packer(pattern, options)
-    bounds = _chunk_bounds(pattern.indptr, options.chunks, height, options)
-    for start, stop in pairwise(bounds):
-        starts = pattern.indptr[start : stop + 1] - pattern.indptr[start]
-        cuts = chunks.chunk_bounds(
-            starts, 1 + starts.item(-1) // _CHUNK_ENTRIES, balanced=True, multiple=height
-        )
-        for section in chunks.split(rows[start:stop], cuts):
-            packer.add(section, mirrored_blocks=range(start // height, stop // height))
-        packer.end_chunk()
-    return packer.finish(np.array(bounds), pattern.indptr[bounds], _NOTHING)
-
-
-def _without_upper_blocks(
-    segments: Segments, places: np.ndarray, rows: Rows, side: int, blocks: range
-) -> tuple[np.ndarray, Rows]:
-    """Leave out the entries above the diagonal of a square of blocks, and mark those below it as mirrored."""
-    block_row, block_column = np.repeat(segments.row // side, segments.length), rows.columns // side
-    inside = (block_column >= blocks.start) & (np.maximum(block_row, block_column) < blocks.stop)
-    kept = ~inside | (block_column <= block_row)
-    return places[kept], replace(rows.only(kept), mirrored=(inside & (block_column < block_row))[kept])
+    first_sections = np.cumsum([0, *(len(each.row_blocks) for each in sections)])
+    return CpuLayout(
+        first_sections,
+        first_rows,
+        starts[bounds],
+        spare_rows=spare_rows,
+        mirror_entries=mirrors,
+        **packer.arrays,
+    )
 
 
 def _chunk_bounds(starts: np.ndarray, count: int, multiple: int, options: CpuLayoutOptions) -> list[int]:
@@ -138,81 +141,132 @@ def _as_it_is(pattern: Pattern, options: CpuLayoutOptions) -> CpuLayout:
     return CpuLayout(*tables, _NOTHING, pattern.indptr, indices, _NOTHING, _NOTHING, pattern.order)
 
 
-def _append(array: np.ndarray, part: np.ndarray) -> int:
-    """Append to an array in place, so that it is never in memory twice. Return where the part starts."""
-    start = len(array)
-    array.resize(start + part.size, refcheck=False)
-    array[start:] = part.ravel()
-    return start
+class Sections(NamedTuple):
+    """Sections that are ready to be packed."""
+
+    segments: Segments  # in walking order, and in whole row blocks
+    row_blocks: np.ndarray  # in each section
+    first_columns: np.ndarray
+
+    @classmethod
+    def joined(cls, parts: list[Sections]) -> Sections:
+        segments, *tables = zip(*parts, strict=True)
+        return cls(Segments.joined(segments), *map(np.concatenate, tables))
+
+
+def _sections_of(chunk: Segments, pattern: Pattern, options: CpuLayoutOptions) -> Sections:
+    """Return a section for each panel that a chunk touches."""
+    counts, first_columns = np.array([len(chunk)]), np.zeros(1, np.int64)
+    if not len(chunk):
+        return Sections(chunk, counts[:0], first_columns[:0])
+    if options.panel:
+        chunk, panel = chunks.cut_at_panels(chunk, pattern.indices, options.panel)
+        panels = np.flatnonzero(counts := np.bincount(panel))
+        # The last panel slides left, so that all have the same width.
+        counts, first_columns = (
+            counts[panels],
+            np.minimum(panels * options.panel, pattern.shape[1] - options.panel),
+        )
+    if options.order == "length":
+        chunk = chunk[_longest_first(chunk.length, counts)]
+    height = options.format.height
+    return Sections(
+        chunks.in_whole_row_blocks(chunk, counts, height), ceil_div(counts, height), first_columns
+    )
+
+
+def _longest_first(lengths: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Return the order that sorts rows by length, within each window and each run of `counts` rows."""
+    order = np.empty(len(lengths), np.int64)
+    cuts = np.union1d(np.arange(0, len(lengths), _SORT_WINDOW), np.cumsum(counts)).tolist()
+    keys = ~np.minimum(lengths, 0xFFFF).astype(np.uint16)  # NumPy sorts up to 16 bits by radix
+    for start, stop in pairwise(cuts):
+        np.add(keys[start:stop].argsort(kind="stable"), start, out=order[start:stop])
+    return order
 
 
 class _Packer:
-    """Packs one chunk after another."""
+    """Collects packed sections, and the table that says where each lies."""
 
-    def __init__(self, pattern: Pattern, options: CpuLayoutOptions) -> None:
-        self._pattern, self._options = pattern, options
-        self._width = options.panel or pattern.shape[1]
-        self._chunks, self._section_count = [0], 0
-        self._sections, self._indices = np.empty(0, "int64"), np.empty(0, options.index_dtype)
-        self._rows, self._pointers = np.empty(0, "int32"), np.empty(0, "int32")
-        self._entries = np.empty(0, "int32")
-        self._offsets = np.empty(0, "uint8")
+    def __init__(self, pattern: Pattern, options: CpuLayoutOptions, mirrors: bool) -> None:
+        self._pattern, self._options, self._mirrors = pattern, options, mirrors
+        self._format, self._width = options.format, options.panel or pattern.shape[1]
+        dtypes = {"sections": "int64", "indices": options.index_dtype, "offsets": "uint8"}
+        dtypes |= dict.fromkeys(("rows", "pointers", "entries"), "int32")
+        self.arrays = {name: np.empty(0, dtype) for name, dtype in dtypes.items()}
 
-    def add(self, chunk: Segments, mirrored_blocks: range | None = None) -> None:
-        """Pack rows as one section for each panel, and add those to the current chunk."""
-        if not len(chunk):
+    def add_by_passes(self, passes: Launcher, sections: Sections) -> None:
+        """Pack all of a matrix's sections at once."""
+        (segments, row_blocks, first_columns), pattern = sections, self._pattern
+        bounds = np.concatenate([[0], np.cumsum(row_blocks)])
+        source = Source(
+            bounds,
+            first_columns,
+            self._width,
+            segments.start,
+            segments.length,
+            pattern.indices,
+            pattern.order,
+        )
+        streams = generate_streams(passes, self._format, source, self._options.index_dtype, self._mirrors)
+        self.arrays |= {
+            "pointers": streams.pointers.ravel(),
+            "indices": streams.indices,
+            "entries": streams.entries,
+        }
+        if streams.offsets is not None:
+            self.arrays["offsets"] = streams.offsets
+        bases = [(n * streams.pointers.shape[1], *each) for n, each in enumerate(streams.bases)]
+        self._add_sections(sections, bases)
+
+    def add_by_numpy(self, sections: Sections) -> None:
+        """Pack one chunk's sections."""
+        segments, row_blocks, first_columns = sections
+        if not len(segments):
             return
-        options, height = self._options, self._options.format.height
-        segments, panel = self._in_walking_order(chunk)
-        panels, counts = np.unique(panel, return_counts=True)
-        row_blocks = ceil_div(counts, height)
-        segments = chunks.in_whole_row_blocks(segments, counts, height)
-        first_row_block = np.cumsum(row_blocks) - row_blocks
-        # The last panel slides left, so that all have the same width.
-        first_column = np.minimum(panels * self._width, self._pattern.shape[1] - self._width)
-
-        places = segments.places()
+        format, places, first_row = self._format, segments.places(), int(segments.row[0])
         columns = self._pattern.indices[places]
-        if options.panel:
-            columns = columns - np.repeat(np.repeat(first_column, row_blocks * height), segments.length)
-        rows = Rows(segments.length, columns, self._width)
-        if mirrored_blocks:
-            places, rows = _without_upper_blocks(segments, places, rows, height, mirrored_blocks)
-        streams = options.format.pack(rows)
-        names, first_name = segments.row, 0 if options.format.by_columns else chunk.row[0]
-        if not options.format.whole_rows:
-            row_blocks, chosen = np.array([len(streams[0].steps)]), streams[0].row_blocks
-            names = names if chosen is None else chosen + first_name
-        first = first_row_block * height + (_append(self._rows, names) if options.maps_rows else first_name)
-
-        fields = [row_blocks, first, first_column]
-        numbers = places if self._pattern.order is None else self._pattern.order[places]
-        for stream, step in zip(streams, options.format.steps, strict=True):
+        if self._options.panel:
+            columns = columns - np.repeat(
+                np.repeat(first_columns, row_blocks * format.height), segments.length
+            )
+        square = range(
+            first_row, min(first_row + len(segments), self._width // format.height * format.height)
+        )
+        streams = format.pack(Rows(segments.length, columns, self._width, square if self._mirrors else None))
+        numbers, bases = places if self._pattern.order is None else self._pattern.order[places], []
+        for stream, step in zip(streams, format.steps, strict=True):
             pointers = np.concatenate([[0], np.cumsum(stream.steps)])
             entries = np.full(pointers[-1] * step.values, -1, np.int32)
             entries[stream.slots] = numbers if stream.entries is None else numbers[stream.entries]
-            if options.format.shape.window:
-                _append(self._offsets, np.zeros_like(entries) if stream.offsets is None else stream.offsets)
-            fields += [
-                _append(self._pointers, pointers) + first_row_block,
-                _append(self._indices, stream.indices),
-                _append(self._entries, entries),
-            ]
-        _append(self._sections, np.column_stack(np.broadcast_arrays(*fields)))
-        self._section_count += len(panels)
+            if format.shape.window:
+                self._append("offsets", np.zeros_like(entries) if stream.offsets is None else stream.offsets)
+            parts = {"pointers": pointers, "indices": stream.indices, "entries": entries}
+            bases.append(tuple(self._append(name, part) for name, part in parts.items()))
+        if not format.whole_rows:  # its row blocks are of its own choosing, and may be columns
+            count, chosen = len(streams[0].steps), streams[0].row_blocks
+            names = (np.arange(count) if chosen is None else chosen) + (0 if format.by_columns else first_row)
+            self._add_sections(sections._replace(row_blocks=np.array([count])), bases, names)
+        else:
+            self._add_sections(sections, bases)
 
-    def end_chunk(self) -> None:
-        self._chunks.append(self._section_count)
+    def _add_sections(self, sections: Sections, bases: list[Any], names: np.ndarray | None = None) -> None:
+        """`bases` has each stream's first pointer, index and slot. `names` replace the segments' rows."""
+        names = sections.segments.row if names is None else names
+        first_row_block = np.cumsum(sections.row_blocks) - sections.row_blocks
+        first_name = self._append("rows", names) if self._options.maps_rows else names[:1].sum()
+        fields = [
+            sections.row_blocks,
+            first_name + first_row_block * self._format.height,
+            sections.first_columns,
+        ]
+        for pointer, index, slot in bases:
+            fields += [pointer + first_row_block, index, slot]
+        self._append("sections", np.column_stack(np.broadcast_arrays(*fields)))
 
-    def _in_walking_order(self, segments: Segments) -> tuple[Segments, np.ndarray]:
-        panel = np.zeros(len(segments), np.int64)
-        if self._options.panel:
-            segments, panel = chunks.cut_at_panels(segments, self._pattern.indices, self._width)
-        if self._options.order == "length":
-            window = np.cumsum(np.diff(panel, prepend=0) != 0) + np.arange(len(segments)) // _SORT_WINDOW
-            segments = segments[np.argsort((window << 32) - segments.length, kind="stable")]
-        return segments, panel
-
-    def finish(self, bounds: np.ndarray, starts: np.ndarray, spare_rows: np.ndarray) -> CpuLayout:
-        arrays = self._sections, self._rows, self._pointers, self._indices, self._offsets
-        return CpuLayout(np.array(self._chunks), bounds, starts, *arrays, spare_rows, self._entries)
+    def _append(self, name: str, part: np.ndarray) -> int:
+        """Append to an array in place, so that it is never in memory twice. Return where the part starts."""
+        start = len(array := self.arrays[name])
+        array.resize(start + part.size, refcheck=False)
+        array[start:] = part.ravel()
+        return start

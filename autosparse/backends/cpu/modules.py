@@ -8,11 +8,13 @@ from autosparse.backends.codegen.cache import compiled, is_cached
 from autosparse.backends.cpu import building
 from autosparse.backends.cpu.plan import CpuSpec
 from autosparse.errors import CompileError
-from autosparse.hardware.devices import Cpu
+from autosparse.hardware.devices import Cpu, host_cpu
 from autosparse.hardware.isa import MACHINE
 from autosparse.ops.structural import Kinds
 from autosparse.runtime.ffi import Module
 from autosparse.runtime.pool import Code, Pool
+
+_optional_passes: dict[tuple[Callable[..., Any], Kinds], Code | None] = {}
 
 
 @functools.lru_cache(maxsize=512)
@@ -33,20 +35,33 @@ def is_compiled(spec: CpuSpec) -> bool:
 @functools.lru_cache(maxsize=64)
 def load_pass(device: Cpu, function: Callable[..., Any], kinds: Kinds) -> Code:
     """Return one pass of an operator that moves entries, for arguments of these kinds."""
-    name = f"{function.__module__}.{function.__qualname__}"
-    code = compiled(
-        f"{name} {kinds} {device}", f"the pass {name}", building.pass_code, device, function, kinds
-    )
+    what = f"the pass {function.__qualname__}"
+    code = compiled(_pass_key(device, function, kinds), what, building.pass_code, device, function, kinds)
     return Code(load_pool(), Module.from_object_code(code)["task"])
 
 
-@functools.lru_cache(maxsize=64)
-def load_pass_if_possible(device: Cpu, function: Callable[..., Any], kinds: Kinds) -> Code | None:
-    """Return None where it is not cached and cannot be compiled, for callers that NumPy can serve."""
-    try:
-        return load_pass(device, function, kinds)
-    except CompileError:
-        return None
+def load_optional_pass(may_compile: bool, function: Callable[..., Any], kinds: Kinds) -> Code:
+    """Return a pass for the host, or raise `CompileError`. A pass that has failed is not tried again."""
+    if (key := (function, kinds)) not in _optional_passes:
+        if not may_compile and not is_cached(_pass_key(host_cpu(), *key)):
+            raise CompileError(f"the pass {function.__qualname__} is not compiled yet")
+        try:
+            _optional_passes[key] = load_pass(host_cpu(), *key)
+        except CompileError:
+            _optional_passes[key] = None
+    if (code := _optional_passes[key]) is None:
+        raise CompileError(f"the pass {function.__qualname__} cannot be compiled here")
+    return code
+
+
+def _pass_key(device: Cpu, function: Callable[..., Any], kinds: Kinds) -> str:
+    return f"{function.__module__}.{function.__qualname__} {kinds} {device}"
+
+
+def is_past_first_kernel() -> bool:
+    """Return whether this process has asked for a kernel's code more than once."""
+    loads = load_code.cache_info()
+    return loads.hits + loads.misses > 1
 
 
 @functools.cache

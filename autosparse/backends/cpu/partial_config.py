@@ -96,7 +96,7 @@ class CpuPartialConfig(PartialConfig):
         if not kib:
             return 0
         columns = self.workload.pattern.shape[1]
-        most = max(kib * 1024 // (self.band * self.itemsize), 32)
+        most = max(kib * 1024 // (self.band * self.itemsize), 32, 2 * self.format.shape.window)
         panels = min(ceil_div(columns, most), _MAX_PANELS)
         return ceil_div(columns, panels) if panels > 1 else 0
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from autosparse.backends.base import PackedKernel
-from autosparse.backends.cpu.layout import CpuLayout
+from autosparse.backends.cpu.gather import gather, gathers_itself
+from autosparse.backends.cpu.passes import packing_passes
 from autosparse.dtypes import numpy_dtype
-from autosparse.formats.base import fill_slots
 from autosparse.matrix.codings import CODINGS, TABLE_SIZE
 from autosparse.ops.terms import VALUE
 from autosparse.runtime.arrays import aligned_empty, for_kernel
@@ -24,7 +24,7 @@ def pack_values(kernel: PackedKernel, values: Values) -> dict[str, np.ndarray]:
     if not spec.packs_values:
         return {VALUE.name: for_kernel(array, dtype)}
     if not spec.coding:
-        return _in_slots(kernel.layout, VALUE.name, array, dtype)
+        return _in_slots(kernel, VALUE.name, array, dtype)
     array, unread = array.astype(dtype, copy=False), np.zeros(1, dtype)
     coded, table = CODINGS[spec.coding].encode(array), aligned_empty((TABLE_SIZE,), dtype)
     table.fill(0)
@@ -35,18 +35,21 @@ def pack_values(kernel: PackedKernel, values: Values) -> dict[str, np.ndarray]:
         "is_coded": np.array([coded is not None], np.int64),
     }
     if coded is None:
-        return arguments | _in_slots(kernel.layout, VALUE.name, array, dtype)
+        return arguments | _in_slots(kernel, VALUE.name, array, dtype)
     table[: len(coded.table)] = coded.table
     if coded.codes is None:
         return arguments
-    return arguments | _in_slots(kernel.layout, "codes", coded.codes, coded.codes.dtype)
+    return arguments | _in_slots(kernel, "codes", coded.codes, coded.codes.dtype)
 
 
-def _in_slots(layout: CpuLayout, name: str, values: np.ndarray, dtype: np.dtype) -> dict[str, np.ndarray]:
+def _in_slots(kernel: PackedKernel, name: str, values: np.ndarray, dtype: np.dtype) -> dict[str, np.ndarray]:
     """Return values or codes in their slots. The transpose's follow, if it is needed and is not the same."""
-    entries, mirrors, offset = layout.entries, layout.mirror_entries, 0
-    if entries is not None and mirrors is not None and not np.array_equal(values, values[mirrors]):
-        offset = len(entries)
-        entries = np.concatenate([entries, np.where(entries < 0, entries, mirrors[entries])])
-    packed = for_kernel(fill_slots(entries, values, dtype, aligned_empty), dtype)
-    return {name: packed, "mirror_offset": np.array([offset], np.int64)}
+    entries, mirrors, offset = kernel.layout.entries, kernel.layout.mirror_entries, 0
+    values = values.astype(dtype, copy=False)
+    if entries is not None:
+        passes = packing_passes(kernel.workload)
+        if mirrors is not None and not gathers_itself(passes, values, mirrors):
+            offset = len(entries)
+            entries = np.concatenate([entries, np.where(entries < 0, entries, mirrors[entries])])
+        values = gather(passes, values, entries, aligned_empty(entries.shape, dtype))
+    return {name: for_kernel(values, dtype), "mirror_offset": np.array([offset], np.int64)}

@@ -128,7 +128,14 @@ class _TileShape(NamedTuple):
         height, width, reach = format.height, format.tile_width, format.shape.window or 1
         rows = [list(dict.fromkeys(step.rows)) for step in format.steps]
         stream_of = format.stream_table
-        sizes = height, width, reach, width // reach if width > reach else None, width if format.is_aligned else 1, format.skew
+        sizes = (
+            height,
+            width,
+            reach,
+            width // reach if width > reach else None,
+            width if format.is_aligned else 1,
+            format.skew,
+        )
         tables = (
             np.array(list(map(len, rows))),
             np.array([each + [0] * (height - len(each)) for each in rows]),

@@ -44,7 +44,7 @@ _MODULES = {
     "matrix.features": "Features",
     "formats": "declare_format",
     "api.functions": "add attention fill_empty_rows gsddmm gspmm linear operator reshape sddmm segment_mean "
-    "segment_sqrt_n segment_sum softmax spmm spmv transpose",
+    "segment_sqrt_n segment_sum softmax spgemm spmm spmv transpose",
     "knobs": "Config",
     "ops.formulas": "PerEntry Reduction Softmax",
     "ops.terms": "VALUE at_column at_entry at_row",
@@ -83,4 +83,5 @@ def _operator_function(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return __all__
+    operators = import_module("autosparse.ops").OPERATORS
+    return sorted({*__all__, *(name for name in operators if operators[name].is_built_in)})

@@ -67,18 +67,19 @@ class Peer:
         self._process.join()
 
 
-def race(case, contestants, db):
+def race(case, contestants, db, rounds=ROUNDS):
     """Each library's median over alternating rounds, with the better of its thread counts."""
     variants = [(peer, key) for peer in contestants for key in peer.ask("prepare", case, db)]
     times = defaultdict(list)
-    for number in range(ROUNDS):
+    for number in range(rounds):
         for peer, key in variants:
             times[key].append(peer.ask("time", key))
         if number == 2:  # a peer that is far behind another needs no more rounds
             ours = ("tuned", "default", "function")
             lead = {
                 mode: min(max(t) for (n, m, _), t in times.items() if m == mode and n not in ours)
-                for _, mode, _ in times
+                for name, mode, _ in times
+                if name not in ours
             }
             variants = [
                 (peer, key)

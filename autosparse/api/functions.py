@@ -36,6 +36,15 @@ def spmm(A: Any, X: Any, *, out: Any = None, expected_calls: float | None = None
     return _matrix(A, expected_calls).call(OPERATORS["spmm"], (X,), out)
 
 
+def spgemm(A: Any, B: Any) -> SparseTensor:
+    """Return `A @ B` for a sparse B. The result's pattern is kept for other values on the same two patterns.
+
+    >>> spgemm([[1, 2], [0, 3]], [[0, 1], [0, 5]]).to_scipy().toarray().tolist()
+    [[0, 11], [0, 15]]
+    """
+    return as_tensor(A).times(as_tensor(B))
+
+
 def linear(
     X: Any,
     A: Any,

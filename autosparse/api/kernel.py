@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NoReturn, cast
 
+from autosparse.api.tensor import as_tensor
 from autosparse.api.tracing import torch_routing
 from autosparse.backends import backend_for
+from autosparse.backends.defaults import with_defaults
 from autosparse.dispatch.choice import Origin
 from autosparse.dispatch.fixed import FixedConfig
 from autosparse.dispatch.kernel_cache import Binder
 from autosparse.errors import InputTypeError
 from autosparse.knobs import Config
+from autosparse.matrix.pattern import Pattern
 from autosparse.ops import operator_named
 from autosparse.ops.structural import Structural
 from autosparse.runtime.call_cache import CallCache
 from autosparse.runtime.torch_tensors import is_traced
+from autosparse.schedule.signature import Signature
 from autosparse.schedule.words import call_name, describe
 
 if TYPE_CHECKING:
@@ -81,3 +86,16 @@ class StructuralKernel(Kernel):
         params = self._own_params | dict(zip(definition.defaults, arguments, strict=False))
         formula = cast(Structural, definition.bind(0, **params).formula)
         return self._tensor.rearranged(formula, backend_for(workload.device).passes(workload, self.config))
+
+
+class ProductKernel(Kernel):
+    """The kernel of `spgemm`. It takes any sparse B, and its dtype from the two matrices."""
+
+    def __call__(self, *operands: Any, out: Any = None) -> Any:
+        if out is not None or len(operands) != 1:
+            raise InputTypeError("this spgemm kernel takes B, and no out")
+        return self._tensor.times(as_tensor(operands[0]), self._multiplier)
+
+    def _multiplier(self, signature: Signature, other: Pattern) -> Any:
+        workload = replace(self._workload, signature=signature, other=other)
+        return backend_for(workload.device).routine(workload, with_defaults(self.config, workload))

@@ -88,7 +88,7 @@ def selection(
 def _as_logged(op: str, width: int | None, params: dict[str, Any]) -> tuple[int | None, dict[str, Any]]:
     """Return the width and parameters as `tune` would log them. What was not given matches anything."""
     operator, features = requested(op, width, params)
-    if operator.formula.moves_entries:
+    if operator.formula.moves_entries or operator.formula.has_second_matrix:
         return None, {}
     heads: Any = features.pop(VALUE.name, ())
     signature = Signature.of(operator, features, heads, Precision.of(np.dtype(np.float32)))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from autosparse.api.kernel import ComputingKernel, Kernel, StructuralKernel
+from autosparse.api.kernel import ComputingKernel, Kernel, ProductKernel, StructuralKernel
+from autosparse.api.products import require_factors
 from autosparse.api.tensor import SparseTensor, as_tensor
 from autosparse.backends import backend_for
 from autosparse.dispatch import choice
@@ -17,12 +20,15 @@ from autosparse.dispatch.choice import Origin, for_values
 from autosparse.dtypes import Precision, is_integer, numpy_dtype, promote
 from autosparse.errors import InputError, InputTypeError
 from autosparse.knobs import Config
+from autosparse.matrix import io
 from autosparse.ops import Operator, operator_named
 from autosparse.ops.terms import VALUE
 from autosparse.records.location import Database
 from autosparse.schedule.pin import Pin
-from autosparse.schedule.signature import Signature, requested
+from autosparse.schedule.signature import Signature, Sizes, requested
 from autosparse.schedule.workload import Workload
+
+_KERNELS: dict[str, type[Kernel]] = {"structural": StructuralKernel, "spgemm": ProductKernel}
 
 
 @dataclass(frozen=True)
@@ -54,6 +60,8 @@ class KernelRequest:
             return cls(
                 tensor, op, Workload.of(Signature.structural(name), tensor.pattern, **where), Pin(), own
             )
+        if op.formula.is_routine:
+            return cls(tensor, op, _routine_workload(op, tensor, features, dtype, own, where), Pin(), own)
         if (heads := features.pop(VALUE.name, None)) and heads != tensor.stored.features:
             tensor = _with_heads(tensor, heads)
         signature = Signature.of(
@@ -66,8 +74,7 @@ class KernelRequest:
         return cls(tensor, op, workload, pin, own, follows_dtype)
 
     def kernel(self, config: Config, origin: Origin) -> Kernel:
-        cls = StructuralKernel if self.workload.op.formula.moves_entries else ComputingKernel
-        return cls(self, config, origin)
+        return _KERNELS.get(self.op.formula.kind, ComputingKernel)(self, config, origin)
 
     def chosen_kernel(self, calls: float, db: Database = None) -> Kernel:
         return self.kernel(*choice.choose(self.workload, self.pin, db, calls))
@@ -81,8 +88,43 @@ class KernelRequest:
             raise InputError(
                 "only a kernel that computes can be exported, and not one that only moves entries"
             )
+        if self.workload.op.formula.is_routine:
+            raise InputError(f"{self.op.name} is several passes, and cannot be exported as one kernel")
         backend = backend_for(self.workload.device)
         return backend.export(backend.build(self.workload, config), self.tensor.stored)
+
+
+def _routine_workload(
+    op: Operator,
+    tensor: SparseTensor,
+    features: Mapping[str, Sizes],
+    dtype: DTypeLike | None,
+    params: Mapping[str, Any],
+    where: Mapping[str, Any],
+) -> Workload:
+    """Return the workload of the calls that the operator's function would make with these matrices."""
+    matrices = [tensor]
+    if op.formula.has_second_matrix:
+        matrices.append(_second_matrix(tensor, params.get("B")))
+        require_factors(tensor.pattern, matrices[1].pattern)
+    if dtype is None:
+        dtypes = [matrix.dtype for matrix in matrices if not matrix.stored.is_absent]
+    else:
+        dtypes = [_dtype(matrix, True, dtype) for matrix in matrices]
+    width = math.prod(size or 1 for shape in features.values() for size in shape)
+    signature = Signature.routine(op, op.formula.result_dtype(None, dtypes), width)
+    return Workload.of(signature, tensor.pattern, other=matrices[-1].pattern, **where)
+
+
+def _second_matrix(A: SparseTensor, B: Any) -> SparseTensor:
+    """Return the matrix that `B=` names: itself, "A", "A.T" or a file. The default is A if that is square."""
+    if B is None:
+        B = "A" if A.shape[0] == A.shape[-1] else "A.T"
+    if not isinstance(B, str | os.PathLike):
+        return as_tensor(B)
+    if B in ("A", "A.T"):
+        return A if B == "A" else A.T
+    return SparseTensor.from_pattern(*io.read(B)[0])
 
 
 def _dtype(tensor: SparseTensor, reads_values: bool, dtype: DTypeLike | None) -> np.dtype:

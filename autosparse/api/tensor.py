@@ -17,6 +17,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import ArrayLike, DTypeLike
 
+from autosparse.api import products
 from autosparse.api.structure import Structure
 from autosparse.api.tracing import torch_routing
 from autosparse.concurrency.lazy import cached_property
@@ -157,7 +158,7 @@ class SparseTensor:
         They are an array in the order of `coords`, or a sparse matrix of the same pattern in any order.
         With `copy=False` an array may be shared, and must not be changed while the result is in use.
         """
-        if isinstance(values, SparseTensor) or is_sparse_torch(values) or sp.issparse(values):
+        if is_sparse(values):
             other = as_tensor(values)
             return tensor_of(self.structure, other.stored.take(self.pattern.entries_in(other.pattern)))
         if is_compiling() or is_traced(values):
@@ -202,10 +203,17 @@ class SparseTensor:
         pattern, values, *arrays = self.stored.moved_by(formula, passes, self.pattern)
         return tensor_of(Structure.of(pattern), values), *arrays
 
+    def times(self, B: SparseTensor, routine: products.Routines | None = None) -> SparseTensor:
+        """Return the product with a sparse matrix. By default the dispatcher chooses its `routine`."""
+        if self.stored.tensor is not None or B.stored.tensor is not None or is_compiling():
+            return torch_routing().multiply(self, B, routine)
+        return tensor_of(*products.multiply(self.structure, self.stored, B.structure, B.stored, routine))
+
     def __matmul__(self, X: Any) -> Any:
+        if type(X) is not np.ndarray and is_sparse(X):
+            return self.times(as_tensor(X))
         axes = getattr(X, "ndim", None)
         if axes is None:
-            _refuse_sparse(X, "@")
             axes = as_numpy(_RIGHT, X).ndim
         if axes not in (1, 2):
             raise InputError(f"{_RIGHT} must have one or two axes, got {axes}: spmm takes more")
@@ -214,13 +222,16 @@ class SparseTensor:
     # It has no __torch_function__: torch.compile would hand that both `A @ X` and `X @ A` as the latter.
 
     def __rmatmul__(self, X: Any) -> Any:
+        if type(X) is not np.ndarray and is_sparse(X):
+            return as_tensor(X).times(self)
         if not self.structure.pin.name:
             return self.T.call(_FROM_THE_LEFT, (X,))
         other = self._transposed(keep_pin=True) if is_compiling() else self._pinned_transpose
         return other.call(_FROM_THE_LEFT, (X,))
 
     def __add__(self, D: Any) -> Any:
-        _refuse_sparse(D, "+")
+        if isinstance(D, SparseTensor):
+            raise InputTypeError("one operand of + must be dense, got two SparseTensors")
         return self.plus(D, None, _PLUS)
 
     __radd__ = __add__
@@ -258,6 +269,10 @@ class SparseTensor:
         return f"<SparseTensor {name}{shape}, {self.nnz:,} {self.dtype} entries{features}{pinned}>"
 
 
+def is_sparse(A: Any) -> bool:
+    return isinstance(A, SparseTensor) or (is_sparse_torch(A) if is_torch(A) else sp.issparse(A))
+
+
 def as_tensor(A: Any) -> SparseTensor:
     """Another library's matrix is converted at every call, since its owner may have changed it."""
     return A if isinstance(A, SparseTensor) else SparseTensor(A)
@@ -279,8 +294,3 @@ def _copy_of(values: Any, nnz: int, source: Any = None) -> Values:
 
 def _shared(array: np.ndarray, in_torch: bool) -> Values:
     return Values(np.require(array, requirements=["C", "A"]).view(), in_torch)
-
-
-def _refuse_sparse(operand: Any, symbol: str) -> None:
-    if isinstance(operand, SparseTensor):
-        raise InputTypeError(f"one operand of {symbol} must be dense, got two SparseTensors")

@@ -190,6 +190,10 @@ class Backend(Protocol):
     def passes(self, workload: Workload, config: Config) -> Launcher:
         """Return what runs the passes of an operator that moves entries."""
 
+    def routine(self, workload: Workload, config: Config) -> Any:
+        """Return what runs an operator with loops of its own."""
+        raise NotImplementedError
+
     @abstractmethod
     def reduce_segments(self, op: Operator, data: Any, indices: Any, ids: Any, rows: int) -> Any:
         """Run a segment function. Return None if an index or id is out of place."""

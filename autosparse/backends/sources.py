@@ -34,6 +34,8 @@ def logged_signature(op: str, width: int | None, params: Mapping[str, Any], dtyp
 def readable(
     signature: Signature, shape: tuple[int, int], device: Cpu | Gpu, threads: int, config: Config
 ) -> str:
+    if signature.op.formula.is_routine:
+        raise InputError(f"{signature.op.name} is several passes, and has no one source")
     if signature.op.formula.moves_entries:
         raise InputError(
             f"{signature.op.name} runs the same passes under any config, and has no source of its own"

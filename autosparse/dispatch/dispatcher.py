@@ -66,6 +66,7 @@ class Dispatcher:
         self._expected_calls = 1.0  # of each operator
         self._tier = functools.lru_cache(_CAPACITY)(_new_tier)
         self._passes: dict[tuple[str, Device], Launcher] = {}
+        self._routines: Any = None  # by the second pattern, weakly, and then by the signature
         self._linear_configs: dict[tuple[np.dtype, Device], Config] = {}  # tuned at some number of tokens
         self._transpose: Callable[[], Dispatcher | None] = lambda: None
 
@@ -99,6 +100,10 @@ class Dispatcher:
         if workload.op.formula.moves_entries:
             self._passes[workload.op.name, workload.device] = backend.passes(workload, config)
             return
+        if workload.op.formula.is_routine:
+            self._routines_with(workload.second_pattern)[signature] = backend.routine(workload, config)
+            self._forget_calls()
+            return
         kernel = kernel or backend.build(workload, config)
         for deterministic in (False, True):
             tier = self._tier(signature, workload.device, deterministic)
@@ -113,6 +118,15 @@ class Dispatcher:
             workload = Workload.of(Signature.structural(name), self.pattern, threads=self.threads)
             self.adopt(workload, choice.choose(workload, Pin(), None, calls=1)[0])
         return self._passes[name, host_cpu()]
+
+    def routine(self, signature: Signature, other: Pattern | None = None) -> Any:
+        """Return what runs an operator with loops of its own. `other` is its second matrix's pattern."""
+        routines = self._routines_with(other or self.pattern)
+        if (routine := routines.get(signature)) is None:
+            workload = Workload.of(signature, self.pattern, threads=self.threads, other=other)
+            config = choice.choose(workload, Pin(), None, calls=0)[0]
+            routine = routines[signature] = backend_for(workload.device).routine(workload, config)
+        return routine
 
     def transposed(self, in_torch: bool = False) -> Dispatcher:
         """Return the transpose's dispatcher, which is made once and has no pinned format."""
@@ -156,6 +170,11 @@ class Dispatcher:
             ):
                 return self.tier_for(general.signature, workload.device).kernel  # type: ignore[return-value]
         return backend.build(workload, config)
+
+    def _routines_with(self, other: Pattern) -> dict[Signature, Any]:
+        if self._routines is None:
+            self._routines = weakref.WeakKeyDictionary()
+        return self._routines.setdefault(other, {})
 
     def _forget_calls(self) -> None:
         for cache in list(self.caches):

@@ -31,6 +31,12 @@ def memory_limit() -> int:
     return min(limits)
 
 
+def available_memory() -> int:
+    """Return the bytes that this process could still get without swapping, as far as Linux tells."""
+    lines = (line.split() for line in _read(Path("/proc/meminfo"), separator="\n"))
+    return min([memory_limit(), *(int(words[1]) << 10 for words in lines if words[0] == "MemAvailable:")])
+
+
 def _groups(controller: str) -> Iterator[Path]:
     """Yield the folders of this process's groups and of all above them, since any may set a limit."""
     for line in _read(_MEMBERSHIPS, separator="\n"):

@@ -21,6 +21,7 @@ class Cpu:
 
     backend: ClassVar[str] = "cpu"  # the folder of autosparse/backends that builds its kernels
     codes_values: ClassVar[bool] = True  # whether those can read the values in fewer bytes
+    runs_routines: ClassVar[bool] = True  # whether there are kernels for operators with loops of their own
 
     name: str
     isa: str
@@ -82,6 +83,7 @@ class Gpu:
 
     backend: ClassVar[str] = "cuda"
     codes_values: ClassVar[bool] = False
+    runs_routines: ClassVar[bool] = False
     profile: ClassVar[None] = None
     last_cache_bytes: ClassVar[int] = 32 << 20  # about that of a data-centre GPU
 

@@ -5,6 +5,7 @@ import statistics
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 from autosparse.knobs import Config
 from autosparse.measure.checks import Check, WrongAnswer
@@ -33,12 +34,16 @@ class Bench(ABC):
 
     def __init__(self, workload: Workload, default: Config, seed: int) -> None:
         self.workload, self._default = replace(workload, follows_limits=False), default
-        self.check = Check(workload, seed)
+        self.check = self.make_check(seed)
         self._default_call = self.verified(default)
         self._leaders: dict[Config, tuple[float, Callable[[], object]]] = {}
         # A machine's speed drifts, and not alike for all kernels. So each candidate is timed in turns with
         # the incumbent, the last clear winner, which is both the one to beat and the most like it.
         self._incumbent, self._incumbent_ratios = self._default_call, [1.0] * _CALIBRATIONS
+
+    def make_check(self, seed: int) -> Any:
+        """Return the operands that candidates are run on, with their reference result."""
+        return Check(self.workload, seed)
 
     def baselines(self) -> dict[str, float]:
         """Return the seconds of the default, and of each peer library's fastest call."""

@@ -26,6 +26,8 @@ RESULTS_HEADER = {"autosparse_results": 1}  # the first line of a file of events
 def workload_key(workload: Workload) -> dict[str, object]:
     signature = workload.signature
     params = signature.params | {TRAITS: workload.traits} if workload.traits else signature.params
+    if workload.second_pattern.fingerprint != workload.pattern.fingerprint:
+        params = params | {"B": workload.second_pattern.fingerprint}
     what = signature.op.name, params, workload.pattern.fingerprint, signature.dtype.name
     return dict(zip(KEY, (*what, signature.width, workload.device.name, workload.threads), strict=True))
 

@@ -51,6 +51,8 @@ class Formula:
     reduces_rows = False  # its first axis runs over the rows, each accumulated over its entries
     fills_cells = False  # it is dense, with the matrix's shape
     moves_entries = False  # it is another sparse tensor, and nothing is computed
+    is_routine = False  # it has loops of its own, and not one over independent rows
+    has_second_matrix = False  # its parameter B is a sparse matrix, whose pattern is a part of the workload
 
     # What a schedule may rely on
     combines = False  # parts of a row can be reduced separately, and their totals combined

@@ -153,7 +153,8 @@ class Definition:
             raise InputTypeError(f"{self.name} must return a formula, got {type(formula).__name__}")
         if unknown := formula.operands.keys() - {VALUE.name, *(operand.name for operand in operands)}:
             raise InputError(f"{self.name} reads {min(unknown)}, which is not among its operands")
-        keyed = {} if formula.moves_entries else params  # no parameter affects such an operator's schedule
+        # No parameter affects the schedule of moving entries, and the log has a second matrix's fingerprint.
+        keyed = {} if formula.moves_entries or formula.has_second_matrix else params
         described = {name: _described(v) for name, v in keyed.items() if v is not None and not callable(v)}
         # A user may redefine a name with other math, so the formula is a part of the log's key.
         if not self.is_built_in or any(map(callable, keyed.values())):

@@ -18,6 +18,7 @@ from autosparse.matrix.pattern import MAX_SIZE
 from autosparse.ops import Operator, operator_named
 from autosparse.ops.formulas import Shape
 from autosparse.ops.iteration import IterationSpace
+from autosparse.ops.routines import computing_dtype
 from autosparse.ops.terms import VALUE, Operand
 
 Sizes = tuple[int | None, ...]  # None is any size
@@ -48,6 +49,12 @@ class Signature:
     def structural(name: str) -> Signature:
         """Return the one signature of an operator that moves entries, whatever its values and parameters."""
         return _checked(operator_named(name).bind(0), (), Precision.of(np.dtype(np.float32)))
+
+    @staticmethod
+    def routine(op: Operator, result: np.dtype, width: int = 1) -> Signature:
+        """Return the signature of a routine whose caller gets this dtype."""
+        features = {operand.name: (width,) for operand in op.operands}
+        return Signature.of(op, features, (), Precision.of(computing_dtype(result)))
 
     @property
     def dtype(self) -> np.dtype:
@@ -164,7 +171,7 @@ def _checked(op: Operator, shapes: tuple[tuple[str, Sizes], ...], precision: Pre
     signature, allowed = Signature(op, shapes, precision), list(dtypes.FLOATS)
     if op.formula.keeps_integers:
         allowed.append("int64")
-    if op.formula.takes_complex and signature.packs_values:
+    if op.formula.takes_complex and not dict(shapes).get(VALUE.name):
         allowed += dtypes.COMPLEX
     if signature.dtype.name not in allowed:
         raise InputTypeError(

@@ -31,6 +31,9 @@ def describe(config: Config) -> str:
     get = config.get
     phrases = {
         str(FORMATS[config.format].of(config)): True,
+        f"{get('accumulator')} accumulator": get("accumulator"),
+        "B's columns as bitmaps": get("compress"),
+        f"B's rows in blocks of {get('block_width')}": get("block_width", 1) > 1,
         "rows sorted by length": get("order") == "length",
         "rows ordered by shared columns": get("order") == "neighbours",
         "rows ordered by community": get("order") == "communities",

@@ -9,6 +9,7 @@ import numpy as np
 
 from autosparse.concurrency.lazy import cached_property
 from autosparse.dtypes import Precision
+from autosparse.errors import InputError
 from autosparse.hardware.devices import Cpu, Device, Gpu, device_for
 from autosparse.matrix.codings import narrowest_coding
 from autosparse.matrix.features import Features
@@ -32,6 +33,11 @@ class Workload:
     follows_limits: bool = field(default=False, compare=False)  # whether calls keep to `current_limit`
     coding: str | None = None  # the narrowest that holds the user's values, where kernels can use one
     is_symmetric: bool = False  # whether they look symmetric, where kernels can use that
+    other: Pattern | None = None  # of the operator's second matrix, if it has one
+
+    def __post_init__(self) -> None:
+        if self.op.formula.is_routine and not self.device.runs_routines:
+            raise InputError(f"{self.op.label} runs only on the CPU, and not on {self.device.name}")
 
     @classmethod
     def of(
@@ -40,13 +46,14 @@ class Workload:
         pattern: Pattern,
         target: str | Device = "cpu",
         threads: int | None = None,
+        other: Pattern | None = None,
     ) -> Workload:
         """Check a user's arguments and fill in the machine's."""
         if signature.op.name != "reshape":
             pattern.require_matrix(signature.op.label)
         device = target if isinstance(target, Device) else device_for(target)
         device.require_dtype(signature.dtype)
-        return cls(signature, pattern, device, device.thread_limit(threads), threads is None)
+        return cls(signature, pattern, device, device.thread_limit(threads), threads is None, other=other)
 
     @classmethod
     def of_segments(
@@ -76,6 +83,10 @@ class Workload:
     def traits(self) -> str:
         """The traits of the values, as the log's key names them."""
         return ", ".join(filter(None, [self.coding, "symmetric" if self.is_symmetric else None]))
+
+    @property
+    def second_pattern(self) -> Pattern:
+        return self.other or self.pattern
 
     @property
     def cpu(self) -> Cpu:

@@ -17,8 +17,8 @@ class _Variable(Register):
 class PassBuilder:
     let, when, as_long_as = staticmethod(ir.let), staticmethod(ir.when), staticmethod(ir.as_long_as)
 
-    def __init__(self, task: Expr) -> None:
-        self.task = task
+    def __init__(self, task: Expr, thread: Expr = None) -> None:
+        self.task, self.thread = task, thread
 
     def range(self, start: Expr, stop: Expr) -> Iterator[Expr]:
         first = ir.let(start)

@@ -16,6 +16,7 @@ from autosparse.backends.cpu.partial_config import CpuPartialConfig
 from autosparse.backends.cpu.passes import Passes, packing_passes
 from autosparse.backends.cpu.plan import CpuPlan
 from autosparse.backends.cpu.program import CpuBoundKernel, CpuOpenKernel
+from autosparse.backends.cpu.routines import ROUTINES, CpuRoutine
 from autosparse.backends.defaults import with_defaults
 from autosparse.formats import Format
 from autosparse.knobs import Config
@@ -50,7 +51,7 @@ class CpuBackend(Backend):
     reduce_segments = staticmethod(segments.reduce_segments)
 
     def supports(self, format: Format, formula: Formula) -> bool:
-        if formula.moves_entries:
+        if formula.moves_entries or formula.is_routine:
             return format.is_plain  # as every tensor is held
         if formula.normalizes_rows:
             return not format.by_columns and format.levels[1] != "singleton"
@@ -72,8 +73,10 @@ class CpuBackend(Backend):
 
     def bench(self, workload: Workload, seed: int) -> Bench:
         from autosparse.backends.cpu.bench import CpuBench
+        from autosparse.backends.cpu.routines.bench import RoutineBench
 
-        return CpuBench(workload, self.default(workload), seed)
+        bench = RoutineBench if workload.op.formula.is_routine else CpuBench
+        return bench(workload, self.default(workload), seed)
 
     def compile(self, workload: Workload, plan: CpuPlan) -> Code | None:
         """Return the plan's machine code, or None if the result has no features."""
@@ -136,6 +139,9 @@ class CpuBackend(Backend):
             threads * config["chunks"],
             follows_limits=workload.follows_limits,
         )
+
+    def routine(self, workload: Workload, config: Config) -> CpuRoutine:
+        return ROUTINES[workload.op.formula.kind](workload, config)
 
     def _precompile(self, workload: Workload, config: Config) -> None:
         if not self.is_compiled(workload, config):

@@ -4,6 +4,7 @@ import math
 
 from autosparse.backends.cpu.partial_config import CpuPartialConfig, copies_allowed, outgrows_l2
 from autosparse.backends.cpu.permutes import permutes
+from autosparse.backends.cpu.routines import ROUTINES
 from autosparse.formats import Format
 from autosparse.formats.orders import REORDERINGS
 from autosparse.formats.window import Window
@@ -27,6 +28,8 @@ ROW_MEANS = (1, _SHORT_ROW, _LONG_ROW)  # one for each default
 
 def size_class(workload: Workload) -> tuple[Value, ...]:
     """Return all that the default config takes from a matrix."""
+    if routine := ROUTINES.get(workload.op.formula.kind):
+        return tuple(routine.usual_schedule(workload).values())
     row_mean = workload.pattern.row_mean
     return (
         *_default_threads(workload).values(),
@@ -39,6 +42,8 @@ def size_class(workload: Workload) -> tuple[Value, ...]:
 
 def usual_schedule(partial_config: CpuPartialConfig, row_mean: float) -> dict[str, Value]:
     workload = partial_config.workload
+    if routine := ROUTINES.get(workload.op.formula.kind):
+        return routine.usual_schedule(workload)
     schedule = _default_threads(workload)
     if partial_config.vector_operand:
         schedule["unroll"] = _spmv_unroll(partial_config, row_mean)
@@ -101,6 +106,8 @@ def usual_format_knobs(format: type[Format], workload: Workload) -> dict[str, Va
 
 
 def variations(config: Config, workload: Workload) -> list[dict[str, Value]]:
+    if routine := ROUTINES.get(workload.op.formula.kind):
+        return routine.variations(config)
     features, device, partial_config = workload.features, workload.cpu, CpuPartialConfig(workload, config)
     row_bytes = max(partial_config.iteration.size, 1) * partial_config.itemsize
     changes: list[dict[str, Value]] = [{"order": "length"}, {"chunks": 2 * config["chunks"]}]
@@ -136,6 +143,8 @@ def variations(config: Config, workload: Workload) -> list[dict[str, Value]]:
 
 def blind_spots(workload: Workload) -> list[dict[str, Value]]:
     """Return the changes that only a trial can judge, because no feature or no model tells their worth."""
+    if workload.op.formula.is_routine:
+        return []
     changes = [*_own_blocks(workload), *_windows(workload)]
     if workload.signature.vector_operand and outgrows_l2(workload):
         changes.append({"prefetch_matrix": True})
@@ -185,6 +194,8 @@ def is_worth_timing(config: Config, workload: Workload) -> bool:
 
     Timing does not show what such stores cost whoever next reads the result.
     """
+    if routine := ROUTINES.get(workload.op.formula.kind):
+        return routine.is_worth_timing(config, workload)
     if config.get("stream"):
         return (
             math.prod(workload.result_shape) * workload.dtype.itemsize >= workload.cpu.last_cache_bytes // 4

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from autosparse.backends.cpu.partial_config import CpuPartialConfig, copies_allowed, outgrows_l2
+from autosparse.backends.cpu.routines import knobs as routine_knobs
 from autosparse.backends.knobs import FLAG, ORDER, SPLIT, UNROLL
 from autosparse.formats.orders import REORDERINGS
 from autosparse.hardware.threads import MAX_THREADS
@@ -75,7 +76,11 @@ def _threads(threads: int, config: CpuPartialConfig) -> int:
 
 
 def _walks(config: CpuPartialConfig) -> bool:
-    return not config.formula.moves_entries
+    return not (config.formula.moves_entries or config.formula.is_routine)
+
+
+def _can_split(config: CpuPartialConfig) -> bool:
+    return (_walks(config) or config.formula.has_second_matrix) and config.chosen["threads"] > 1
 
 
 def _can_unroll(config: CpuPartialConfig) -> bool:
@@ -152,9 +157,10 @@ KNOBS = (
         fit=_threads,
     ),
     Knob("chunks", range(1, 65), 4, relevance=0.1),
-    replace(SPLIT, applies=lambda config: _walks(config) and config.chosen["threads"] > 1, fit=_split),
+    replace(SPLIT, applies=_can_split, fit=_split),
     Knob("prefetch", range(129), 0, _can_prefetch),
     Knob("prefetch_matrix", FLAG, False, _can_prefetch_matrix),
     Knob("coding", ("plain", *CODINGS), "plain", _can_code, _coding),
     Knob("stream", FLAG, False, _can_stream),
+    *routine_knobs.KNOBS,
 )

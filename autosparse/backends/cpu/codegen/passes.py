@@ -13,9 +13,9 @@ from autosparse.ops.structural import Kinds
 
 def generate(emit: Callable[..., Any], kinds: Kinds) -> dict[str, Any]:
     def body() -> None:
-        task, _ = T.arg("task", T.int64()), T.arg("thread", T.int64())
+        task, thread = T.arg("task", T.int64()), T.arg("thread", T.int64())
         arguments = [_argument(f"argument{n}", kind) for n, kind in enumerate(kinds)]
-        result = emit(PassBuilder(task), *arguments)
+        result = emit(PassBuilder(task, thread), *arguments)
         T.Return(i64(0 if result is None else result))
 
     return {"task": function("task", body)}

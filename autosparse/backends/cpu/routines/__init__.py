@@ -1,0 +1,6 @@
+"""The CPU's routines: operators with loops of their own, each a few passes over plain arrays."""
+
+from autosparse.backends.cpu.routines.base import CpuRoutine
+from autosparse.backends.cpu.routines.spgemm import Multiplier
+
+ROUTINES: dict[str, type[CpuRoutine]] = {"spgemm": Multiplier}  # by the formula's kind

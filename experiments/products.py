@@ -177,7 +177,7 @@ def print_summary(rows):
             if gains := [float(row[peer]) / float(row[ours]) for row in rows if row.get(ours)]:
                 mean = statistics.geometric_mean(gains)
                 print(
-                    f"{ours}: {mean:.2f}x {peer} over {len(gains)} cases, from {min(gains):.2f}x to {max(gains):.2f}x"
+                    f"{ours}: {mean:.2f}x {peer} in {len(gains)} cases ({min(gains):.2f} to {max(gains):.2f})"
                 )
 
 

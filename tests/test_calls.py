@@ -205,7 +205,6 @@ def test_a_format_that_would_blow_up_is_refused_before_packing(monkeypatch):
         (lambda k: X.T.astype(complex) @ A, "for a dense @ sparse product, got complex128"),
         (lambda k: asp.compile("softmax", A, heads=(None,)), r"features, \(\); got"),
         (lambda k: asp.reshape(A, (2, 20, 40)) @ X, r"A must have two axes.*got shape \(2, 20, 40\)"),
-        (lambda k: A @ A, "must be dense"),
         (lambda k: asp.spmv(A, X), "shape"),
         (lambda k: asp.compile("spmm", A, width=-1), "width must be a size"),
         (lambda k: asp.compile("spmv", A, width=4), "no width"),

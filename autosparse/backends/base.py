@@ -192,7 +192,7 @@ class Backend(Protocol):
 
     def routine(self, workload: Workload, config: Config) -> Any:
         """Return what runs an operator with loops of its own."""
-        raise NotImplementedError
+        raise InputError(f"{workload.op.label} does not run on {self.label}")
 
     @abstractmethod
     def reduce_segments(self, op: Operator, data: Any, indices: Any, ids: Any, rows: int) -> Any:

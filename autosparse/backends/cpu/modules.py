@@ -32,7 +32,7 @@ def is_compiled(spec: CpuSpec) -> bool:
     return is_cached(repr(spec))
 
 
-@functools.lru_cache(maxsize=64)
+@functools.lru_cache(maxsize=256)
 def load_pass(device: Cpu, function: Callable[..., Any], kinds: Kinds) -> Code:
     """Return one pass of an operator that moves entries, for arguments of these kinds."""
     what = f"the pass {function.__qualname__}"

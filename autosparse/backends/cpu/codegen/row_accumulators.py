@@ -40,7 +40,8 @@ class ResultRow(NamedTuple):
 
 
 def accumulator_for(k: PassBuilder, args: Any) -> Accumulator:
-    return {"dense": Dense, "hash": Hash, "merge": Merge}[args.accumulator](k, args)
+    classes: dict[str, Any] = {"dense": Dense, "hash": Hash, "merge": Merge}
+    return classes[args.accumulator](k, args)
 
 
 def bit_of(column: Expr) -> Expr:

@@ -22,6 +22,9 @@ class NamedPass:
     options: tuple[tuple[str, Value], ...]  # which decide its code
     arguments: tuple[str, ...]
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "__qualname__", repr(self))  # by which a pass is cached
+
     def __call__(self, builder: Any, *arguments: Any) -> Any:
         from autosparse.backends.cpu.codegen import routines
 

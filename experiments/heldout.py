@@ -76,7 +76,7 @@ class Timings:
         configs = list(dict.fromkeys(configs))
         for config in configs:
             self.worker.call("prepare", config)
-        times = self.worker.call("runoff", configs, seconds)
+        times = self.worker.call("runoff", configs, seconds, 2 * seconds)
         return {config: time / times[self.default] for config, time in times.items()}
 
 

@@ -45,8 +45,8 @@ def test_the_migrations_make_the_schema(log):
 def test_the_latest_runoff_decides(log):
     writer, _ = log_trials(log, WORKLOAD)
     assert asp.best("spmv", A).config == BSR
-    writer.add_runoff({CSR: 0.5, BSR: 0.1}, {"default": 0.5})
-    writer.add_runoff({CSR: 6.0, SELL: 4.0}, {"default": 6.0})
+    writer.add_runoff({BSR: 0.1, CSR: 0.5}, {"default": 0.5})
+    writer.add_runoff({SELL: 4.0, CSR: 6.0}, {"default": 6.0})
     record = asp.best("spmv", A)
     assert (record.config, record.format, record.seconds, record.speedup("default")) == (
         SELL,

@@ -164,7 +164,7 @@ class BundleRun(ProgressListener):
         trials.run(bench, limits)
         if not (times := trials.runoff):
             return
-        winner = min(times, key=times.__getitem__)
+        winner = next(iter(times))
         gains = {name: seconds / times[winner] for name, seconds in trials.baselines.items()}
         if "cusparse" in gains:
             self._gains[_call_of(workload)].append(gains["cusparse"])

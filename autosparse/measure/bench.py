@@ -3,14 +3,15 @@
 import math
 import statistics
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from autosparse.knobs import Config
 from autosparse.measure.checks import Check, WrongAnswer
 from autosparse.measure.result import Result
-from autosparse.measure.timing import sample, time_in_turns
+from autosparse.measure.runoff import ranking, undisturbed_rounds
+from autosparse.measure.timing import sample, time_in_turns, typical_times
 from autosparse.schedule.workload import Workload
 
 _TRIAL_SECONDS, _CALIBRATION_SECONDS = 0.06, 0.02
@@ -78,11 +79,19 @@ class Bench(ABC):
             return Result("ok")
         return self._attempt(lambda: self._leaders.update({config: (1.0, self.verified(config))}))
 
-    def runoff(self, configs: list[Config], seconds: float) -> dict[Config, float]:
-        """Time these configs and the default in turns, for about this many seconds."""
+    def runoff(
+        self, configs: list[Config], seconds: float, most_seconds: float, standing: Sequence[Config] = ()
+    ) -> dict[Config, float]:
+        """Time these configs and the default in turns, and return their seconds from the winner down.
+
+        The default and the `standing` winners of earlier run-offs keep their places unless clearly beaten.
+        """
         calls = {c: self._leaders[c][1] if c in self._leaders else self.verified(c) for c in configs}
         calls[self._default] = self._default_call
-        return dict(zip(calls, time_in_turns(list(calls.values()), seconds, sample=self.sample), strict=True))
+        rounds = undisturbed_rounds(lambda: list(map(self.sample, calls.values())), seconds, most_seconds)
+        finalists, times = list(calls), typical_times(rounds)
+        incumbents = [n for n, config in enumerate(finalists) if config in (self._default, *standing)]
+        return {finalists[n]: times[n] for n in ranking(rounds, times, incumbents)}
 
     def _incumbent_ratio(self) -> float:
         """Return the incumbent's time over the default's.

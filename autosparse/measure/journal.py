@@ -82,9 +82,8 @@ class Journal:
         self.write({"event": "trial", **self._stamp(), "config": dict(config), **asdict(result)})
 
     def add_runoff(self, seconds: dict[Config, float], baselines: dict[str, float]) -> None:
-        ranked = [
-            {"config": dict(c), "seconds": seconds[c]} for c in sorted(seconds, key=seconds.__getitem__)
-        ]
+        """Record the finalists' seconds, which are listed from the winner down."""
+        ranked = [{"config": dict(config), "seconds": time} for config, time in seconds.items()]
         self.write({"event": "runoff", **self._stamp(), "finalists": ranked, "baselines": baselines})
 
     def _stamp(self) -> Event:

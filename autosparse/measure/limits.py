@@ -86,9 +86,10 @@ class TimeBudget:
         return self.seconds_left > needed + _RUNOFF_SHARE * self.limits.elapsed
 
     @property
-    def runoff_seconds(self) -> float:
-        wanted = max(0.7, 2 * _RUNOFF_SHARE * self.limits.elapsed)
-        return max(0.1, min(self.seconds_left - 0.05, wanted))
+    def runoff_seconds(self) -> tuple[float, float]:
+        """How long the run-off should take, and how long it may if other processes disturb it."""
+        wanted, left = max(0.7, 2 * _RUNOFF_SHARE * self.limits.elapsed), max(0.1, self.seconds_left - 0.05)
+        return min(wanted, left), min(2 * wanted, left)
 
     @property
     def patience(self) -> float:

@@ -8,18 +8,23 @@ import numpy as np
 _SAMPLE_SECONDS = 0.002
 
 
-def sample(call: Callable[[], object]) -> float:
-    """Return the seconds per call, averaged over a few milliseconds of calls."""
-    start = perf_counter()
-    call()  # loads the caches and wakes the threads; a long call hardly notices either
-    first = perf_counter() - start
+def sample(call: Callable[[], object], before: Callable[[], object] = lambda: None) -> float:
+    """Return the seconds per call, averaged over a few milliseconds. `before` precedes each, untimed."""
+
+    def timed() -> float:
+        before()
+        start = perf_counter()
+        call()
+        return perf_counter() - start
+
+    first = timed()  # loads the caches and wakes the threads; a long call hardly notices either
     if first > 4 * _SAMPLE_SECONDS:
         return first
-    calls, start = 0, perf_counter()
-    while (elapsed := perf_counter() - start) < _SAMPLE_SECONDS or not calls:
-        call()
-        calls += 1
-    return elapsed / calls
+    times: list[float] = []
+    start = perf_counter()
+    while perf_counter() - start < _SAMPLE_SECONDS or not times:
+        times.append(timed())
+    return sum(times) / len(times)
 
 
 def time_in_turns(
@@ -38,12 +43,12 @@ def time_in_turns(
     while not rounds or (perf_counter() - start) * (1 + 1 / len(rounds)) < seconds:
         rounds.append([sample(call) for call in calls])
         # The latest round must agree: in the first two, a thread may still be waking.
-        if give_up and len(rounds) >= 3 and give_up(rounds[-1]) and give_up(_typical(rounds)):
+        if give_up and len(rounds) >= 3 and give_up(rounds[-1]) and give_up(typical_times(rounds)):
             break
-    return _typical(rounds)
+    return typical_times(rounds)
 
 
-def _typical(rounds: list[list[float]]) -> list[float]:
+def typical_times(rounds: list[list[float]] | np.ndarray) -> list[float]:
     """Return each call's median time, after scaling every round to the machine's usual speed."""
     times = np.array(rounds)
     round_scale = np.exp(np.log(times).mean(axis=1, keepdims=True))

@@ -73,7 +73,9 @@ class Trials:
         self._asked: list[Config] = []
         self.results: list[Result] = []
         self.baselines: dict[str, float] = {}
-        self.runoff: dict[Config, float] = {}  # seconds; empty if there was no time for one
+        self.runoff: dict[
+            Config, float
+        ] = {}  # seconds, from the winner down; empty if there was no time for one
 
     def run(
         self, make_bench: Callable[[], Any], limits: Limits, *, builds_at_once: int = 1, builds_after: int = 0
@@ -131,8 +133,9 @@ class Trials:
                 else:
                     self._record(config, result)
         try:
-            seconds = budget.runoff_seconds
-            self.runoff = self._worker.call("runoff", ready, seconds, timeout=seconds + budget.patience)
+            seconds, most = budget.runoff_seconds
+            timeout = most + budget.patience
+            self.runoff = self._worker.call("runoff", ready, seconds, most, self._standing, timeout=timeout)
         except WorkerFailure as failure:
             raise TuningError(f"kernels that had passed failed in the run-off: {failure}") from failure
         self.baselines = self.baselines | {"default": self.runoff[self._default]}

@@ -90,10 +90,14 @@ class History:
 
     case: Case
     ratios: Ratios
-    runoffs: list[dict[Config, float]] = field(default_factory=list)  # the finalists' seconds, oldest first
+    runoffs: list[dict[Config, float]] = field(
+        default_factory=list
+    )  # oldest first, each from its winner down
 
     @property
     def winner(self) -> Config | None:
         """The winner of the latest run-off, or else the fastest trial."""
-        passed = self.runoffs[-1] if self.runoffs else {c: ratio for c, ratio in self.ratios.items() if ratio}
+        if self.runoffs:
+            return next(iter(self.runoffs[-1]))
+        passed = {config: ratio for config, ratio in self.ratios.items() if ratio}
         return min(passed, key=passed.__getitem__, default=None)

@@ -9,9 +9,11 @@ import numpy as np
 
 from autosparse.backends import backend_for
 from autosparse.backends.cpu.program import CpuBoundKernel
+from autosparse.concurrency.lazy import cached_property
 from autosparse.knobs import Config
 from autosparse.measure.bench import Bench
 from autosparse.measure.reference import scipy_product
+from autosparse.measure.timing import sample
 from autosparse.runtime.values import Values
 
 
@@ -42,3 +44,13 @@ class CpuBench(Bench):
     def peers(self) -> list[tuple[str, Callable[[], object]]]:
         scipy = scipy_product(self.workload, self.check.arrays)
         return [("scipy", scipy)] if scipy else []
+
+    def sample(self, call: Callable[[], object]) -> float:
+        """Time SpMV as a solver meets it. Its vector has just been written, so only one core has it."""
+        if not self.workload.signature.vector_operand:
+            return sample(call)
+        return sample(call, before=partial(np.copyto, self.check.operands[0], self._vector))
+
+    @cached_property
+    def _vector(self) -> np.ndarray:
+        return self.check.operands[0].copy()

@@ -8,7 +8,9 @@ from hypothesis import assume, given
 from support import matrices
 
 import autosparse as asp
+from autosparse.formats.orders import REORDERINGS
 from autosparse.matrix.features import row_histogram, thumbnail
+from autosparse.matrix.neighbourhoods import CAPACITY
 
 
 @given(matrices())
@@ -84,3 +86,31 @@ def test_a_larger_cache_misses_less(A):
     shares = [A.features.miss_share(capacity) for capacity in (0, 3, 9, 40, 4 * A.shape[1] + 40)]
     assert [1, *shares] == sorted([1, *shares], reverse=True)
     assert shares[-1] == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "gains"),
+    [
+        ("gen:mesh:nodes=20000,block=1,shuffle=1", True),
+        ("gen:roads:shuffle=1", True),
+        ("gen:clusters:inside=0.95", True),
+        ("gen:mesh:nodes=20000,block=1", False),
+        ("gen:clusters:inside=0", False),
+        ("gen:rmat", False),
+    ],
+)
+def test_neighbourhoods_tell_whether_reordering_saves_misses(name, gains):
+    A = asp.load(name)
+    before = A.features.miss_share(CAPACITY)
+    reordered = (asp.SparseTensor(A.to_scipy()[order(A.pattern)]) for order in REORDERINGS.values())
+    after = min(B.features.miss_share(CAPACITY) for B in reordered)
+    assert (before - after > 0.2) == (before - A.features.neighbourhood_misses > 0.2) == gains
+
+
+def test_neighbourhoods_of_odd_graphs():
+    size = 2 * CAPACITY
+    star = asp.SparseTensor.from_coo(([0] * size, range(size)), shape=(size, size))
+    loops = asp.SparseTensor.from_coo((range(size), range(size)), shape=(size, size))
+    one_column = asp.SparseTensor.from_coo(([3] * 10**5, [5] * 10**5), shape=(size, size))
+    assert [A.features.neighbourhood_misses for A in (star, loops, one_column)] == [1, 1, 0]
+    assert asp.load("gen:program").features.neighbourhood_misses is None

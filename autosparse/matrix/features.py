@@ -11,6 +11,7 @@ import numpy as np
 
 from autosparse.matrix.blocks import MAX_SIDE, column_runs, fill_by_side, row_groups
 from autosparse.matrix.integers import ceil_div
+from autosparse.matrix.neighbourhoods import neighbourhood_misses
 from autosparse.matrix.pattern import Pattern, concatenated_ranges
 
 SIDES = (1, 2, 3, 4, 6, 8, 16)  # the block sides and slice heights that ratios are listed for
@@ -29,7 +30,8 @@ class Features:
     """A pattern's statistics. Fill and padding ratios count stored values per entry: 1 wastes nothing.
 
     `locality`, `row_overlap`, `block_fill`, `column_run_fill` and `diagonal_share` are estimated from a fixed
-    sample of rows when the matrix is large, and `misses` from a sample of columns. The others are exact.
+    sample of rows when the matrix is large, `misses` from a sample of columns, and `neighbourhood_misses`
+    from a few neighbourhoods. The others are exact.
     """
 
     rows: int
@@ -55,6 +57,7 @@ class Features:
         default_factory=list
     )  # of blocks 1, 2, ... high, in groups of like rows
     column_run_fill: list[float] = field(default_factory=list)  # of blocks 1, 2, ... wide, in runs of columns
+    neighbourhood_misses: float | None = None  # the share that `misses` might fall to after reordering
 
     @classmethod
     def of(cls, pattern: Pattern) -> Features:
@@ -94,6 +97,7 @@ class Features:
             misses=_misses(pattern),
             row_group_fill=fill_by_side(groups, groups * lengths[np.cumsum(groups) - 1]),
             column_run_fill=sample.column_run_fill(),
+            neighbourhood_misses=neighbourhood_misses(pattern),
         )
         return features.with_block(pattern, *features.own_block)
 
@@ -128,6 +132,7 @@ class Features:
             self.row_overlap + 0.5,
             self.diagonal_share,
             self.empty_rows,
+            self.neighbourhood_misses or 0,
             *(self.miss_share(capacity) for capacity in _CAPACITIES),
         )
         return all(0 < ratio < 2**32 for ratio in ratios) and all(0 <= n < 2**64 for n in (*sizes, *shares))

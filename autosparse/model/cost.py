@@ -21,7 +21,7 @@ from autosparse.model.openmp import on_a_new_thread
 from autosparse.model.ranking import Examples, boost
 from autosparse.records.cases import Case, History
 
-_FORMAT, _ATTRIBUTE = 2, "autosparse"  # the metadata's version, and the XGBoost attribute that holds it
+_FORMAT, _ATTRIBUTE = 3, "autosparse"  # the metadata's version, and the XGBoost attribute that holds it
 _FRESH = {"max_depth": 7, "eta": 0.08, "subsample": 0.8, "colsample_bynode": 0.4, "min_child_weight": 4}
 _FINE_TUNING = {"max_depth": 4, "eta": 0.15, "reg_lambda": 10, "subsample": 1, "max_bin": 32}
 _FRESH_ROUNDS, _EXAMPLES_PER_ROUND = 600, 20

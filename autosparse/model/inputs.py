@@ -13,10 +13,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from autosparse.backends.configs import KNOBS
+from autosparse.dtypes import numpy_dtype
 from autosparse.formats import FORMATS
+from autosparse.formats.orders import REORDERINGS
 from autosparse.hardware.devices import Cpu
 from autosparse.knobs import Config
+from autosparse.matrix.codings import CODINGS
 from autosparse.matrix.integers import ceil_div
+from autosparse.matrix.neighbourhoods import CAPACITY
 from autosparse.records.cases import Case
 
 Inputs = dict[str, float]
@@ -27,6 +31,7 @@ _FORMAT_INPUTS = (
     "indices per entry",
     "operand reads per entry",
     "bytes moved per entry",
+    "coded bytes per entry",
     "imbalance",
     "packed matrix over L2",
     "row length in a panel",
@@ -83,7 +88,12 @@ def _of_case(case: Case) -> Inputs:
         "locality": f.locality,
         "row overlap": f.row_overlap,
         "share on diagonals": f.diagonal_share,
+        "rows in its own block": f.own_block[0],
+        "columns in its own block": f.own_block[1],
+        "fill of its own block": f.unaligned_fill(*f.own_block),
     }
+    if f.neighbourhood_misses is not None:
+        inputs["misses that reordering saves"] = f.miss_share(CAPACITY) - f.neighbourhood_misses
     if cpu := case.cpu:
         operand, result = f.cols * row_bytes / 1024, f.rows * row_bytes / 1024
         matrix = f.nnz * (4 + case.itemsize) / 1024
@@ -131,6 +141,7 @@ def _of_both(case: Case, config: Config) -> Inputs:
         "vectors in a pass": vectors * step.values * get("unroll", 1),
         "work for a thread": (f.nnz + 2 * f.rows) * ceil_div(case.size, lanes) / threads,
         "share of threads used": threads / case.threads,
+        "coded bytes per entry": fill * _value_bytes(case, config) + indices * get("index_bits", 32) / 8,
         "imbalance": 0 if get("split") == "entries" else f.row_max * threads / max(f.nnz, 1),
         "longest unit over a task": format.height * f.row_max * tasks / max(f.nnz, 1),
         "padding beside the longest row": format.pads * (format.height - 1) * f.row_max / max(f.nnz, 1),
@@ -153,7 +164,16 @@ def _of_both(case: Case, config: Config) -> Inputs:
                 misses = min(misses, max(tasks * f.cols / max(f.nnz, 1), 1 - capacity / columns))
             inputs[f"{name} misses per entry"] = misses * reads
             inputs[f"{name} bytes missed per entry"] = misses * reads * case.size * case.itemsize
+            if order in REORDERINGS and f.neighbourhood_misses is not None:
+                misses = min(misses, f.neighbourhood_misses)
+            inputs[f"{name} bytes missed in this order"] = misses * reads * case.size * case.itemsize
     return inputs
+
+
+def _value_bytes(case: Case, config: Config) -> int:
+    if (coding := CODINGS.get(config.get("coding"))) is None:
+        return case.itemsize
+    return numpy_dtype(coding.dtype).itemsize if coding.dtype else 0
 
 
 def _caches(cpu: Cpu) -> list[tuple[str, int]]:

@@ -87,7 +87,7 @@ def social(
     row, col = rng.choice(nodes, (2, edges), p=_popularity(rng, nodes, skew, _share("crawl", crawl)))
     near = (row + rng.laplace(0, 2 * degree, edges).astype(int)) % nodes
     col = np.where(rng.random(edges) < _share("local", local), near, col)
-    return _ones(np.append(row, col), np.append(col, row), (nodes, nodes))
+    return _graph(row, col, np.arange(nodes))
 
 
 def words(
@@ -116,6 +116,7 @@ def mesh(
     block: int = 3,
     dims: int = 2,
     fixed: float = 0.05,
+    shuffle: float = 0.0,
 ) -> sp.csr_array:
     """An unstructured mesh, with `block` unknowns at each node. A share of them is `fixed`, and left out."""
     from scipy.spatial import KDTree
@@ -124,9 +125,40 @@ def mesh(
     points = rng.random((nodes, dims)) * nodes ** (1 / dims)
     points = points[np.lexsort([points[:, 0], *points[:, 1:].astype(int).T])]
     nearest = KDTree(points).query(points, range(1, min(degree, nodes) + 1))[1]
-    links = _ones(np.repeat(np.arange(nodes), nearest.shape[1]), nearest.ravel(), (nodes, nodes))
     free = np.flatnonzero(rng.random(nodes * block) >= _share("fixed", fixed))
-    return sp.kron(links + links.T, np.ones((block, block), bool), "csr")[free][:, free]
+    links = _graph(
+        np.repeat(np.arange(nodes), nearest.shape[1]), nearest.ravel(), _numbers(rng, nodes, shuffle)
+    )
+    return sp.kron(links, np.ones((block, block), bool), "csr")[free][:, free]
+
+
+def roads(
+    rng: np.random.Generator, *, side: int = 200, kept: float = 0.65, shuffle: float = 0.3
+) -> sp.csr_array:
+    """A grid of side**2 junctions, with a share of its streets `kept`."""
+    junctions = np.arange(_limited(4 * side**2) // 4).reshape(side, side)
+    start = np.append(junctions[:, :-1], junctions[:-1])
+    end = np.append(junctions[:, 1:], junctions[1:])
+    exists = rng.random(len(start)) < _share("kept", kept)
+    return _graph(start[exists], end[exists], _numbers(rng, side**2, shuffle))
+
+
+def clusters(
+    rng: np.random.Generator,
+    *,
+    nodes: int = 20000,
+    degree: int = 16,
+    size: int = 100,
+    inside: float = 0.8,
+    skew: float = 0.7,
+    shuffle: float = 1.0,
+) -> sp.csr_array:
+    """An undirected graph of communities of `size` nodes, with a share of its edges `inside` them."""
+    edges = _limited(nodes * degree) // 2
+    row, far = rng.choice(nodes, (2, edges), p=_popularity(rng, nodes, skew, 0))
+    near = (row - row % size + rng.integers(size, size=edges)) % nodes
+    col = np.where(rng.random(edges) < _share("inside", inside), near, far)
+    return _graph(row, col, _numbers(rng, nodes, shuffle))
 
 
 def circuit(
@@ -151,7 +183,8 @@ def program(
 
 
 FAMILIES: dict[str, Callable[..., sp.csr_array]] = {
-    f.__name__: f for f in (rmat, social, words, fem, mesh, stencil, circuit, program, pruned, layer)
+    f.__name__: f
+    for f in (rmat, social, clusters, words, fem, mesh, roads, stencil, circuit, program, pruned, layer)
 }
 
 
@@ -160,6 +193,19 @@ def _popularity(rng: np.random.Generator, count: int, skew: float, ordered: floa
     draws = np.sort(rng.standard_normal(count))[::-1]
     odds = np.exp(skew * (draws - draws[0]))
     return (odds / odds.sum())[np.argsort(rng.standard_normal(count) * (1 - ordered) - draws * ordered)]
+
+
+def _numbers(rng: np.random.Generator, nodes: int, shuffle: float) -> np.ndarray:
+    """Return a number for each node: its own, except that a share of them is shuffled."""
+    numbers = np.arange(nodes)
+    moved = np.flatnonzero(rng.random(nodes) < shuffle) if _share("shuffle", shuffle) else numbers[:0]
+    numbers[moved] = rng.permutation(moved)
+    return numbers
+
+
+def _graph(start: np.ndarray, end: np.ndarray, numbers: np.ndarray) -> sp.csr_array:
+    """Return the adjacency matrix of undirected edges, between nodes that are given these numbers."""
+    return _ones(numbers[np.append(start, end)], numbers[np.append(end, start)], (len(numbers), len(numbers)))
 
 
 def _ones(row: np.ndarray, col: np.ndarray, shape: tuple[int, int]) -> sp.csr_array:

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 _SHADES = " ░▒▓█"
+_CONTRAST = 32
 
 
 def print_json(data: object) -> None:
@@ -52,27 +53,33 @@ def csv_text(rows: Iterable[Mapping[str, Any]], header: Sequence[str]) -> str:
     return text.getvalue()
 
 
-def shades(counts: Sequence[Sequence[int]], levels: int = len(_SHADES) - 1) -> list[list[int]]:
-    """Map counts to shades: 0 for an empty cell and `levels` for the fullest, unless all are much alike.
+def shades(
+    counts: Sequence[Sequence[int]], density: float, levels: int = len(_SHADES) - 1
+) -> list[list[int]]:
+    """Map the entries in each cell of a matrix to shades, from 0 for none to `levels`.
 
-    >>> shades([[5, 5]]), shades([[9, 1, 0, 0, 0, 0]])
-    ([[2, 2]], [[4, 2, 0, 0, 0, 0]])
+    The shade is the root of a cell's share of the fullest one. So that an evenly sparse matrix is not drawn
+    solid, the fullest counts as at least `_CONTRAST` times the mean, or else as a dense cell if that is less.
+
+    >>> shades([[5, 5]], density=0.0004), shades([[5, 5]], density=1), shades([[99, 1, 0, 0]], density=0.25)
+    ([[1, 1]], [[4, 4]], [[4, 1, 0, 0]])
     """
     cells = [count for line in counts for count in line]
-    most = max(*cells, 5 * sum(cells) / len(cells), 1) if cells else 1
+    mean = sum(cells) / max(len(cells), 1)
+    most = max(*cells, mean / max(density, 1 / _CONTRAST), 1) if cells else 1
     return [[math.ceil(levels * math.sqrt(count / most)) for count in line] for line in counts]
 
 
-def picture(counts: Sequence[Sequence[int]]) -> str:
+def picture(counts: Sequence[Sequence[int]], density: float) -> str:
     """Draw a grid of counts with block characters.
 
-    >>> print(picture([[9, 0], [1, 4]]))
+    >>> print(picture([[9, 0], [1, 4]], density=0.3))
     ┌────┐
-    │▓▓  │
-    │░░▒▒│
+    │██  │
+    │▒▒▓▓│
     └────┘
     """
-    lines = ["".join(2 * _SHADES[level] for level in line) for line in shades(counts)]
+    lines = ["".join(2 * _SHADES[level] for level in line) for line in shades(counts, density)]
     edge = "─" * len(lines[0]) if lines else ""
     return "\n".join([f"┌{edge}┐", *(f"│{line}│" for line in lines), f"└{edge}┘"])
 

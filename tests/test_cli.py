@@ -26,6 +26,37 @@ def test_inspect():
     assert all(phrase in words for phrase in ("40,000 x 40,000", "│██", "diagonal strips", *spmv["drivers"]))
 
 
+@pytest.mark.parametrize(
+    ("args", "call"),
+    [
+        ("--op spmv", "spmv float32"),
+        ("--op softmax", "softmax float32"),
+        ("--op gspmm --width 8 --param reduce=mean", "gspmm(reduce=mean) width 8 float32"),
+    ],
+)
+def test_inspect_one_operator(args, call):
+    [prediction] = json.loads(run_cli("inspect", "gen:fem:side=4", *args.split(), "--json").stdout)[
+        "predictions"
+    ]
+    assert prediction["call"] == call
+
+
+def test_best_names_a_near_miss(db):
+    for op, width, dtype in [("spmv", None, "float32"), ("spmm", 8, "float64"), ("spmm", 4, "float32")]:
+        A = asp.load("gen:fem:side=3")
+        journal = journal_in(
+            db, KernelRequest.of(op, A, width=width, dtype=dtype, format=None, params={}).workload, 1
+        )
+        journal.add_workload("m")
+        journal.add_trial(asp.Config(), Result("ok", 1.0, 1.0))
+    flags = ["--op", "spmm", "--width", 8, "--dtype", "float32"]
+    assert (
+        "The matrix has spmm width 8 float64 (csr), spmm width 4"
+        in run_cli("best", "gen:fem:side=3", *flags).stderr
+    )
+    assert run_cli("best", "gen:fem:side=4", *flags).stderr.endswith("matches.\n")
+
+
 def test_tune_then_best(tmp_path):
     path = tmp_path / "[bold]m :smile:.mtx"
     scipy.io.mmwrite(path, asp.load("gen:rmat:scale=7").to_scipy())
@@ -41,7 +72,16 @@ def test_tune_then_best(tmp_path):
     assert path.name in run_cli("best").stdout
     words = cli("tune", path, "--op", "spmv", "--trials", 2, "--format", "sell").stdout
     assert all(
-        phrase in words for phrase in (path.name, "sliced ELL", "x the default", "x SciPy", "2 trials")
+        phrase in words
+        for phrase in (
+            path.name,
+            "sliced ELL",
+            "x the default",
+            "x SciPy",
+            "2 trials",
+            "over the predicted kernel",
+            "over SciPy",
+        )
     )
 
 
@@ -49,6 +89,7 @@ def test_tune_then_best(tmp_path):
     ("args", "cause"),
     [
         ("inspect missing.mtx", "No such file"),
+        ("inspect gen:fem --param reduce=max", "needs --op"),
         ("tune gen:fem --op gspmm --param reduce=median", "reduce must be"),
         ("tune missing.mtx --op spmv --json", "No such file"),
         ("tune gen:fem --op spmv --sampler grid", "sampler must be"),

@@ -185,6 +185,7 @@ def test_the_report_in_a_browser(db, tmp_path):
         page.goto(file.as_uri())
         assert page.locator("details").count() == page.locator("#overview circle").count() == count
         assert page.locator("details svg").count() == 4 * count
+        assert page.locator(".line.note span").last.text_content().startswith("Over SciPy")
         page.fill("#filter", "HACKED spmv")
         assert page.locator("details:not([hidden]) summary b").all_text_contents() == [NASTY]
         page.locator("#overview circle").first.dispatch_event("click")

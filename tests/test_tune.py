@@ -132,6 +132,27 @@ def test_the_budget_is_kept(budget, trial_seconds, hang_at, monkeypatch):
     assert outcome.seconds >= 0.9 * budget or hang_at < 1
 
 
+@pytest.mark.parametrize(("sampler", "untuned"), [("model", "predicted"), ("random", "default")])
+def test_repayment_is_over_what_the_user_would_otherwise_get(sampler, untuned, monkeypatch):
+    class Timed(FakeWorker):
+        def call(self, method, *args, timeout=None):
+            if method == "runoff":
+                return {config: 0.75 if config == predicted else 0.5 for config in args[0][::-1]} | {
+                    self.default: 1.0
+                }
+            return super().call(method, *args)
+
+    A, worker = asp.load("gen:stencil:side=200"), Timed(1, math.inf)
+    predicted = asp.compile("spmv", A).config
+    monkeypatch.setattr("autosparse.measure.limits.time", SimpleNamespace(monotonic=lambda: worker.now))
+    outcome = Tuner(workload_of(A), Pin(), sampler=sampler).run(worker, Limits(0.0, None, 4))
+    saved = {"predicted": 0.25, "default": 0.5, "scipy": 1.5}
+    assert outcome.calls_to_repay == {
+        name: int(outcome.seconds / saved[name]) + 1 for name in (untuned, "scipy")
+    }
+    assert outcome.to_json()["calls_to_repay"] == outcome.calls_to_repay[untuned]
+
+
 @pytest.mark.parametrize(("trials", "expected"), [(None, range(20, 90)), (100, [100])])
 def test_a_search_without_gain_stops_unless_trials_are_asked_for(trials, expected, monkeypatch):
     monkeypatch.setattr(

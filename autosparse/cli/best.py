@@ -10,6 +10,7 @@ from autosparse.cli.progress import say
 from autosparse.errors import InputError
 
 _ANYWHERE = {"device": "any", "threads": None}
+_LISTED = 3  # near misses
 
 
 def best(
@@ -73,6 +74,25 @@ def best(
     elif not exists(locate(db)):
         say(f"there is no log at {display_name(db)}, and so no record.")
     else:
-        elsewhere = A is not None and not failures and querying.query(A, **filters | _ANYWHERE)
-        hint = " Some do for other devices or thread counts: add --device any." if elsewhere else ""
+        hint = "" if A is None or failures else _near_misses(A, filters)
         say(f"no {'failure' if failures else 'record'} in {display_name(db)} matches.{hint}")
+
+
+def _near_misses(A: Any, filters: dict[str, Any]) -> str:
+    """Return a sentence on the matrix's records that come closest to the filters, if it has any."""
+    from autosparse.api.queries import query
+
+    if query(A, **filters | _ANYWHERE):
+        return " Some do for other devices or thread counts: add --device any."
+    here = {name: filters[name] for name in ("db", "target", "threads", "device")}
+    records = query(A, **here)
+    if not records:
+        is_elsewhere = query(A, db=filters["db"], device="any")
+        return " The matrix has others for other devices or thread counts." if is_elsewhere else ""
+
+    def differences(record: Any) -> list[bool]:
+        return [filters[name] not in (None, getattr(record, name)) for name in ("op", "width", "dtype")]
+
+    calls = [f"{record.call} ({record.format})" for record in sorted(records, key=differences)]
+    more = f", and {len(calls) - _LISTED} more" if len(calls) > _LISTED else ""
+    return f" The matrix has {', '.join(calls[:_LISTED])}{more}."

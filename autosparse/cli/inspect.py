@@ -10,6 +10,7 @@ from typer import Argument, Option
 
 from autosparse import display
 from autosparse.cli import options
+from autosparse.errors import InputError
 
 if TYPE_CHECKING:
     from autosparse.api.tensor import SparseTensor
@@ -21,8 +22,10 @@ _PICTURE_SIDE, _LEAST_SIDE = 24, 4  # cells
 
 def inspect(
     matrix: Annotated[str, Argument(help=options.MATRIX_HELP)],
+    op: Annotated[str | None, Option(help=f"{options.OP_HELP} Default: the main ones.")] = None,
     width: Annotated[int, Option(min=1, max=2**20, help="The width that formats are predicted for.")] = 64,
     dtype: options.Dtype = None,
+    param: options.Param = None,
     key: options.Key = None,
     columns: options.Columns = None,
     renumber: options.Renumber = False,
@@ -31,14 +34,17 @@ def inspect(
     db: options.Db = None,
     json: options.Json = False,
 ) -> None:
-    """Show a matrix's pattern and features, and the format that is predicted for each main operator."""
+    """Show a matrix's pattern and features, and the format that is predicted for each operator."""
     from autosparse.api.tuning import load
     from autosparse.knobs import Config
     from autosparse.matrix.features import thumbnail
     from autosparse.schedule.words import describe
 
+    if param and op is None:
+        raise InputError("--param needs --op")
     A = load(matrix, key=key, columns=columns, renumber=renumber, header=header, dense=dense)
-    predictions = list(_predictions(A, width, dtype, db))
+    calls = _main_calls(A) if op is None else {op: options.parameters(param)}
+    predictions = list(_predictions(A, calls, width, dtype, db))
     if json:
         names = {"matrix": A.name, "dtype": A.dtype.name, "fingerprint": A.pattern.fingerprint}
         display.print_json({**names, **asdict(A.features), "predictions": predictions})
@@ -46,7 +52,7 @@ def inspect(
     print(display.table(_features(A).items(), title=A.name))
     if A.nnz:
         sides = (max(_LEAST_SIDE, round(_PICTURE_SIDE * side / max(A.shape))) for side in A.shape)
-        print(display.picture(thumbnail(A.pattern, *sides)))
+        print(display.picture(thumbnail(A.pattern, *sides), A.features.density))
     rows = []
     for each in predictions:
         drivers = ", ".join(
@@ -56,7 +62,7 @@ def inspect(
         if drivers:
             rows.append(("", "", f"driven by: {drivers}"))
     if rows:
-        print(display.table(rows, ("call", "default", "predicted")))
+        print(display.table(rows, ("call", "over default", "predicted")))
     elif A.nnz:
         print("The cost model in use has not seen enough like this to predict, so the default is used.")
 
@@ -81,17 +87,24 @@ def _features(A: SparseTensor) -> dict[str, str]:
     }
 
 
-def _predictions(A: SparseTensor, width: int, dtype: str | None, db: str | None) -> Iterator[dict[str, Any]]:
-    """Yield the model's prediction for each main operator that it knows."""
+def _main_calls(A: SparseTensor) -> dict[str, dict[str, Any]]:
+    operators = _COMPLEX_OPERATORS if A.dtype.kind == "c" else _MAIN_OPERATORS
+    return {op: {"reduce": "max"} if op == "gspmm" else {} for op in operators}
+
+
+def _predictions(
+    A: SparseTensor, calls: dict[str, dict[str, Any]], width: int, dtype: str | None, db: str | None
+) -> Iterator[dict[str, Any]]:
+    """Yield the model's prediction for each operator, with its parameters, that the model knows."""
     from autosparse.api.request import KernelRequest
     from autosparse.dispatch.lookups import predictor_for
+    from autosparse.ops import operator_named
     from autosparse.schedule.words import call_name
 
-    operators = _COMPLEX_OPERATORS if A.dtype.kind == "c" else _MAIN_OPERATORS
-    for op in operators:
-        params = {"reduce": "max"} if op == "gspmm" else {}
+    for op, params in calls.items():
+        takes_width = not all(operand.scalar for operand in operator_named(op).operands)
         request = KernelRequest.of(
-            op, A, width=None if op == "spmv" else width, dtype=dtype, format=None, params=params
+            op, A, width=width if takes_width else None, dtype=dtype, format=None, params=params
         )
         if predictor := predictor_for(request.workload, request.pin, db):
             best, signature = predictor.best(), request.workload.signature

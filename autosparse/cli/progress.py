@@ -108,17 +108,22 @@ class _Bar(ProgressListener):
 
 
 def _print_outcome(name: str, outcome: Outcome, *, with_device: bool) -> None:
-    from autosparse.schedule.words import describe
+    from autosparse.schedule.words import BASELINES, describe
 
     record, calls = outcome.record, outcome.calls_to_repay
-    peers = {"default": "the default", "scipy": "SciPy", "cusparse": "cuSPARSE"}
     gains = ", ".join(
-        f"{display.times(record.speedup(p))} {peers[p]}" for p in peers if p in record.baselines
+        f"{display.times(record.speedup(key))} {words}"
+        for key, words in BASELINES.items()
+        if key in record.baselines
+    )
+    repaid = ", ".join(
+        f"after {calls[key]:,} calls over {words}" if calls[key] else f"never over {words}"
+        for key, words in BASELINES.items()
+        if key in calls
     )
     failed = f" ({outcome.failures} failed)" if outcome.failures else ""
-    repaid = f"repaid after {calls:,} calls" if calls else "nothing beat the default"
     trials = "1 trial" if outcome.trials == 1 else f"{outcome.trials} trials"
-    run = f"{trials}{failed} in {outcome.seconds:.1f} s, {repaid}"
+    run = f"{trials}{failed} in {outcome.seconds:.1f} s, repaid {repaid}"
     rows = [
         ("winner", describe(record.config)),
         ("speed", f"{display.duration(record.seconds)} a call: {gains}"),

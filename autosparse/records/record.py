@@ -54,7 +54,7 @@ class Measurement:
 class Record(Measurement):
     """The best config of one workload."""
 
-    HEADER = ("matrix", "call", "time", "default", "library", "winner")
+    HEADER = ("matrix", "call", "time", "over default", "library", "winner")
 
     seconds: float
     baselines: dict[str, float] = field(default_factory=dict)  # seconds of "default", "scipy" or "cusparse"
@@ -63,8 +63,13 @@ class Record(Measurement):
         """Return the speedup over a baseline, or None if that baseline was not measured."""
         return self.baselines[baseline] / self.seconds if baseline in self.baselines else None
 
+    @property
+    def library_speedup(self) -> float | None:
+        """The speedup over SciPy or, on a GPU, over cuSPARSE."""
+        return self.speedup("scipy") or self.speedup("cusparse")
+
     def cells(self) -> tuple[str, ...]:
-        gains = self.speedup("default"), self.speedup("scipy") or self.speedup("cusparse")
+        gains = self.speedup("default"), self.library_speedup
         return *super().cells(), *map(display.times, gains), describe(self.config)
 
     def __repr__(self) -> str:
@@ -76,7 +81,7 @@ class Record(Measurement):
 class Trial(Measurement):
     """One measurement. If it failed it has no seconds, and `detail` has the cause."""
 
-    HEADER = ("matrix", "call", "time", "default", "status", "config")
+    HEADER = ("matrix", "call", "time", "over default", "status", "config")
 
     seconds: float | None
     ratio: float | None  # the time over the default's
@@ -117,7 +122,7 @@ class Listing(list[Item]):
         ):
             items = list(group)
             library = "cuSPARSE" if any("cusparse" in getattr(i, "baselines", ()) for i in items) else "SciPy"
-            header = [library if name == "library" else name for name in self._item_type.HEADER]
+            header = [f"over {library}" if name == "library" else name for name in self._item_type.HEADER]
             tables.append(
                 display.table(
                     map(self._item_type.cells, items), header, f"{device}, threads allowed: {threads}"

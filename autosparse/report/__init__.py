@@ -31,6 +31,8 @@ def page(db: Database, selection: Selection) -> tuple[str, int]:
         by_op=sorted(by_op.items(), key=lambda item: -len(item[1])),
         wins=lambda group: Counter(finding.record.format for finding in group).most_common(),
         devices=Counter((f.record.device, f.record.threads) for f in found).most_common(),
+        libraries=[name for name in ("SciPy", "cuSPARSE") if any(name in f.baselines for f in found)]
+        or ["SciPy"],
         unfolded=len(found) <= _OPEN_UP_TO,
         charts=charts,
     )

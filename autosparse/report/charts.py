@@ -11,7 +11,7 @@ from itertools import accumulate, groupby
 from autosparse import display
 from autosparse.matrix.integers import ceil_div
 
-SHADES = 5
+SHADES = 8
 _MOST_DOTS = 150
 
 
@@ -46,10 +46,10 @@ class LogScale:
         ]
 
 
-def strokes(thumbnail: Sequence[Sequence[int]]) -> dict[int, str]:
-    """Return an SVG path for each shade, along the runs of cells that have it."""
+def strokes(thumbnail: Sequence[Sequence[int]], density: float) -> dict[int, str]:
+    """Return an SVG path for each shade, along the runs of cells that have it. Its dashes are the dots."""
     paths: dict[int, str] = defaultdict(str)
-    for y, line in enumerate(display.shades(thumbnail, SHADES)):
+    for y, line in enumerate(display.shades(thumbnail, density, SHADES)):
         for shade, run in groupby(enumerate(line), key=lambda cell: cell[1]):
             cells = list(run)
             paths[shade] += f"M{cells[0][0]} {y}h{len(cells)}"

@@ -13,8 +13,7 @@ from autosparse.records.queries import best_of, trials_of
 from autosparse.records.record import Record
 from autosparse.records.selection import Selection
 from autosparse.schedule.pin import Pin
-
-_BASELINES = {"default": "default", "scipy": "SciPy", "cusparse": "cuSPARSE"}
+from autosparse.schedule.words import BASELINES
 
 
 @dataclass(frozen=True)
@@ -60,7 +59,9 @@ def _finding(connection: Connection, row: Row[Any]) -> Finding | None:
         best.format: best.seconds for best in sorted(filter(None, bests), key=lambda best: best.seconds)
     }
     thumbnail = [_counts(line) for line in row.thumbnail] if isinstance(row.thumbnail, list) else []
-    baselines = {_BASELINES.get(name, name): seconds for name, seconds in record.baselines.items()}
+    baselines = {
+        BASELINES.get(name, name).removeprefix("the "): seconds for name, seconds in record.baselines.items()
+    }
     return Finding(record, row.features, thumbnail, _counts(row.row_histogram), trials, formats, baselines)
 
 

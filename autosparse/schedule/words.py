@@ -6,6 +6,13 @@ from typing import Any
 from autosparse.formats import FORMATS
 from autosparse.knobs import Config
 
+BASELINES = {  # what a winner is compared with, by its name in the log
+    "predicted": "the predicted kernel",
+    "default": "the default",
+    "scipy": "SciPy",
+    "cusparse": "cuSPARSE",
+}
+
 
 def call_name(op: str, params: Mapping[str, Any], width: int | None, dtype: str) -> str:
     """Return a call's operator, parameters, width and dtype as one phrase.

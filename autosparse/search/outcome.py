@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -17,13 +17,21 @@ class Outcome:
     trials: int  # in this run
     failures: int
     seconds: float
+    untuned: dict[str, float] = field(
+        default_factory=dict
+    )  # the seconds of a call without tuning, by baseline
 
     @property
-    def calls_to_repay(self) -> int | None:
-        """The number of calls after which the time saved over the default exceeds the time spent tuning."""
-        saved = self.record.baselines.get("default", 0) - self.record.seconds
-        return int(self.seconds / saved) + 1 if saved > 0 else None
+    def calls_to_repay(self) -> dict[str, int | None]:
+        """For each baseline, the calls after which the time saved exceeds the time spent tuning."""
+        savings = {name: seconds - self.record.seconds for name, seconds in self.untuned.items()}
+        return {name: int(self.seconds / saved) + 1 if saved > 0 else None for name, saved in savings.items()}
 
     def to_json(self) -> dict[str, object]:
         run = {"trials": self.trials, "failures": self.failures, "tuning_seconds": self.seconds}
-        return {**self.record.to_json(), **run, "calls_to_repay": self.calls_to_repay}
+        calls = self.calls_to_repay
+        repaid = {
+            "calls_to_repay": calls.get("predicted", calls.get("default")),
+            "calls_to_repay_over": calls,
+        }
+        return self.record.to_json() | run | repaid

@@ -1,7 +1,7 @@
 """The Optuna study of one workload. It lives in memory, and starts from what the log holds."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from itertools import islice
 
 import optuna
@@ -22,7 +22,7 @@ from autosparse.model.prediction import Predictor
 from autosparse.model.ranking import SLOWEST
 from autosparse.ops import registry
 from autosparse.records import histories, queries
-from autosparse.records.cases import History, Ratios
+from autosparse.records.cases import Ratios
 from autosparse.records.location import Database
 from autosparse.schedule.pin import Pin
 from autosparse.schedule.workload import Workload
@@ -43,11 +43,8 @@ def standing_winners(db: Database, workload: Workload, pin: Pin) -> list[Config]
     return list(dict.fromkeys(with_defaults(record.config, workload) for record in records if record))
 
 
-def model_sampler(
-    workload: Workload, space: Space, model: CostModel, related: Sequence[History], seed: int
-) -> ModelSampler:
+def model_sampler(workload: Workload, space: Space, predictor: Predictor, seed: int) -> ModelSampler:
     """Return the model's sampler. The less the model knows of the workload, the more configs start it off."""
-    predictor = Predictor(model, workload, space, related)
     sensible = sensible_configs(workload, space.pin)
     if not predictor.model.knows(predictor.case):
         initial = [*sensible, *variations(sensible[0], workload)]
@@ -77,6 +74,7 @@ class Study:
             finally:
                 optuna.logging.set_verbosity(verbosity)
         self._space = space
+        self.predicted: Config | None = None  # what the model would serve unmeasured, if it guides the search
         self._pending: dict[Config, optuna.Trial] = {}
         self._best, self._since_gain = SLOWEST, 0
 
@@ -97,9 +95,9 @@ class Study:
         choices = Space(workload, pin, space)
         if sampler == "model":
             related = histories.related(db, workload, GENERATOR_VERSION)
-            study = cls(
-                choices, model_sampler(workload, choices, model or files.current(), related, int(seed))
-            )
+            predictor = Predictor(model or files.current(), workload, choices, related)
+            study = cls(choices, model_sampler(workload, choices, predictor, int(seed)))
+            study.predicted = predictor.best().config
         else:
             study = cls(choices, _PLAIN_SAMPLERS[sampler](seed=int(seed)))
         for config, ratio in histories.own_trials(db, workload, GENERATOR_VERSION).items():

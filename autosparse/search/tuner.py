@@ -76,4 +76,12 @@ class Tuner:
             details = {result.detail for result in trials.results} or {"none was left to try"}
             raise TuningError(f"no kernel worked: {'; '.join(sorted(details))}")
         failures = sum(result.status != "ok" for result in trials.results)
-        return Outcome(record, len(trials.results), failures, limits.elapsed)
+        return Outcome(record, len(trials.results), failures, limits.elapsed, self._untuned(trials))
+
+    def _untuned(self, trials: Trials) -> dict[str, float]:
+        """Return the seconds of the predicted kernel, or else of the default, and those of any peer."""
+        seconds, predicted = dict(trials.baselines), self._study.predicted
+        if predicted and (ratio := self._study.ratios.get(predicted)):
+            seconds["predicted"] = trials.runoff.get(predicted, ratio * seconds["default"])
+            del seconds["default"]
+        return seconds

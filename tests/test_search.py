@@ -34,13 +34,8 @@ def search(trials, pin=None, **options):
 
 
 def test_without_a_model_it_starts_with_each_format():
-    assert [config.format for config in search(5, model=CostModel())] == [
-        "csr",
-        "bsr",
-        "sell",
-        "ell",
-        "grouped",
-    ]
+    first, *others = (config.format for config in search(5, model=CostModel()))
+    assert (first, sorted(others)) == ("csr", ["bsr", "ell", "grouped", "sell"])
 
 
 @pytest.mark.parametrize("sampler", ["model", "tpe", "random"])

@@ -13,7 +13,7 @@ from torch.utils.checkpoint import checkpoint
 from torch_geometric.nn import GATConv, GCNConv, GINConv, SAGEConv
 
 import autosparse.torch
-from autosparse.dispatch import usage
+from autosparse.torch.layer_kernels import timing_products
 from autosparse.torch.message_passing import layers, rules
 
 accelerate = partial(autosparse.torch.accelerate, measure=False)  # these models are too small to gain
@@ -269,9 +269,9 @@ def test_a_transformer_layer_reaches_its_kernels():
 
     x = torch.randn(2, 5, 32)
     models = twins(make, x)
-    with torch.no_grad(), usage.recording() as uses:
+    with torch.no_grad(), timing_products() as products:
         assert_alike(models, x)
-    assert len(uses) == 1
+    assert len(products) == 1
 
 
 def test_checkpointing_around_a_sparse_product():

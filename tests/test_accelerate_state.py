@@ -18,7 +18,8 @@ from torch_geometric.data import Batch, Data, HeteroData
 from torch_geometric.explain import Explainer, GNNExplainer
 
 from autosparse.dispatch import usage
-from autosparse.torch import accelerating
+from autosparse.torch.example import Example
+from autosparse.torch.layer_kernels import timing_products
 
 
 def replaced(model):
@@ -26,9 +27,9 @@ def replaced(model):
 
 
 def kernel_calls(model, *inputs, **named):
-    with usage.recording() as uses:
+    with usage.recording() as uses, timing_products() as products:
         model(*inputs, **named)
-    return len(uses)
+    return len(uses) + len(products)
 
 
 LAZY = {
@@ -211,7 +212,7 @@ def test_a_failure_at_any_step_leaves_everything_as_it_was(error, failing_step, 
         if next(steps) == failing_step:
             raise error
 
-    monkeypatch.setattr(accelerating, "tune_together", interrupt)
+    monkeypatch.setattr(Example, "tune", interrupt)
     model, x = Stateful(interrupt), torch.ones(5, 40)
     before, weight = (model.state(), structure(model), random_state()), model.head.weight
     with pytest.raises(error):

@@ -22,3 +22,12 @@ def test_the_examples_for_scipy_run():
         "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / "docs/scipy.md").read_text(), re.DOTALL)), names
     )
     assert names["info"] == 0
+
+
+def test_the_examples_for_pruned_models_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    exec(
+        "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / "docs/pruned.md").read_text(), re.DOTALL)), names
+    )
+    assert names["model"].autosparse_report.error < 0.02

@@ -71,8 +71,9 @@ def from_torch(program: Any, **where: Any) -> Any:
 
 def _convert_pruned(node: Any, importer: Any) -> Any:
     """Convert a pruned layer to a dense one, for Sparsify to find."""
-    X, weight, mask, bias, *_ = importer.retrieve_args(node)
+    X, weight, mask, bias, inputs_first, _ = importer.retrieve_args(node)
     masked = weight if mask is None else relax.op.multiply(weight, mask)
+    masked = relax.op.permute_dims(masked) if inputs_first else masked
     return importer.block_builder.emit(relax.op.linear(X, masked, bias))
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from autosparse.errors import InputTypeError
-from autosparse.search.portfolio import tune_together
+from autosparse.torch.compressed_layers import decompress
 from autosparse.torch.example import Example
 from autosparse.torch.selection import Selection, undo
 
@@ -29,13 +29,13 @@ def accelerate(
     behind torch's back. A replacement stays only if it is faster on the example, unless `measure` is false.
     Lazy modules are initialised. If anything is raised, the model is left as it was.
     """
-    _require_module(model)
+    require_module(model)
     with Example(model, example_inputs, method) as example:
         selection = Selection(example, frozen)
         selection.keep_correct()
         if budget is not None:
             selection.apply()
-            tune_together(example.kernels_used(), budget)
+            example.tune(budget)
             example.reset()
         if measure:
             selection.keep_faster()
@@ -47,14 +47,15 @@ def accelerate(
 
 
 def restore(model: Any) -> Any:
-    """Put back the layers that `accelerate` replaced, in place, and return the model. Its weights stay."""
-    _require_module(model)
+    """Put back the layers that `accelerate` or `compress` replaced, in place, and return the model."""
+    require_module(model)
+    decompress(model)
     for module in model.modules():
         undo(module)
         vars(module).pop("autosparse_report", None)
     return model
 
 
-def _require_module(model: Any) -> None:
+def require_module(model: Any) -> None:
     if not isinstance(model, torch.nn.Module):
         raise InputTypeError(f"model must be a torch.nn.Module, got {type(model).__name__}")

@@ -9,6 +9,7 @@ import torch
 
 from autosparse.dispatch import usage
 from autosparse.errors import AutosparseError
+from autosparse.torch.layer_kernels import SparseKernel, timing_products
 from autosparse.torch.nested_objects import copy_of, tensors_in
 from autosparse.torch.replacements import Replacement
 from autosparse.torch.snapshot import Snapshot
@@ -22,11 +23,13 @@ def outputs_of(result: Any) -> list[Any]:
     return [tensor.clone() for tensor in tensors_in(result)]
 
 
-def _record_forward(module: Any, args: Any, kwargs: Any) -> tuple[list[Any], list[usage.WorkloadCost]]:
-    """Call `forward` on a copy of its arguments, and return its outputs and the kernels that it ran."""
+def _record_forward(module: Any, args: Any, kwargs: Any) -> tuple[list[Any], list[Any]]:
+    """Call `forward` on a copy of its arguments, and return its outputs and the dtype of each kernel run."""
     args, kwargs = copy_of((args, kwargs))
-    with usage.recording() as uses:
-        return outputs_of(module.forward(*args, **kwargs)), uses
+    with usage.recording() as uses, timing_products() as products:
+        outputs = outputs_of(module.forward(*args, **kwargs))
+    layer_dtypes = [p.kernel.packed.precision for p in products if isinstance(p.kernel, SparseKernel)]
+    return outputs, [use.workload.signature.dtype for use in uses] + layer_dtypes
 
 
 class Comparison:
@@ -113,8 +116,8 @@ class LayerCheck:
             self._failure = f"call failed: {error}"
         else:
             self._ran_a_kernel |= len(uses) > len(original_uses)
-            for use in uses:
-                comparison.allow_for(use.workload.signature.dtype)
+            for dtype in uses:
+                comparison.allow_for(dtype)
         snapshot.restore()
         self._outputs.append(outputs)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import time
 from collections.abc import Mapping
 from contextlib import nullcontext
 from typing import Any
@@ -12,10 +13,15 @@ from torch.nn.parameter import is_lazy
 
 from autosparse.dispatch import usage
 from autosparse.errors import InputError
-from autosparse.torch import timing
+from autosparse.measure.limits import Limits
+from autosparse.search.portfolio import tune_together
+from autosparse.torch import layer_tuning, timing
+from autosparse.torch.layer_kernels import timing_products
 from autosparse.torch.nested_objects import copy_of, has_sparse_tensors
 from autosparse.torch.snapshot import RandomState, Snapshot
 from autosparse.torch.sparse_buffers import ProductCallers
+
+_LEAST_BUDGET = 1.0  # seconds
 
 
 class Example:
@@ -62,7 +68,18 @@ class Example:
         """Return the seconds of one call, with its backward pass if gradients are enabled."""
         return timing.time_step(self.model, self.run)
 
-    def kernels_used(self) -> list[usage.WorkloadCost]:
+    def tune(self, budget: float) -> None:
+        """Tune the kernels that a call uses. Layer kernels and the others share the seconds by their cost."""
+        limits = Limits(time.monotonic(), budget, None)
+        with timing_products() as seconds:
+            uses = self._kernels_used()
+        if seconds:
+            products = layer_tuning.sparse_products(torch.no_grad()(self.run))
+            own, others = sum(products.values()), sum(use.cost for use in uses)
+            layer_tuning.tune_layers(self.run, products, limits.seconds_left * own / (own + others or 1))
+        tune_together(uses, max(limits.seconds_left, _LEAST_BUDGET))
+
+    def _kernels_used(self) -> list[usage.WorkloadCost]:
         """Record the kernels of one call and, in training, of its backward pass."""
         with usage.recording() as uses, torch.set_grad_enabled(self.model.training):
             self.time_step()

@@ -18,10 +18,10 @@ from autosparse.matrix.pattern import Pattern
 from autosparse.ops import OPERATORS
 from autosparse.runtime.arrays import as_operand
 from autosparse.runtime.values import Values
+from autosparse.torch.layer_kernels import MAX_DENSITY
 from autosparse.torch.library import define, gradient_of, has_no_gradient
+from autosparse.torch.masks import masked
 from autosparse.torch.memo import derived
-
-MAX_DENSITY = 0.35  # above about this, a dense product is faster
 
 
 @dataclass
@@ -75,10 +75,6 @@ def _packed(weight: Any, mask: Any, frozen: bool) -> _Weight | None:
         return [_Weight(support, as_operand("weight", values))]
 
     return derived("weight", [weight, mask], build, frozen=frozen)[0]
-
-
-def masked(weight: Any, mask: Any) -> Any:
-    return weight if mask is None else weight * mask.to(weight.dtype)
 
 
 @define(

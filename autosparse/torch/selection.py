@@ -12,7 +12,7 @@ from autosparse.errors import AutosparseError
 from autosparse.torch import timing
 from autosparse.torch.checking import Comparison, LayerCheck, outputs_of
 from autosparse.torch.example import Example
-from autosparse.torch.linear import PrunedLinear
+from autosparse.torch.linear import PrunedLayer
 from autosparse.torch.replacements import PRODUCTS, replacement_for, replacement_in
 from autosparse.torch.report import Layer, Report
 from autosparse.torch.sparse_buffers import holds_sparse_tensors
@@ -114,7 +114,7 @@ class Selection:
         for check in checks:
             check.replacement.convert(check.module)
         for module in root.modules():
-            if isinstance(module, PrunedLinear):
+            if isinstance(module, PrunedLayer):
                 module.frozen = self._frozen
             if _would_bypass(module):
                 module.register_forward_pre_hook(_do_nothing)  # any hook turns the fast path off
@@ -133,7 +133,7 @@ def _would_bypass(module: Any) -> bool:
     return (
         isinstance(module, torch.nn.TransformerEncoderLayer)
         and _do_nothing not in module._forward_pre_hooks.values()
-        and any(isinstance(child, PrunedLinear) for child in module.children())
+        and any(isinstance(child, PrunedLayer) for child in module.children())
     )
 
 

@@ -51,6 +51,11 @@ def is_cached(key: str) -> bool:
     return _path_in(_folder(), key).exists()
 
 
+def forget(key: str) -> None:
+    with contextlib.suppress(OSError):
+        _path_in(_private_folder(), key).unlink()
+
+
 def cached(key: str, generate: Callable[[], bytes]) -> bytes:
     """Return what is stored under this key. If that is missing or damaged, generate and store it."""
     try:

@@ -116,6 +116,18 @@ def exchange(a: Expr, b: Expr, lanes: int, block: int) -> tuple[Expr, Expr]:
     return T.Shuffle([a, b], firsts), T.Shuffle([a, b], [lane + half for lane in firsts])
 
 
+def transposed(lines: list[Expr]) -> list[Expr]:
+    """Transpose a square of vectors."""
+    side = block = len(lines)
+    lines = list(map(let, lines))
+    while block > 1:
+        half = block // 2
+        for n in (n for n in range(side) if n % block < half):
+            lines[n], lines[n + half] = map(let, exchange(lines[n], lines[n + half], side, block))
+        block = half
+    return lines
+
+
 def tree(combine: Callable[[Expr, Expr], Expr], values: Sequence[Expr]) -> Expr:
     """Combine in pairs, which makes a shorter chain of dependent instructions than a row does."""
     half = len(values) // 2

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from autosparse.backends.codegen.cache import compiling
+from autosparse.backends.cpu.layers.spec import LayerSpec
 from autosparse.backends.cpu.plan import CpuSpec
 from autosparse.hardware.devices import Cpu
 from autosparse.ops.structural import Kinds
@@ -34,6 +35,13 @@ def pass_module(device: Cpu, function: Callable[..., Any], kinds: Kinds, name: s
         return _build(passes.generate(function, kinds), device, name)
 
 
+def layer_module(spec: LayerSpec, name: str = "") -> Any:
+    with compiling:
+        from autosparse.backends.cpu.layers.codegen import kernel
+
+        return _build(kernel.generate(spec), spec.device, name)
+
+
 def pool_module(prefix: str = "", extra_source: str = "") -> Any:
     """Compile the pool, with more LLVM IR if given. The names of its functions get the prefix."""
     with compiling:
@@ -48,6 +56,10 @@ def kernel_code(spec: CpuSpec, name: str = "") -> bytes:
 
 def pass_code(device: Cpu, function: Callable[..., Any], kinds: Kinds) -> bytes:
     return _object_code(pass_module(device, function, kinds))
+
+
+def layer_code(spec: LayerSpec) -> bytes:
+    return _object_code(layer_module(spec))
 
 
 def pool_code() -> bytes:

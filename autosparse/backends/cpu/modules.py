@@ -6,6 +6,7 @@ from typing import Any
 
 from autosparse.backends.codegen.cache import compiled, is_cached
 from autosparse.backends.cpu import building
+from autosparse.backends.cpu.layers.spec import LayerSpec
 from autosparse.backends.cpu.plan import CpuSpec
 from autosparse.errors import CompileError
 from autosparse.hardware.devices import Cpu, host_cpu
@@ -62,6 +63,12 @@ def is_past_first_kernel() -> bool:
     """Return whether this process has asked for a kernel's code more than once."""
     loads = load_code.cache_info()
     return loads.hits + loads.misses > 1
+
+
+@functools.lru_cache(maxsize=512)
+def load_layer(spec: LayerSpec) -> Code:
+    code = compiled(repr(spec), f"a layer's {spec.precision} kernel", building.layer_code, spec)
+    return Code(load_pool(), Module.from_object_code(code)["task"])
 
 
 @functools.cache

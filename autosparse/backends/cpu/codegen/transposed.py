@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from autosparse.backends.codegen.compiler import T
-from autosparse.backends.codegen.ir import Array, Expr, exchange, i64, let
+from autosparse.backends.codegen.ir import Array, Expr, i64, let, transposed
 from autosparse.backends.cpu.codegen.accumulators import finished
 from autosparse.backends.cpu.codegen.builder import CpuBuilder
 from autosparse.backends.cpu.codegen.views import View, Views, rolled_loop
@@ -38,9 +38,7 @@ def pack(builder: CpuBuilder, section: Array) -> None:
     )
     target, band = builder.own["packed"], builder.spec.band
     for feature, column, side in _squares(builder, let(builder.own["sizes"][PANEL_COLUMNS])):
-        lines = _transposed(
-            [source.load((feature + n) * builder.columns + column, side) for n in range(side)]
-        )
+        lines = transposed([source.load((feature + n) * builder.columns + column, side) for n in range(side)])
         for n, line in enumerate(lines):
             target.store(line, (column + n) * band + feature, side)
 
@@ -49,7 +47,7 @@ def write_result(builder: CpuBuilder, views: Views) -> None:
     target = builder.dense[RESULT] + let(builder.first_feature * builder.rows + builder.first_row)
     for feature, row, side in _squares(builder, builder.row_count):
         piece, rows = views.vector(INNER, feature, side), [builder.first_row + row + n for n in range(side)]
-        lines = _transposed([finished(builder, piece, each, piece.load(RESULT, each)) for each in rows])
+        lines = transposed([finished(builder, piece, each, piece.load(RESULT, each)) for each in rows])
         for n, line in enumerate(lines):
             target.store(line, (feature + n) * builder.rows + row, side)
 
@@ -66,14 +64,3 @@ def _squares(builder: CpuBuilder, length: Expr) -> Iterator[tuple[Expr, Expr, in
     for rest in rolled_loop(features % side):
         for place in rolled_loop(length):
             yield features // side * side + rest, place, 1
-
-
-def _transposed(lines: list[Expr]) -> list[Expr]:
-    side = block = len(lines)
-    lines = list(map(let, lines))
-    while block > 1:
-        half = block // 2
-        for n in (n for n in range(side) if n % block < half):
-            lines[n], lines[n + half] = map(let, exchange(lines[n], lines[n + half], side, block))
-        block = half
-    return lines

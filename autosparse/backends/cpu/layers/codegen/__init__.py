@@ -1,0 +1,1 @@
+"""The code generator for layers. `kernel` puts the other modules together."""

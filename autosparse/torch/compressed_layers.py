@@ -1,0 +1,123 @@
+"""Giving a module a compressed weight, saving and loading that, and taking it away again."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from autosparse.errors import InputError
+from autosparse.torch import masks, packed_state
+from autosparse.torch.layer_kernels import Rounded
+from autosparse.torch.packed_weight import PackedWeight, Store, parameter_for
+
+
+@dataclass
+class Slot:
+    """One weight of a module that `compress` has seen. It is the module's hook for saving and loading that.
+
+    A weight that was left dense has one too, so that a model which is not pruned can load one that is.
+    """
+
+    name: str
+    precision: str | None
+    mask_kind: str | None = None
+    is_saved: bool = True  # of the modules that share a weight, only the first saves it
+
+    @classmethod
+    def added_to(cls, module: Any, name: str, precision: str | None) -> Slot:
+        slot = cls(name, precision)
+        module._register_state_dict_hook(slot.save)
+        module.register_load_state_dict_pre_hook(slot.load)
+        vars(module)["autosparse_slots"] = {**slots_of(module), name: slot}
+        return slot
+
+    def fill(self, module: Any, weight: Any, is_saved: bool = True) -> None:
+        self.mask_kind, self.is_saved = masks.take_weight(module, self.name), is_saved
+        module._parameters[self.name] = weight
+
+    def save(self, module: Any, state: dict[str, Any], prefix: str, metadata: Any) -> None:
+        if not (store := store_of(module, self.name)):
+            return
+        key = prefix + self.name
+        if not self.is_saved:
+            del state[key]
+        elif store.exact is not None:
+            state[key] = store.exact.clone()  # since nothing may write it
+        else:
+            del state[key]
+            state |= {
+                f"{key}.{name}": tensor for name, tensor in packed_state.to_state(store.rounded()).items()
+            }
+
+    def load(self, module: Any, state: dict[str, Any], prefix: str, *others: Any) -> None:
+        """Load the weight, and leave torch a copy onto itself to do."""
+        key, errors, store = prefix + self.name, others[-1], store_of(module, self.name)
+        fields = {
+            name: state.pop(f"{key}.{name}") for name in packed_state.FIELDS if f"{key}.{name}" in state
+        }
+        try:
+            if fields:
+                self._load_packed(module, fields)
+            elif store and key in state:
+                _load_dense(store, state[key])
+            elif self.is_saved:
+                return
+        except InputError as error:
+            errors.append(f"{key} cannot be loaded: {error}")
+        state[key] = getattr(module, self.name)
+
+    def _load_packed(self, module: Any, fields: dict[str, Any]) -> None:
+        existing = store_of(module, self.name)
+        store = existing or new_store(module, self.name, self.precision)
+        weight = packed_state.from_state(fields, store.shape, self.precision)
+        if store.exact is not None:
+            dense = weight.to(store.dtype)
+            store.exact = dense.T.contiguous() if store.inputs_first else dense
+        store.pack(weight if self.precision == "int8" else Rounded.of(weight.to(store.dtype), self.precision))
+        if not existing:
+            self.fill(module, parameter_for(store))
+
+
+def _load_dense(store: Store, dense: Any) -> None:
+    if store.exact is None:
+        raise InputError(
+            "the layer is compressed and the weight is not; call autosparse.torch.restore(model) first"
+        )
+    if dense.shape != store.exact.shape:
+        raise InputError(f"its shape is {list(dense.shape)}, and the layer's {list(store.exact.shape)}")
+    store.exact = torch.empty_like(store.exact).copy_(dense.detach())
+    store.pack(store.rounded())
+
+
+def new_store(module: Any, name: str, precision: str | None) -> Store:
+    """Return an empty store for one of the module's weights."""
+    weight, inputs_first = masks.weight_and_mask(module, name)[0], masks.is_gpt2_layer(module)
+    shape = tuple(weight.shape)[:: -1 if inputs_first else 1]
+    return Store(shape, weight.dtype, precision, inputs_first, weight.requires_grad)
+
+
+def store_of(module: Any, name: str) -> Store | None:
+    weight = module._parameters.get(name)
+    return weight.store if isinstance(weight, PackedWeight) else None
+
+
+def slots_of(module: Any) -> dict[str, Slot]:
+    return vars(module).get("autosparse_slots", {})
+
+
+def decompress(model: Any) -> None:
+    """Give each compressed weight's modules one new, dense parameter, with a mask if it had one."""
+    parameters: dict[Store, Any] = {}
+    for module in list(model.modules()):
+        for name, slot in slots_of(module).items():
+            if store := store_of(module, name):
+                if store not in parameters:
+                    parameters[store] = torch.nn.Parameter(store.dense().clone(), store.was_trainable)
+                masks.put_weight(module, name, parameters[store], slot.mask_kind)
+        vars(module).pop("autosparse_slots", None)
+        for hooks in (module._state_dict_hooks, module._load_state_dict_pre_hooks):
+            for key, hook in list(hooks.items()):
+                if isinstance(getattr(getattr(hook, "hook", hook), "__self__", None), Slot):
+                    del hooks[key]

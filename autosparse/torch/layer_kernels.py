@@ -1,0 +1,270 @@
+"""A weight in one precision, with the two kernels that can multiply by it: autosparse's and torch's."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch._subclasses.fake_tensor import FakeTensor
+from torch._subclasses.functional_tensor import FunctionalTensor
+from torch.nn import functional
+
+from autosparse.backends.cpu.layers.spec import INT8_LIMIT, LEAST_PEAK, Call, Geometry
+from autosparse.backends.cpu.layers.weight import LayerWeight
+from autosparse.hardware.devices import host_cpu
+from autosparse.hardware.threads import allowed_threads
+from autosparse.knobs import Config
+from autosparse.runtime.torch_tensors import numpy_to_torch, torch_to_numpy
+
+MAX_DENSITY = 0.35  # above about this, a dense float32 product is faster
+DTYPES = (torch.float32, torch.bfloat16, torch.float16)  # of the tensors that a kernel reads and writes
+
+ACTIVATIONS: dict[str | None, Callable[[Any], Any]] = {
+    None: lambda x: x,
+    "relu": functional.relu,
+    "gelu": functional.gelu,
+    "gelu_tanh": lambda x: functional.gelu(x, approximate="tanh"),
+    "silu": functional.silu,
+}
+
+_PLAIN = (torch.Tensor, torch.nn.Parameter, FakeTensor, FunctionalTensor)  # the last two while compiling
+_MOST_PIXELS = 1 << 30  # a kernel counts them in 32 bits
+_REMEMBERED_SHAPES = 64
+
+
+class Rounded(NamedTuple):
+    """A dense weight with its outputs first. An int8 one has a scale for each of them."""
+
+    values: Any
+    scales: Any = None
+
+    @classmethod
+    def of(cls, weight: Any, precision: str | None) -> Rounded:
+        weight = weight.detach().contiguous()
+        if precision == "int8":
+            values, scales = quantised(weight.flatten(1))
+            return cls(values.view(weight.shape), scales.view(-1))
+        return cls(weight.to(torch.bfloat16 if precision else weight.dtype, copy=True))
+
+    def to(self, dtype: Any) -> Any:
+        """Return the numbers that it stands for, in a new tensor."""
+        if self.scales is None:
+            return self.values.to(dtype, copy=True)
+        return (self.values.flatten(1) * self.scales[:, None]).view(self.values.shape).to(dtype)
+
+
+def quantised(rows: Any) -> tuple[Any, Any]:
+    """Return each row as int8, and a column of their scales. That of a row which is not finite is NaN."""
+    peaks = rows.abs().amax(1, keepdim=True).float().clamp_min_(LEAST_PEAK)
+    scales = (peaks / INT8_LIMIT).nan_to_num_(math.nan, math.nan)
+    return (rows / scales).round_().to(torch.int8), scales
+
+
+class SparseKernel:
+    """Its methods take plain CPU tensors of the right shapes, and return one of `dtype`."""
+
+    kind = "sparse"
+
+    def __init__(self, packed: LayerWeight, dtype: Any) -> None:
+        self.packed, self._dtype = packed, dtype
+        self._programs: dict[Any, tuple[Callable[..., None], tuple[int, ...]]] = {}
+
+    @classmethod
+    def of(cls, weight: Rounded) -> SparseKernel:
+        values, scales = weight
+        array = torch_to_numpy("weight", values.float() if values.dtype == torch.float16 else values)
+        scales = None if scales is None else scales.numpy()
+        return cls(LayerWeight.of(array, scales, host_cpu(), allowed_threads()), values.dtype)
+
+    def with_config(self, config: Config) -> SparseKernel:
+        return SparseKernel(self.packed.with_config(config), self._dtype)
+
+    @property
+    def nbytes(self) -> int:
+        return self.packed.nbytes
+
+    def weight(self) -> Rounded:
+        values, scales = numpy_to_torch(np.ascontiguousarray(self.packed.values())), self.packed.scales
+        return Rounded(values.to(self._dtype), None if scales is None else torch.from_numpy(scales))
+
+    def run(
+        self, input: Any, bias: Any, geometry: Geometry | None, activation: str | None, dtype: Any
+    ) -> Any:
+        """Compute a linear layer, or a convolution if its geometry is given."""
+        key = input.shape, input.dtype, None if bias is None else bias.dtype, geometry, activation, dtype
+        program, shape = self._programs.get(key) or self._prepare(key)
+        operand, result = input.contiguous(), torch.empty(shape, dtype=dtype, device="cpu")
+        if bias is None:
+            program(((operand.data_ptr(), 0), (result.data_ptr(), 0)))
+        else:
+            bias = bias.contiguous()
+            program(((bias.data_ptr(), 0), (operand.data_ptr(), 0), (result.data_ptr(), 0)))
+        return _laid_out_like(input, result) if geometry else result
+
+    def _prepare(self, key: tuple[Any, ...]) -> tuple[Callable[..., None], tuple[int, ...]]:
+        shape, operand, bias, geometry, activation, result = key
+        packed, call = self.packed, Call(_name(operand), _name(result), bias and _name(bias), activation)
+        if geometry:
+            stages, shape = (
+                packed.convolution(call, shape, geometry),
+                geometry.result_shape(shape, packed.shape),
+            )
+        else:
+            stages, shape = packed.linear(call, math.prod(shape[:-1])), (*shape[:-1], packed.shape[0])
+        if len(self._programs) >= _REMEMBERED_SHAPES:
+            self._programs.clear()
+        self._programs[key] = prepared = packed.program(stages), shape
+        return prepared
+
+
+class DenseKernel:
+    """It has the methods of `SparseKernel`, and rounds as that does. torch has no such int8 convolution."""
+
+    kind = "dense"
+
+    def __init__(self, weight: Rounded) -> None:
+        self._weight = weight
+
+    @property
+    def nbytes(self) -> int:
+        return sum(tensor.nbytes for tensor in self._weight if tensor is not None)
+
+    def weight(self) -> Rounded:
+        return self._weight
+
+    def run(
+        self, input: Any, bias: Any, geometry: Geometry | None, activation: str | None, dtype: Any
+    ) -> Any:
+        values, scales = self._weight
+        if scales is not None and not geometry:
+            tokens, token_scales = quantised(input.reshape(-1, input.shape[-1]))
+            result = torch._int_mm(tokens, values.T).float().mul_(scales).mul_(token_scales)
+            result = (result if bias is None else result.add_(bias)).view(*input.shape[:-1], len(values))
+        else:
+            values = values if scales is None else self._weight.to(dtype)
+            input, bias = input.to(values.dtype), None if bias is None else bias.to(values.dtype)
+            if geometry:
+                images, (stride, before, after, dilation) = input, geometry
+                if before != after:
+                    input = functional.pad(input, (0, after[1] - before[1], 0, after[0] - before[0]))
+                result = _laid_out_like(
+                    images, functional.conv2d(input, values, bias, stride, before, dilation)
+                )
+            else:
+                result = functional.linear(input, values, bias)
+        return ACTIVATIONS[activation](result).to(dtype)
+
+
+Kernel = SparseKernel | DenseKernel
+
+
+def usual_kernel(weight: Rounded) -> Kernel:
+    """Return the kernel that is usually faster at the weight's density."""
+    is_sparse = weight.values.count_nonzero() <= MAX_DENSITY * weight.values.numel()
+    # Without AVX-512 VNNI, torch multiplies int8 matrices by plain loops.
+    lacks_dense = weight.scales is not None and host_cpu().widest("int8_dot") < 512
+    return SparseKernel.of(weight) if is_sparse or lacks_dense else DenseKernel(weight)
+
+
+class Product:
+    """The kernel that multiplies by one weight. Tuning exchanges it for a faster one."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel = kernel
+
+    def run(self, *arguments: Any) -> Any:
+        if (seconds := _SECONDS.get()) is None:
+            return self.kernel.run(*arguments)
+        start = time.perf_counter()
+        result = self.kernel.run(*arguments)
+        seconds[self] = seconds.get(self, 0) + time.perf_counter() - start
+        return result
+
+
+_SECONDS: ContextVar[dict[Product, float] | None] = ContextVar("seconds", default=None)
+
+
+@contextmanager
+def timing_products() -> Iterator[dict[Product, float]]:
+    """Add up the seconds that each product takes in this block."""
+    token = _SECONDS.set(seconds := dict[Product, float]())
+    try:
+        yield seconds
+    finally:
+        _SECONDS.reset(token)
+
+
+def geometry_of(taps: Sequence[int], stride: Any, padding: Any, dilation: Any) -> Geometry:
+    """Return the geometry for the arguments of torch's `conv2d`."""
+    stride, dilation = _pair(stride), _pair(dilation)
+    if padding != "same":
+        padding = _pair(0 if padding == "valid" else padding)
+        return Geometry(stride, padding, padding, dilation)
+    totals = [gap * (count - 1) for gap, count in zip(dilation, taps, strict=True)]
+    return Geometry(stride, tuple(n // 2 for n in totals), tuple(n - n // 2 for n in totals), dilation)
+
+
+def flat_geometry(geometry: Geometry | None) -> list[int]:
+    """Return a geometry as an op takes it."""
+    return [number for pair in geometry or () for number in pair]
+
+
+def geometry_from(flat: Sequence[int]) -> Geometry | None:
+    return Geometry(*zip(flat[::2], flat[1::2], strict=True)) if flat else None
+
+
+def empty_result(input: Any, shape: Sequence[int], geometry: Geometry | None, dtype: Any) -> Any:
+    """Return a tensor like the product with a weight of this shape, for a compiler."""
+    if not geometry:
+        return input.new_empty(*input.shape[:-1], shape[0], dtype=dtype)
+    return _laid_out_like(input, input.new_empty(geometry.result_shape(input.shape, shape), dtype=dtype))
+
+
+def has_channels_last(tensor: Any) -> bool:
+    return not tensor.is_contiguous() and tensor.is_contiguous(memory_format=torch.channels_last)
+
+
+def _laid_out_like(images: Any, result: Any) -> Any:
+    """Give a convolution's result its input's memory format, as torch does."""
+    is_last = has_channels_last(images)
+    return result.contiguous(memory_format=torch.channels_last if is_last else torch.contiguous_format)
+
+
+def result_dtype(input: Any, bias: Any, shape: Sequence[int], dtype: Any, geometry: Geometry | None) -> Any:
+    """Return the dtype that torch gives a product with a weight of this shape, outputs first, and dtype.
+
+    Return None if the kernels do not cover the call. They check nothing, so that includes every invalid one.
+    """
+    if type(input) not in _PLAIN or not input.is_cpu or input.layout is not torch.strided or input.is_nested:
+        return None
+    sizes = input.shape
+    if not geometry:
+        fits = bool(sizes) and sizes[-1] == shape[1]
+    else:
+        fits = len(sizes) in (3, 4) and sizes[-3] == shape[1] and 0 < math.prod(sizes[-2:]) < _MOST_PIXELS
+        fits = fits and min(*geometry.stride, *geometry.dilation) > 0 and min(geometry.before) >= 0
+        fits = fits and min(geometry.result_shape(sizes, shape)[-2:]) > 0
+    if bias is not None:
+        fits = fits and type(bias) in _PLAIN and bias.is_cpu and bias.shape == (shape[0],)
+    if not fits:
+        return None
+    bias_dtype = dtype if bias is None else bias.dtype
+    if torch.is_autocast_enabled("cpu"):
+        is_cast = input.dtype in DTYPES and bias_dtype in DTYPES
+        return torch.get_autocast_dtype("cpu") if is_cast else None
+    return dtype if input.dtype == bias_dtype == dtype else None
+
+
+def _pair(numbers: Any) -> tuple[int, ...]:
+    listed = tuple(numbers) if isinstance(numbers, Sequence) else (numbers,)
+    return listed * 2 if len(listed) == 1 else listed
+
+
+def _name(dtype: Any) -> str:
+    return str(dtype).removeprefix("torch.")

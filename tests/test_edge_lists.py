@@ -10,6 +10,7 @@ import autosparse as asp
 from autosparse.batch.job_file import read_job
 from autosparse.batch.running import pattern_of
 from autosparse.batch.tasks import sources_in
+from autosparse.matrix import io
 
 PATH = {(0, 1): 1, (1, 2): 1, (3, 4): 1}
 WEIGHTED = {(5, 6): 0.5, (6, 7): 1.5}
@@ -218,3 +219,37 @@ def test_renumber_is_not_suggested_where_it_would_not_help(load, text):
     with pytest.raises(asp.InputError) as refusal:
         load(text)
     assert "renumber=" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("rows", "renumber", "expected"),
+    [
+        ("1,1,5 / 0,2,3 / 1,0,4", False, [[0, 0, 3], [4, 5, 0]]),
+        ("10,7,5 / 2,10,3 / 10,2,4", True, [[0, 0, 3], [4, 5, 0]]),
+        ("10.0,b,5 / 2.0,c,3 / 10.0,a,4", True, [[0, 0, 3], [4, 5, 0]]),
+        ("10,b,5 / 2,c,3 / 10,a,4", True, [[0, 0, 3], [4, 5, 0]]),
+    ],
+)
+def test_a_bipartite_list_has_ids_for_each_side(tmp_path, rows, renumber, expected):
+    (file := tmp_path / "r.csv").write_text(f"user,item,stars / {rows}".replace(" / ", "\n"))
+    assert asp.load(file, bipartite=True, renumber=renumber).to_scipy().toarray().tolist() == expected
+    facts = json.loads(run_cli("inspect", file, "--bipartite", "--json", *["--renumber"] * renumber).stdout)
+    assert (facts["rows"], facts["cols"]) == (2, 3)
+    matrix = f'{{ path = "r.csv", bipartite = true, renumber = {json.dumps(renumber)} }}'
+    (job := tmp_path / "job.toml").write_text(f"matrices = [{matrix}]")
+    [task] = read_job(job, {})
+    assert io.read(task.source, task.reading)[0].pattern.shape == (2, 3)
+
+
+def test_movielens_needs_no_columns(load):
+    text = "userId,movieId,rating,timestamp / 1,3,4.5,964982703 / 2,1,2.0,964981247"
+    assert load(text, bipartite=True).to_scipy().todok().items() == {(1, 3): 4.5, (2, 1): 2}.items()
+    with pytest.raises(asp.InputError, match="not clear"):
+        load(text)
+
+
+def test_bipartite_must_agree_with_the_file(load):
+    with pytest.raises(asp.InputError, match="declared sym"):
+        load("% sym unweighted / 1 2 / 2 3", bipartite=True)
+    with pytest.raises(asp.InputError, match="do not go with dense"):
+        load("1 2 / 2 3", bipartite=True, dense=True)

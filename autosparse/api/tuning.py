@@ -33,19 +33,21 @@ def load(
     renumber: bool = False,
     header: bool | None = None,
     dense: bool = False,
+    bipartite: bool = False,
 ) -> SparseTensor:
     """Read a matrix file of any kind in docs/files.md, or generate a matrix.
 
     `key` names one of a file's several matrices. `columns` are an edge list's source, target and perhaps
     weight, by header or from 1. With `renumber` its ids are names, which are numbered in sorted order.
     `header` says whether a table's first row is to be skipped, and `dense` that the table is a matrix.
+    With `bipartite`, an edge list's rows and columns have their own ids, as users and items do.
 
     A file that lists every entry by its coordinates keeps that order. Any other is loaded in row order.
 
     >>> load("gen:stencil:side=4")
     <SparseTensor 'gen:stencil:side=4' 16x16, 64 float32 entries>
     """
-    (pattern, values), name = io.read(source, io.Options(key, columns, renumber, header, dense))
+    (pattern, values), name = io.read(source, io.Options(key, columns, renumber, header, dense, bipartite))
     return SparseTensor.from_pattern(pattern, values, name)
 
 

@@ -33,6 +33,7 @@ def best(
     renumber: options.Renumber = False,
     header: options.Header = None,
     dense: options.Dense = False,
+    bipartite: options.Bipartite = False,
     db: options.Db = None,
     json: options.Json = False,
     csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
@@ -48,7 +49,15 @@ def best(
         raise InputError("--csv does not go with --json, nor --source with --csv, --trials or --failures")
     A = None
     if matrix is not None:
-        A = load(matrix, key=key, columns=columns, renumber=renumber, header=header, dense=dense)
+        A = load(
+            matrix,
+            key=key,
+            columns=columns,
+            renumber=renumber,
+            header=header,
+            dense=dense,
+            bipartite=bipartite,
+        )
     filters: dict[str, Any] = {"op": op, "width": width, "dtype": dtype, "format": format, "target": target}
     filters |= {"threads": threads, "name": name, "device": device, "where": where or (), "db": db}
     filters = options.parameters(param) | filters

@@ -24,6 +24,7 @@ def export(
     renumber: options.Renumber = False,
     header: options.Header = None,
     dense: options.Dense = False,
+    bipartite: options.Bipartite = False,
     db: options.Db = None,
     json: options.Json = False,
 ) -> None:
@@ -36,7 +37,9 @@ def export(
     from autosparse.records.outputs import output_file
     from autosparse.schedule.words import describe
 
-    A = load(matrix, key=key, columns=columns, renumber=renumber, header=header, dense=dense)
+    A = load(
+        matrix, key=key, columns=columns, renumber=renumber, header=header, dense=dense, bipartite=bipartite
+    )
     where = {"target": target, "threads": threads}
     request = KernelRequest.of(
         op, A, width=width, dtype=dtype, format=format, params=options.parameters(param), **where

@@ -31,6 +31,7 @@ def inspect(
     renumber: options.Renumber = False,
     header: options.Header = None,
     dense: options.Dense = False,
+    bipartite: options.Bipartite = False,
     db: options.Db = None,
     json: options.Json = False,
 ) -> None:
@@ -42,7 +43,9 @@ def inspect(
 
     if param and op is None:
         raise InputError("--param needs --op")
-    A = load(matrix, key=key, columns=columns, renumber=renumber, header=header, dense=dense)
+    A = load(
+        matrix, key=key, columns=columns, renumber=renumber, header=header, dense=dense, bipartite=bipartite
+    )
     calls = _main_calls(A) if op is None else {op: options.parameters(param)}
     predictions = list(_predictions(A, calls, width, dtype, db))
     if json:

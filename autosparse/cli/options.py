@@ -42,6 +42,7 @@ Header = Annotated[
     bool | None, Option("--header/--no-header", help="Whether a table's first row is a header or sizes.")
 ]
 Dense = Annotated[bool, Option("--dense", help="Read a table of numbers as a dense matrix, not as edges.")]
+Bipartite = Annotated[bool, Option("--bipartite", help="Give an edge list's rows and columns their own ids.")]
 
 Op = Annotated[str | None, Option(help=OP_HELP)]
 Name = Annotated[str | None, Option(metavar="GLOB", help="Only the matrices whose logged names match.")]
@@ -51,11 +52,11 @@ Device = Annotated[
 Where = Annotated[list[str] | None, Option(metavar="RANGE", help="Such as 'density<0.01' or '1e5<=nnz<1e6'.")]
 
 
-def reading(key: str | None, columns: str | None, renumber: bool, header: bool | None, dense: bool) -> Any:
+def reading(*values: Any) -> Any:
     """Return the options for reading matrix files, or None if none was given."""
     from autosparse.matrix.io import Options
 
-    given = Options(key, columns, renumber, header, dense)
+    given = Options(*values)
     return None if given == Options() else given
 
 

@@ -57,6 +57,7 @@ def tune(
     renumber: options.Renumber = False,
     header: options.Header = None,
     dense: options.Dense = False,
+    bipartite: options.Bipartite = False,
     db: options.Db = None,
     json: options.Json = False,
 ) -> None:
@@ -71,7 +72,7 @@ def tune(
         "sampler": sampler,
         "again": again,
     }
-    reading = options.reading(key, columns, renumber, header, dense)
+    reading = options.reading(key, columns, renumber, header, dense, bipartite)
     given = call | search | {"params": param and options.parameters(param), "reading": reading}
     tasks = _tasks(
         matrices, {name: value for name, value in given.items() if value is not None}, bool(scheduler)

@@ -16,6 +16,7 @@ import scipy.sparse as sp
 
 from autosparse.errors import InputError
 from autosparse.matrix.entries import Entries, from_compressed, from_dense, from_scipy, in_row_order
+from autosparse.matrix.io.hdf5 import read_mat_73
 from autosparse.matrix.io.limits import require_memory, require_room
 from autosparse.matrix.io.options import Options
 
@@ -50,9 +51,7 @@ def read_mat(path: Path, options: Options) -> Entries:
 
     try:
         if (version := matlab.matfile_version(path)[0]) == 2:
-            raise InputError(
-                "a MATLAB 7.3 file is not read: save it with -v7, or use the Matrix Market download"
-            )
+            return read_mat_73(path, options)
         if version == 1:
             _check_mat_sizes(path)
         with warnings.catch_warnings(action="error", category=matlab.MatReadWarning):

@@ -20,6 +20,14 @@ _ROLES = (
     re.compile(r"(target|dst|dest|destination|to|end)(node)?(id)?|(node|id|vertex)2|col(umn)?s?|[jv]"),
     re.compile(r"(edge)?weights?|val(ues?)?|data|w"),
 )
+_BIPARTITE_ROLES = tuple(
+    re.compile(f"{role.pattern}|{more}")
+    for role, more in zip(
+        _ROLES,
+        ("(user|customer)(id)?", "(item|movie|product|book|song)(id)?", "(rating|star|score|count|play)s?"),
+        strict=True,
+    )
+)
 _SOURCE_WORDS, _TARGET_WORDS = (
     {"source", "src", "from", "origin"},
     {"target", "dst", "dest", "destination", "to"},
@@ -67,7 +75,7 @@ class EdgeLayout:
         elif is_konect:
             columns = [n for n, field in enumerate(rows[0][:3]) if field or n < 2]  # a fourth is the time
         else:
-            columns = _inferred_columns(header, first, _typical_row(rows))
+            columns = _inferred_columns(header, first, _typical_row(rows), _roles(options))
         if len(columns) < 2 or not (
             options.renumber or all(NUMBER.fullmatch(rows[0][n]) for n in columns[:2])
         ):
@@ -112,7 +120,11 @@ def _named_header(lines: list[Line], options: Options) -> tuple[list[str], Line]
     asked = {_normalized(name) for name in options.columns or () if not str(name).strip().isdecimal()}
     for line, following in itertools.pairwise(lines):
         names = fields_of(line, separator_of(line))
-        if (asked and asked <= set(map(_normalized, names))) or all(_with_role(names, r) for r in _ROLES[:2]):
+        source, target, weight = (_with_role(names, role) for role in _roles(options))
+        is_usual = (source and target) or (
+            options.bipartite and weight and (source or target or weight == [2])
+        )
+        if is_usual or (asked and asked <= set(map(_normalized, names))):
             return names, following
         if _is_edge(line) and not options.renumber:
             break
@@ -195,6 +207,10 @@ def _normalized(name: object) -> str:
     return re.sub(r"[\W_]", "", str(name).casefold())
 
 
+def _roles(options: Options) -> Sequence[re.Pattern[str]]:
+    return _BIPARTITE_ROLES if options.bipartite else _ROLES
+
+
 def _with_role(names: list[str], role: re.Pattern[str]) -> list[int]:
     return [n for n, name in enumerate(names) if role.fullmatch(_normalized(name))]
 
@@ -207,9 +223,11 @@ def _typical_row(rows: list[list[str]]) -> list[str]:
     ]
 
 
-def _inferred_columns(header: list[str], first: Line, fields: list[str]) -> list[int]:
+def _inferred_columns(
+    header: list[str], first: Line, fields: list[str], roles: Sequence[re.Pattern[str]]
+) -> list[int]:
     """Return the columns of the source, the target and any weight, or raise an error if they are unclear."""
-    source, target, weight = (_with_role(header[: len(fields)], role) for role in _ROLES)
+    source, target, weight = (_with_role(header[: len(fields)], role) for role in roles)
     filled = [
         n
         for n, field in enumerate(fields)

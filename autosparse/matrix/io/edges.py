@@ -63,8 +63,15 @@ def _read(content: Any, lines: list[Line], options: Options) -> Entries:
         raise table.line_of(len(source) - 1).error(
             f"the file is cut off here, after {len(source):,} of the {declared:,} edges that it declares"
         )
-    to_indices = _renumbered if options.renumber else _numbered
-    shape, row, col = to_indices(table, source, target, konect)
+    if konect and options.bipartite and konect.kind != "bip":
+        raise InputError(f"it is declared {konect.kind}, which does not go with bipartite")
+    is_bipartite = konect.kind == "bip" if konect else options.bipartite
+    if options.renumber:
+        shape, row, col = _renumbered(table, source, target, is_bipartite)
+    else:
+        shape, row, col = _numbered(table, source, target, konect)
+        if not is_bipartite:
+            shape = max(shape), max(shape)
     if konect:
         _check_declaration(konect, table, row, col, None if options.columns else weights)
     elif len(source) not in snap_counts:
@@ -114,23 +121,31 @@ def _numbered(table: Table, source: np.ndarray, target: np.ndarray, konect: Decl
         indices.append((ids - least if least else ids).astype(np.int32, copy=False))
     row, col = indices
     rows, cols = declared or (int(row.max()) + 1, int(col.max()) + 1)
-    if konect and konect.kind == "bip":
-        return (rows, cols), row, col
-    return (max(rows, cols), max(rows, cols)), row, col
+    return (rows, cols), row, col
 
 
-def _renumbered(table: Table, source: np.ndarray, target: np.ndarray, konect: Declaration | None) -> Numbered:
+def _renumbered(table: Table, source: np.ndarray, target: np.ndarray, is_bipartite: bool) -> Numbered:
     """Number the ids in sorted order: each side by itself if the graph is bipartite."""
     ids = np.concatenate([source, target])
     if ids.dtype.kind == "O":
         ids = np.strings.strip(ids.astype("T"), ' "')
         table.require((ids != "").reshape(2, -1).all(axis=0), "an id is missing")
-    if konect and konect.kind == "bip":
-        row_names, row = np.unique(ids[: len(source)], return_inverse=True)
-        col_names, col = np.unique(ids[len(source) :], return_inverse=True)
+    if is_bipartite:
+        row_names, row = np.unique(_as_numbers(ids[: len(source)]), return_inverse=True)
+        col_names, col = np.unique(_as_numbers(ids[len(source) :]), return_inverse=True)
         return (len(row_names), len(col_names)), row, col
     names, numbers = np.unique(ids, return_inverse=True)
     return (len(names), len(names)), numbers[: len(source)], numbers[len(source) :]
+
+
+def _as_numbers(ids: np.ndarray) -> np.ndarray:
+    """Return one side's ids as whole numbers if they all are, though the other side's may be words."""
+    with suppress(ValueError, OverflowError):
+        if ids.dtype.kind == "T":
+            whole = np.where(np.strings.endswith(ids, ".0"), np.strings.replace(ids, ".0", "", 1), ids)
+            if np.strings.isdecimal(np.strings.lstrip(whole, "+-")).all():
+                return whole.astype(np.int64)
+    return ids
 
 
 def _check_declaration(

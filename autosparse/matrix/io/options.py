@@ -19,19 +19,20 @@ class Options:
     renumber: bool = False  # whether an edge list's ids are names, to be numbered in sorted order
     header: bool | None = None  # whether a table's first row is a header or sizes; None if the file shows it
     dense: bool = False  # whether a table is a dense matrix, and not an edge list
+    bipartite: bool = False  # whether an edge list's sources and targets have their own ids
 
     def __post_init__(self) -> None:
         if not isinstance(self.key, str | None):
             raise InputTypeError(f"key must be a name, got {self.key!r}")
-        flags = {"renumber": self.renumber, "dense": self.dense}
+        flags = {"renumber": self.renumber, "dense": self.dense, "bipartite": self.bipartite}
         if self.header is not None:
             flags["header"] = self.header
         for name, value in flags.items():
             if value not in (True, False):
                 raise InputTypeError(f"{name} must be true or false, got {value!r}")
             object.__setattr__(self, name, bool(value))
-        if self.dense and (self.columns is not None or self.renumber):
-            raise InputError("columns and renumber are for edge lists, and do not go with dense")
+        if self.dense and (self.columns is not None or self.renumber or self.bipartite):
+            raise InputError("columns, renumber and bipartite are for edge lists, and do not go with dense")
         if isinstance(self.columns, str):
             object.__setattr__(self, "columns", self.columns.split(","))
         if self.columns is not None and not (

@@ -11,6 +11,7 @@ from functools import partial
 import numpy as np
 import scipy.sparse as sp
 from peers import placed
+from targets import poisson
 
 import autosparse as asp
 from autosparse.hardware.devices import cpu_for
@@ -24,11 +25,6 @@ rng = np.random.default_rng(0)
 def with_values(S, dtype, draw=lambda n: rng.uniform(-1, 1, n)):
     S = sp.csr_array(S)
     return sp.csr_array((draw(S.nnz).astype(dtype), S.indices, S.indptr), shape=S.shape)
-
-
-def poisson(side):
-    line = sp.diags_array([-1.0, 2.0, -1.0], offsets=[-1, 0, 1], shape=(side, side))
-    return sp.csr_array(sp.kronsum(sp.kronsum(line, line), line))
 
 
 def communities(nodes=20_000, size=200, degree=50):

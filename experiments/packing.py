@@ -9,8 +9,9 @@ import tracemalloc
 from functools import partial
 
 import numpy as np
-from formats import poisson, with_values
+from formats import with_values
 from peers import placed
+from targets import poisson
 
 import autosparse as asp
 from autosparse.measure.timing import time_in_turns

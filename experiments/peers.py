@@ -15,6 +15,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import scipy.sparse as sp
 from racing import THREAD_COUNTS
 
 import autosparse as asp
@@ -23,22 +24,20 @@ from autosparse.runtime.arrays import aligned_empty
 
 @dataclass(frozen=True)
 class Case:
-    path: str
+    path: str  # of a SciPy file that has the values too
     width: int | None  # None for spmv
     dtype: str
-    ones: bool = False
     target: str = "cpu"
+    has_ordinary: bool = True  # whether the ordinary calls are raced too
 
     @property
     def op(self):
         return "spmm" if self.width else "spmv"
 
     def operands(self):
-        rng = np.random.default_rng(0)
-        A = asp.load(self.path).to_scipy().astype(self.dtype)
-        A.data[:] = 1 if self.ones else rng.uniform(-1, 1, A.nnz)
+        A = sp.load_npz(self.path)
         shape = (A.shape[1], self.width) if self.width else (A.shape[1],)
-        return A, rng.uniform(-1, 1, shape).astype(self.dtype)
+        return A, 2 * np.random.default_rng(1).random(shape, self.dtype) - 1
 
 
 def placed(array, offset):
@@ -183,7 +182,7 @@ class MklMatrix:
     def bound(self, x, y):
         head, n = (self.PLAIN, self.one, self.handle, self.GENERAL), self.width
         rest = (self.ROW_MAJOR, x, n, n, self.zero, y, n) if n else (x, self.zero, y)
-        return partial(self.multiply, *head, *rest)
+        return owned(partial(self.multiply, *head, *rest), self)
 
     def product(self, X):
         Y = np.empty((self.A.shape[0], *X.shape[1:]), X.dtype)
@@ -192,6 +191,12 @@ class MklMatrix:
 
     def __del__(self):
         self.mkl.mkl_sparse_destroy(self.handle)
+
+
+def owned(call, matrix):
+    """Keep the matrix, whose handle the call uses, for as long as the call."""
+    call.matrix = matrix
+    return call
 
 
 def pointer(array):
@@ -244,7 +249,7 @@ class AoclMatrix:
             arguments = (self.one, *matrix, self.ROW_MAJOR, x, width, width, self.zero, y, width)
         else:
             arguments = (ctypes.byref(self.one), *matrix, x, ctypes.byref(self.zero), y)
-        return partial(self.multiply, self.PLAIN, *arguments)
+        return owned(partial(self.multiply, self.PLAIN, *arguments), self)
 
     def product(self, X):
         Y = np.empty((self.rows, *X.shape[1:]), X.dtype)
@@ -269,27 +274,33 @@ def aocl_peer(case, A, X, Y, plain, db):
             yield "aocl", set_threads, matrix.bound(pointer(X), pointer(Y)), partial(matrix.product, plain)
 
 
-def check(result, A, X):
-    """Against float64, on a random combination of the features, within rounding of the terms' size."""
-    X, result = (np.asarray(a).reshape(len(a), -1) for a in (X, result))
+def checker(A, X):
+    """Return a check against float64, on a random combination of the features, within rounding."""
+    X = X.reshape(len(X), -1)
     mix = np.random.default_rng(1).uniform(0.5, 1, X.shape[1])
     A64 = A.astype(np.float64)
-    error = abs(np.einsum("ij,j", result, mix) - A64 @ np.einsum("ij,j", X, mix))
-    size = abs(A64) @ np.full(len(X), X.shape[1] ** 0.5)
-    assert (error <= 20 * np.finfo(X.dtype).eps * size).all(), "a wrong result"
+    expected, size = A64 @ np.einsum("ij,j", X, mix), abs(A64) @ np.full(len(X), X.shape[1] ** 0.5)
+
+    def check(result):
+        error = abs(np.einsum("ij,j", np.asarray(result).reshape(len(expected), -1), mix) - expected)
+        assert (error <= 20 * np.finfo(X.dtype).eps * size).all(), "a wrong result"
+
+    return check
 
 
 def products(peer, case, db):
     """A peer's calls, checked, as `racing` takes them."""
     A, dense = case.operands()
-    X, plain = placed(dense, 0), placed(dense, 16)  # where NumPy puts a large array
+    X, check = placed(dense, 0), checker(A, dense)
+    plain = placed(dense, 16) if case.has_ordinary else None  # where NumPy puts a large array
     Y = aligned_empty((A.shape[0], *X.shape[1:]), X.dtype)
     for name, before, prepared, ordinary in peer(case, A, X, Y, plain, db):
         if before:
             before()
         Y.fill(7)
         returned = prepared()
-        check(returned if name == "fbgemm" else Y, A, X)
-        check(ordinary(), A, X)
+        check(returned if name == "fbgemm" else Y)
         yield name, "prepared", before, prepared
-        yield name, "ordinary", before, ordinary
+        if case.has_ordinary:
+            check(ordinary())
+            yield name, "ordinary", before, ordinary

@@ -58,6 +58,45 @@ HEADLINES = {
 }
 
 
+LARGE = 1_000_000  # entries
+
+# The calls, whether their values are random, whether their matrices are large (None for any), and the target.
+TARGETS = {
+    "SpMV, float32, random values, under 1M entries": (("spmv",), True, False, 1.8),
+    "SpMV, float64, random values, from 1M entries": (("spmv-f64",), True, True, 1.8),
+    "SpMV, float64: Laplacians, stencils, symmetric matrices, graphs without values": (
+        ("spmv-f64",),
+        False,
+        None,
+        2.5,
+    ),
+    "SpMM, float32, widths 32 and 128, under 1M entries": (SPMM, True, False, 1.9),
+    "SpMM, float32, width 64, from 1M entries": (("spmm64",), True, True, 2.6),
+}
+WORST_TARGET = 1.0
+
+
+def print_targets(rows):
+    """Print each of `TARGETS`, and last the worst of all their cases."""
+    print("\n| Case | Cases | Default | Tuned | Target | Worst tuned |\n" + "|---" * 6 + "|")
+    counted = []
+    for title, (calls, is_random, is_large, target) in TARGETS.items():
+        chosen = [row for row in rows if row["call"] in calls and (row["values"] == "random") == is_random]
+        if chosen := [row for row in chosen if is_large in (None, int(row["nnz"]) >= LARGE)]:
+            means = (geometric_mean(over_peers(row, who) for row in chosen) for who in ("default", "tuned"))
+            worst = min(chosen, key=over_peers)
+            cells = " | ".join(f"{mean:.2f}" for mean in means)
+            print(
+                f"| {title} | {len(chosen)} | {cells} | {target} |",
+                f"{over_peers(worst):.2f} ({worst['matrix']}) |",
+            )
+            counted += chosen
+    default, tuned = (min(over_peers(row, who) for row in counted) for who in ("default", "tuned"))
+    print(
+        f"| The worst case of any of them | {len(counted)} | {default:.2f} | {tuned:.2f} | {WORST_TARGET} | |"
+    )
+
+
 def print_scope(rows):
     """Print the range of the matrices' sizes, and the peers that ran."""
     ranges = []
@@ -119,6 +158,9 @@ def print_families(rows):
 def print_summary(path):
     rows = read(path)
     print_scope(rows)
+    if not any(row["tuned_ordinary"] for row in rows):  # it was run with --targets
+        print_targets(rows)
+        return
     print_headlines(rows)
     print_each_peer(rows)
     print_families(rows)

@@ -90,6 +90,7 @@ class Format(ABC):
     is_sliced: ClassVar[bool] = False  # whether step k holds entry k of each row, with an index of its own
     # Whether a row block takes only rows that have the same columns, and is otherwise left part empty.
     follows_row_groups: ClassVar[bool] = False
+    keeps_row_blocks: ClassVar[bool] = False  # whether a reordering moves whole row blocks, and not rows
 
     def __init_subclass__(cls) -> None:
         """Register each subclass that has a name of its own."""

@@ -19,6 +19,8 @@ class Bsr(Tiled):
     name = "bsr"
     levels, axes = ("dense", "compressed", "dense", "dense"), (0, 1, 0, 1)
     knobs = (Knob("block_rows", range(1, 17), 2), Knob("block_cols", range(1, 17), 1))
+    orders = ("natural", "neighbours", "communities")
+    keeps_row_blocks = True
 
     @property
     def tile_width(self) -> int:

@@ -3,7 +3,9 @@
 import numpy as np
 import scipy.sparse as sp
 
-from autosparse.matrix.pattern import Pattern
+from autosparse.formats.chunks import Segments, in_whole_row_blocks
+from autosparse.matrix.integers import ceil_div
+from autosparse.matrix.pattern import Pattern, concatenated_ranges
 
 _DIMENSIONS, _ROUNDS = 8, 16  # of the embedding, and of its smoothing
 
@@ -47,3 +49,18 @@ def community_order(pattern: Pattern) -> np.ndarray:
 
 
 REORDERINGS = {"neighbours": neighbour_order, "communities": community_order}
+
+
+def reordered(rows: Segments, pattern: Pattern, order: str, height: int) -> Segments:
+    """Return the rows in this order, moved in row blocks of `height`.
+
+    A row block is judged by its first row, and by one column for each square block of that.
+    """
+    if height == 1:
+        return rows[REORDERINGS[order](pattern)]
+    rows = in_whole_row_blocks(rows, np.array([len(rows)]), height)
+    counts = ceil_div(rows.length[::height], height)
+    places = np.repeat(rows.start[::height], counts) + height * concatenated_ranges(0 * counts, counts)
+    indptr = np.concatenate([[0], np.cumsum(counts)], dtype=np.int32)
+    row_blocks = REORDERINGS[order](Pattern((len(counts), pattern.shape[1]), indptr, pattern.indices[places], None))
+    return rows[(row_blocks[:, None] * height + np.arange(height)).ravel()]

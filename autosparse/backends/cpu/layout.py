@@ -19,7 +19,7 @@ from autosparse.errors import CompileError
 from autosparse.formats import chunks
 from autosparse.formats.base import Format, Rows
 from autosparse.formats.chunks import Segments
-from autosparse.formats.orders import REORDERINGS
+from autosparse.formats.orders import REORDERINGS, reordered
 from autosparse.matrix.blocks import row_groups
 from autosparse.matrix.integers import ceil_div
 from autosparse.matrix.pattern import Pattern
@@ -94,10 +94,11 @@ def _pack(pattern: Pattern, options: CpuLayoutOptions, passes: Launcher | None) 
         mirrors = find_mirrors(passes, pattern, bounds) if passes else mirror_entries(pattern)
         if mirrors is not None:  # blocks are mirrored only within a chunk, so a large one is not cut
             count = options.chunks
-    if options.order in REORDERINGS and pattern.nnz:
-        segments = segments[REORDERINGS[options.order](pattern)]
     if options.format.follows_row_groups:
         segments = chunks.in_whole_row_blocks(segments, row_groups(pattern), options.format.height)
+    if options.order in REORDERINGS and pattern.nnz:
+        together = options.format.height if options.format.keeps_row_blocks else 1
+        segments = reordered(segments, pattern, options.order, together)
     if options.split == "entries":
         segments, spare_rows = chunks.cut_long_rows(segments, max(1, pattern.nnz // (16 * count)))
     multiple = 1 if options.split == "entries" else options.format.height

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from itertools import product
 
 from autosparse.backends.codegen.compiler import T
 from autosparse.backends.codegen.entry import Entry
@@ -185,10 +186,11 @@ class CpuBuilder:
 
     def prefetch(self, run: Run, step: Expr, pieces: list[Views], term: Term) -> None:
         """Prefetch what a later step will read by column, once for each cache line of the pieces."""
-        for column in self.later_columns(run, step):
+        offsets = sorted({column.offset for column in run.step.columns})
+        for column, offset in product(self.later_columns(run, step), offsets):
             for name in (name for name, operand in term.operands.items() if operand.index == "column"):
                 for piece in pieces[:: max(1, _LINE_BYTES // (pieces[0].lanes * self.spec.itemsize))]:
-                    prefetch(piece[name].line(column))
+                    prefetch(piece[name].line(column + offset))
 
 
 def prefetch(array: Array) -> None:

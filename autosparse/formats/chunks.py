@@ -97,8 +97,8 @@ def cut_long_rows(segments: Segments, longest: int) -> tuple[Segments, np.ndarra
 def cut_at_panels(segments: Segments, indices: np.ndarray, width: int) -> tuple[Segments, np.ndarray]:
     """Cut rows where they pass from one panel of `width` columns to the next.
 
-    Also returns each piece's panel, by which the pieces are sorted. Every row has a piece in the
-    first panel, if only an empty one, since that is where its result starts.
+    Also returns each piece's panel, by which the pieces are grouped. The fullest panel comes first, and
+    every row has a piece in it, if only an empty one, since that is where its result starts.
     """
     panel, filled = segments.take(indices) // width, np.flatnonzero(segments.length)
     before = np.cumsum(segments.length) - segments.length
@@ -107,15 +107,16 @@ def cut_at_panels(segments: Segments, indices: np.ndarray, width: int) -> tuple[
     opens = np.flatnonzero(opens_row | opens_panel)
     owner = filled[np.cumsum(opens_row[opens]) - 1]
     panel, length = panel[opens], np.diff(opens, append=len(panel))
-    first = panel == (panel.min() if len(panel) else 0)
-    first_length = np.zeros(len(segments), np.int64)
-    first_length[owner[first]] = length[first]
+    first = panel == (np.bincount(panel, length).argmax() if len(panel) else 0)
+    start = (segments.start - before)[owner] + opens
+    first_start, first_length = segments.start.copy(), np.zeros(len(segments), np.int64)
+    first_start[owner[first]], first_length[owner[first]] = start[first], length[first]
     later = np.flatnonzero(~first)
     narrowest = np.min_scalar_type(panel.max(initial=0))  # NumPy sorts up to 16 bits by radix
     later = later[np.argsort(panel[later].astype(narrowest), kind="stable")]
     pieces = Segments(
         np.concatenate([segments.row, segments.row[owner[later]]]),
-        np.concatenate([segments.start, (segments.start - before)[owner[later]] + opens[later]]),
+        np.concatenate([first_start, start[later]]),
         np.concatenate([first_length, length[later]]),
     )
     return pieces, np.concatenate([np.full(len(segments), panel[first].max(initial=0)), panel[later]])

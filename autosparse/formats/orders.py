@@ -62,5 +62,7 @@ def reordered(rows: Segments, pattern: Pattern, order: str, height: int) -> Segm
     counts = ceil_div(rows.length[::height], height)
     places = np.repeat(rows.start[::height], counts) + height * concatenated_ranges(0 * counts, counts)
     indptr = np.concatenate([[0], np.cumsum(counts)], dtype=np.int32)
-    row_blocks = REORDERINGS[order](Pattern((len(counts), pattern.shape[1]), indptr, pattern.indices[places], None))
+    row_blocks = REORDERINGS[order](
+        Pattern((len(counts), pattern.shape[1]), indptr, pattern.indices[places], None)
+    )
     return rows[(row_blocks[:, None] * height + np.arange(height)).ravel()]

@@ -1,8 +1,6 @@
 """CPU schedules that suit a workload's size, and the changes to them that are worth a trial."""
 
-import math
-
-from autosparse.backends.cpu.partial_config import CpuPartialConfig, copies_allowed, outgrows_l2
+from autosparse.backends.cpu.partial_config import CpuPartialConfig, copies_allowed, outgrows_l2, outgrows_l3
 from autosparse.backends.cpu.permutes import permutes
 from autosparse.backends.cpu.routines import ROUTINES
 from autosparse.formats import Format
@@ -48,6 +46,7 @@ def usual_schedule(partial_config: CpuPartialConfig, row_mean: float) -> dict[st
     if partial_config.vector_operand:
         schedule["unroll"] = _spmv_unroll(partial_config, row_mean)
         schedule["prefetch_matrix"] = not partial_config.format.is_plain  # CSR gains only from memory
+        schedule["stream"] = True  # which applies only to a large result
         is_packed = not partial_config.format.is_plain or partial_config.chosen["index_bits"] == 16
         schedule["coding"] = workload.coding if is_packed and workload.coding else "plain"
     elif partial_config.has_tiles:
@@ -196,10 +195,8 @@ def is_worth_timing(config: Config, workload: Workload) -> bool:
     """
     if routine := ROUTINES.get(workload.op.formula.kind):
         return routine.is_worth_timing(config, workload)
-    if config.get("stream"):
-        return (
-            math.prod(workload.result_shape) * workload.dtype.itemsize >= workload.cpu.last_cache_bytes // 4
-        )
+    if config.get("stream") and not outgrows_l3(workload):
+        return False
     if config.format == "ubsr":  # with blocks of one entry it is CSR
         return config["block_rows"] * config["block_cols"] > 1
     if config.format == "sbsr":

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from autosparse.backends.cpu.partial_config import CpuPartialConfig, copies_allowed, outgrows_l2
+from autosparse.backends.cpu.partial_config import CpuPartialConfig, copies_allowed, outgrows_l2, outgrows_l3
 from autosparse.backends.cpu.routines import knobs as routine_knobs
 from autosparse.backends.knobs import FLAG, ORDER, SPLIT, UNROLL
 from autosparse.formats.orders import REORDERINGS
@@ -122,6 +122,15 @@ def _coding(coding: str, config: CpuPartialConfig) -> str:
 
 
 def _can_stream(config: CpuPartialConfig) -> bool:
+    if config.vector_operand:  # where a row block's sums are stored as they lie in whole vectors
+        in_order = config.chosen["order"] == "natural" and config.chosen.get("split") != "entries"
+        fills_lines = config.format.height * config.itemsize % 64 == 0 and not config.format.shape.can_mirror
+        return (
+            in_order
+            and fills_lines
+            and not (config.accumulates or config.is_half)
+            and outgrows_l3(config.workload)
+        )
     if not config.has_one_panel or config.accumulates or config.is_half:
         return False
     if config.format.height * config.chosen["tile"] // config.lanes > config.workload.cpu.registers - 2:

@@ -31,7 +31,7 @@ ROW_BLOCKS, FIRST_ROW, FIRST_COLUMN, STREAMS = range(4)
 POINTER_BASE, INDEX_BASE, VALUE_BASE = BASES = range(3)
 
 _NOTHING = np.empty(0, np.int32)
-_SORT_WINDOW = 4096  # rows that are sorted by length together, so that none moves far
+_SORT_WINDOW, _NEARBY_WINDOW = 4096, 512  # rows that are sorted by length together, so that none moves far
 _MAX_ROW_SHARES, _FEW_ROWS = 4, 1024  # with `limits_rows`, a chunk may have the larger number of rows
 _CHUNK_ENTRIES = 1 << 19  # on average at most, which bounds the temporary arrays of packing
 
@@ -46,6 +46,7 @@ class CpuLayoutOptions:
     order: str  # "natural", "length" or one of `REORDERINGS`
     panel: int  # columns; 0 for no panels
     index_dtype: str
+    sorts_nearby: bool = False  # whether rows are sorted by length in smaller windows
     limits_rows: bool = False  # whether no chunk may have many times its share of the rows
     mirrors: bool = False  # whether a symmetric pattern leaves out the blocks that others stand for
 
@@ -162,24 +163,24 @@ def _sections_of(chunk: Segments, pattern: Pattern, options: CpuLayoutOptions) -
         return Sections(chunk, counts[:0], first_columns[:0])
     if options.panel:
         chunk, panel = chunks.cut_at_panels(chunk, pattern.indices, options.panel)
-        panels = np.flatnonzero(counts := np.bincount(panel))
+        opens = np.flatnonzero(np.diff(panel, prepend=-1))
+        panels, counts = panel[opens].astype(np.int64), np.diff(opens, append=len(panel))
         # The last panel slides left, so that all have the same width.
-        counts, first_columns = (
-            counts[panels],
-            np.minimum(panels * options.panel, pattern.shape[1] - options.panel),
-        )
+        first_columns = np.minimum(panels * options.panel, pattern.shape[1] - options.panel)
     if options.order == "length":
-        chunk = chunk[_longest_first(chunk.length, counts)]
+        chunk = chunk[
+            _longest_first(chunk.length, counts, _NEARBY_WINDOW if options.sorts_nearby else _SORT_WINDOW)
+        ]
     height = options.format.height
     return Sections(
         chunks.in_whole_row_blocks(chunk, counts, height), ceil_div(counts, height), first_columns
     )
 
 
-def _longest_first(lengths: np.ndarray, counts: np.ndarray) -> np.ndarray:
+def _longest_first(lengths: np.ndarray, counts: np.ndarray, window: int) -> np.ndarray:
     """Return the order that sorts rows by length, within each window and each run of `counts` rows."""
     order = np.empty(len(lengths), np.int64)
-    cuts = np.union1d(np.arange(0, len(lengths), _SORT_WINDOW), np.cumsum(counts)).tolist()
+    cuts = np.union1d(np.arange(0, len(lengths), window), np.cumsum(counts)).tolist()
     keys = ~np.minimum(lengths, 0xFFFF).astype(np.uint16)  # NumPy sorts up to 16 bits by radix
     for start, stop in pairwise(cuts):
         np.add(keys[start:stop].argsort(kind="stable"), start, out=order[start:stop])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -26,6 +27,11 @@ def outgrows_l2(workload: Workload) -> bool:
     """Return whether the matrix, as CSR, is several times too large for the threads' L2 caches."""
     matrix_bytes = workload.pattern.nnz * (4 + workload.dtype.itemsize)
     return matrix_bytes > 4 * 1024 * min(workload.cpu.l2 * workload.threads, workload.cpu.l3 // 4)
+
+
+def outgrows_l3(workload: Workload) -> bool:
+    """Return whether the result is so large that little of it would stay in the caches for its reader."""
+    return math.prod(workload.result_shape) * workload.dtype.itemsize >= workload.cpu.last_cache_bytes // 4
 
 
 class CpuPartialConfig(PartialConfig):

@@ -15,6 +15,7 @@ from autosparse.matrix.codings import CODINGS
 from autosparse.matrix.integers import ceil_div
 from autosparse.ops.iteration import HEADS, IterationSpace
 from autosparse.ops.terms import VALUE
+from autosparse.runtime.arrays import CACHE_LINE
 from autosparse.schedule.workload import Workload
 
 # A kernel's `sizes` argument holds these, and then what its kind needs to know of the operands' shapes.
@@ -25,6 +26,7 @@ ROWS, COLUMNS, PANEL_COLUMNS, SHAPES = range(4)
 ROW_BUFFER_GAP = 96
 
 _SCATTER_BYTES = 128 << 10  # of the result in one chunk, which is still in the cache when its entries come
+_EVEN_ROWS = 4  # the longest row over the mean, up to which sorting only a few together adds little padding
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,6 +49,7 @@ class CpuSpec(KernelSpec):
     pack: bool
     prefetch: int
     prefetch_matrix: bool
+    prefetch_vectors: bool
     mirrors: bool  # whether mirrored steps may occur, and are applied twice
     coding: str | None  # of the values, where they have its trait
     stream: bool
@@ -131,6 +134,8 @@ class CpuPlan:
         chunks = ceil_div(config["threads"] * config["chunks"], bands)
         if formula.fills_cells:
             chunks = max(chunks, min(rows, rows * cols * partial_config.itemsize // _SCATTER_BYTES))
+        prefetch_vectors = bool(config.get("prefetch_matrix")) and _vectors_come_from_afar(partial_config)
+        is_even = prefetch_vectors and workload.pattern.longest_row <= _EVEN_ROWS * workload.pattern.row_mean
         layout_options = CpuLayoutOptions(
             format=partial_config.format,
             chunks=chunks,
@@ -138,6 +143,7 @@ class CpuPlan:
             order=config.get("order", "natural"),
             panel=partial_config.panel,
             index_dtype="uint16" if config.get("index_bits") == 16 else "int32",
+            sorts_nearby=is_even,
             limits_rows=signature.transposed,
             mirrors=partial_config.format.shape.can_mirror
             and workload.can_use_traits
@@ -173,11 +179,19 @@ class CpuPlan:
             coding=_coding(config, partial_config.format),
             mirrors=layout_options.mirrors,
             prefetch_matrix=config.get("prefetch_matrix", False),
+            prefetch_vectors=prefetch_vectors,
             stream=config.get("stream", False),
         )
         in_vectors = iteration.size * partial_config.itemsize % 32 == 0 and not partial_config.is_half
         may_realign = partial_config.has_one_panel and in_vectors and not spec.pack
         return cls(config, layout_options, spec, may_realign)
+
+
+def _vectors_come_from_afar(config: CpuPartialConfig) -> bool:
+    """Return whether SpMV's vectors outgrow the L2 caches, and its row blocks are tall enough to fetch them."""
+    workload = config.workload
+    is_large = workload.pattern.shape[0] * config.itemsize > 1024 * workload.cpu.l2 * config.chosen["threads"]
+    return is_large and config.format.height * config.itemsize >= CACHE_LINE // 2 and not config.panel
 
 
 def _coding(config: Config, format: Format) -> str | None:

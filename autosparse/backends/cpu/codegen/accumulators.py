@@ -25,6 +25,7 @@ from autosparse.backends.cpu.codegen.arithmetic import Arithmetic
 from autosparse.backends.cpu.codegen.builder import CpuBuilder
 from autosparse.backends.cpu.codegen.row_block import RowBlock
 from autosparse.backends.cpu.codegen.views import Views
+from autosparse.backends.cpu.plan import CpuSpec
 from autosparse.ops.formulas import Reduction
 from autosparse.ops.iteration import RESULT
 from autosparse.ops.terms import COUNT, LEFT, RIGHT, TOTAL
@@ -43,6 +44,17 @@ def finished(builder: CpuBuilder, piece: Views, row: Expr, total: Expr) -> Expr:
     if COUNT.name in finish.operands:
         known[COUNT.name] = splat(T.cast(builder.row_length(row), builder.spec.accumulator), piece.lanes)
     return builder.evaluate(finish, piece, Entry(row), known)
+
+
+def store(spec: CpuSpec, target: Array, value: Expr, lanes: int) -> None:
+    """Store part of the result, past the caches if the schedule says so and it is wide enough."""
+    each = 16 // spec.itemsize
+    if not spec.stream or lanes < each:
+        target.store(value, 0, lanes)
+        return
+    for at in range(0, lanes, each):
+        bits = T.reinterpret(vector_type("int32", 4), pick(value, lanes, range(at, at + each)))
+        T.evaluate(T.call_extern("int32", "stream", target.address(at), bits))
 
 
 class Accumulators:
@@ -79,7 +91,7 @@ class Accumulators:
                 for piece, register in zip(self._pieces, registers, strict=True):
                     value = finished(self._builder, piece, row, register.value) if finish else register.value
                     if self._builder.spec.stream:
-                        self._stream(piece[name].line(line), let(value), piece.lanes)
+                        store(self._builder.spec, piece[name].line(line), let(value), piece.lanes)
                     else:
                         piece.store(name, line, value)
 
@@ -88,12 +100,6 @@ class Accumulators:
         rows = self._builder.rows
         for is_real in branch(row < rows) if self._builder.spec.spare_rows else [True]:
             yield (RESULT, row) if is_real else (SPARE, row - rows)
-
-    def _stream(self, target: Array, value: Expr, lanes: int) -> None:
-        each = 16 // self._builder.spec.itemsize
-        for at in range(0, lanes, each):
-            bits = T.reinterpret(vector_type("int32", 4), pick(value, lanes, range(at, at + each)))
-            T.evaluate(T.call_extern("int32", "stream", target.address(at), bits))
 
 
 class NanCheck:

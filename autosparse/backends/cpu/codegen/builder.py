@@ -151,10 +151,12 @@ class CpuBuilder:
                 runs.append(Run(step, first, count, indices, first_slot))
             row = first_row + row_block * height
             if spec.maps_rows:
-                rows = [let(self.own["rows"][row + n]) for n in range(height)]
+                rows = [self.own["rows"][row + n] for n in range(height)]
+                if not spec.vector_operand:  # whose many rows are read late, lest they be spilt
+                    rows = list(map(let, rows))
             else:
                 rows = [let(row), *(let(T.min(row + n, self.rows - 1)) for n in range(1, height))]
-            yield RowBlock(runs, rows, resumes)
+            yield RowBlock(runs, rows, resumes, row_block)
 
     def entries(self, row_block: RowBlock, run: Run, step: Expr) -> list[Entry]:
         """Return an entry for each of the step's values."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import product
 from operator import add
 
 import numpy as np
@@ -23,7 +24,7 @@ from autosparse.backends.codegen.ir import (
     pick,
     tree,
 )
-from autosparse.backends.cpu.codegen.accumulators import Accumulators, NanCheck
+from autosparse.backends.cpu.codegen.accumulators import Accumulators, NanCheck, store
 from autosparse.backends.cpu.codegen.builder import CpuBuilder, prefetch
 from autosparse.backends.cpu.codegen.lookup import look_up
 from autosparse.backends.cpu.codegen.mirrored import MirroredBlocks
@@ -35,6 +36,7 @@ from autosparse.ops.iteration import RESULT
 from autosparse.runtime.arrays import CACHE_LINE
 
 _PREFETCH_BYTES = 4096
+_ROWS_AHEAD, _SORTED_ROWS_AHEAD = 256, 2048
 
 Lanes = tuple[int, ...]  # the row of the row block that each lane of a vector adds to
 Partial = tuple[Lanes, Expr]
@@ -44,6 +46,8 @@ def multiply_row_block(
     values: ValueReader, builder: CpuBuilder, row_block: RowBlock, views: Views, nan_check: NanCheck
 ) -> None:
     [dense] = (views[name].array for name, o in builder.spec.formula.operands.items() if o.index == "column")
+    if builder.spec.prefetch_vectors:
+        _prefetch_vectors(builder, row_block, dense, views[RESULT].array)
     partials = []
     for run in row_block.runs:
         mirrored = None
@@ -63,7 +67,7 @@ def multiply_row_block(
     for is_full in branch(row_block.rows[0] + len(row_block.rows) <= builder.rows):
         if is_full:
             for rows, total in sums:
-                views[RESULT].array.store(total, row_block.rows[0] + rows[0], len(rows))
+                store(builder.spec, views[RESULT].array + (row_block.rows[0] + rows[0]), total, len(rows))
         else:
             _store_each_row(builder, row_block, sums, views)
 
@@ -107,6 +111,25 @@ def _prefetch_matrix(builder: CpuBuilder, values: Array | None, run: Run, at: Ex
         itemsize = np.dtype(HELD_AS.get(array.dtype, array.dtype)).itemsize
         for byte in range(0, count * itemsize, CACHE_LINE):
             prefetch(array + (_PREFETCH_BYTES + byte) // itemsize)
+
+
+def _prefetch_vectors(builder: CpuBuilder, row_block: RowBlock, dense: Array, result: Array) -> None:
+    """Prefetch what later rows will be the first to touch, if the entries lie along diagonals.
+
+    Rows that are sorted by length jump about, so then both vectors are fetched along the main diagonal.
+    """
+    spec, height = builder.spec, len(row_block.rows)
+    if spec.maps_rows:
+        ahead = builder.first_row + row_block.number * height + _SORTED_ROWS_AHEAD
+        arrays = [dense + ahead, result + ahead]
+    else:
+        run = row_block.runs[0]
+        last = run.indices_at(run.first + run.count)
+        arrays = [dense + (last[T.max(i64(-1), -i64(last.start))] + _ROWS_AHEAD)]
+        if not spec.stream:
+            arrays.append(result + (row_block.rows[0] + _ROWS_AHEAD))
+    for array, row in product(arrays, range(0, height, CACHE_LINE // spec.itemsize)):
+        prefetch(array + row)
 
 
 def _repeated(step: Step, times: int) -> Step:

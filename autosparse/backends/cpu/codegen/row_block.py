@@ -41,3 +41,4 @@ class RowBlock:
     runs: list[Run]
     rows: list[Expr]  # padding rows repeat an earlier one, so store them from last to first
     resumes: Expr | None  # whether the result already holds part of these rows; None if it never does
+    number: Expr = 0  # within its section

@@ -19,7 +19,7 @@ def pruned(density, shape=(200, 300)):
 
 
 @pytest.mark.parametrize(("dtype", "bits"), [("float32", 512), ("float32", 256), ("float64", 512)])
-@pytest.mark.parametrize("vectors", [1, 2])
+@pytest.mark.parametrize("vectors", [1, 2, 4])
 @pytest.mark.parametrize("height", [8, 16])
 def test_each_form_of_permute(dtype, bits, vectors, height):
     rng, lanes = generator_for(dtype, bits, vectors), bits // 8 // np.dtype(dtype).itemsize

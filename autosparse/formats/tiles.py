@@ -30,13 +30,16 @@ class Tiled(Format):
     `pack` does so in NumPy. The CPU has a generated pass that gives the same streams.
     """
 
-    # Whether tiles start at multiples of their width. If not, each starts at the least column that is left.
-    is_aligned: ClassVar[bool] = True
     skew: ClassVar[int] = 0  # the columns by which each row of a tile lies to the right of the one before
 
     @property
     def tile_width(self) -> int:
         return 1
+
+    @property
+    def alignment(self) -> int:
+        """A tile starts at the least column that is left in its row block, rounded down to a multiple of this."""
+        return self.tile_width
 
     @property
     def stream_table(self) -> np.ndarray | None:
@@ -50,7 +53,8 @@ class Tiled(Format):
     def pack(self, rows: Rows) -> list[Stream]:
         row = rows.row_of_entry % self.height
         columns = rows.columns - self.skew * row
-        tiles = self._aligned_tiles(rows, columns) if self.is_aligned else self._greedy_tiles(rows, columns)
+        is_grid = self.alignment == self.tile_width and not self.shape.window
+        tiles = self._aligned_tiles(rows, columns) if is_grid else self._greedy_tiles(rows, columns)
         chosen = self._streams_of_tiles(rows, tiles, row)
         # The last tile slides left rather than hang over the matrix's edge.
         first_column = np.minimum(tiles.start, rows.width - self.tile_width)
@@ -98,7 +102,8 @@ class Tiled(Format):
         numbers, done = np.empty(len(padded), np.int32), 0
         while (heads := heads.compress(padded[heads].min(axis=0) < _END, axis=1)).size:
             for number in range(done, done + _STEPS_AT_ONCE):
-                first_column = np.minimum(padded[heads].min(axis=0), rows.width - self.tile_width)
+                least = padded[heads].min(axis=0)
+                first_column = np.minimum(least - least % self.alignment, rows.width - self.tile_width)
                 for lane in range(0, self.tile_width, reach):
                     numbers[heads] = number  # an entry that has to wait is written again
                     heads += (padded[heads] - first_column - lane).view(np.uint64) < reach
@@ -109,7 +114,7 @@ class Tiled(Format):
         of_entry = (np.cumsum(counts) - counts)[row_block] + numbers
         start = np.full(counts.sum(), _END)
         np.minimum.at(start, of_entry, columns)
-        return _Tiles(np.repeat(np.arange(len(counts)), counts), start, of_entry)
+        return _Tiles(np.repeat(np.arange(len(counts)), counts), start - start % self.alignment, of_entry)
 
     def _streams_of_tiles(self, rows: Rows, tiles: _Tiles, row: np.ndarray) -> np.ndarray:
         holders = np.zeros(len(tiles.start), np.int64)

@@ -15,7 +15,10 @@ class Ubsr(Bsr):
     name = "ubsr"
     paneled = False  # a panel skips its empty rows, which would shift the row blocks
     follows_row_groups = True
-    is_aligned = False
+
+    @property
+    def alignment(self) -> int:
+        return 1
 
     def block_fill(self, features: Features) -> float:
         return features.unaligned_fill(self.block_rows, self.block_cols)

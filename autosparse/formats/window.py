@@ -1,7 +1,7 @@
 """Sliced ELL whose steps each stay within a window of columns.
 
-A step stores the window's first column, and a byte for each row's offset from it. If the window fits two
-vector registers, SpMV reads the dense vector with one permute in place of a load for each row.
+A step stores the window's first column, and a byte for each row's offset from it. If the window fits a few
+vector registers, SpMV reads the dense vector with permutes in place of a load for each row.
 """
 
 from dataclasses import dataclass, replace
@@ -26,11 +26,15 @@ class Window(Tiled):
     levels, axes = ("dense", "compressed", "dense", "singleton"), (0, 1, 0, 1)
     knobs = (SLICE_HEIGHT, Knob("window", range(1, 257), 32))
     orders = ("length", "natural")
-    is_aligned = False
 
     @property
     def tile_width(self) -> int:
         return self.window
+
+    @property
+    def alignment(self) -> int:
+        """A wide window starts at a whole vector, since each load across two cache lines counts twice."""
+        return self.slice_height if self.window >= 4 * self.slice_height else 1
 
     def walk(self, row_block: Walk) -> None:
         step = row_block.each_step()

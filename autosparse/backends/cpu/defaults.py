@@ -18,9 +18,10 @@ _SHORT_ROW, _LONG_ROW = 5, 48  # steps
 _ACCUMULATORS = 8  # vectors in a tile: enough for two FMA units of four cycles
 
 _BAND_BYTES = 256  # of a linear layer's tile. Threads would share a wider one, and each transpose it
-_MOST_REORDERED = 5_000_000  # entries, on the off chance: reordering holds the pattern three times more
+_MOST_REORDERED = 5_000_000  # blocks, on the off chance: reordering holds the pattern three times more
 _TALLEST_SPMM_BLOCK = 8
-_WIDER_WINDOW_SAVES = 1.25  # the ratio of fills from which a window of two vectors is worth its second load
+_MOSTLY = 0.8
+_WIDER_WINDOW_SAVES = 1.17  # the ratio of fills from which a window of twice the vectors is worth its loads
 ROW_MEANS = (1, _SHORT_ROW, _LONG_ROW)  # one for each default
 
 
@@ -122,8 +123,8 @@ def variations(config: Config, workload: Workload) -> list[dict[str, Value]]:
         changes.append({"unroll": 8 if config["unroll"] < 8 else 4})
     if features.cols * row_bytes > device.l2 * 1024:
         changes.append({"prefetch": max(4, min(16, 4096 // row_bytes))})
-    if features.cols * row_bytes > device.l3 * 1024 // 4:  # memory takes far longer to answer
-        changes.append({"prefetch": max(16, min(128, 16384 // row_bytes))})
+    if features.cols * row_bytes > device.l3 * 1024 // 4:
+        changes.append({"prefetch": _far_prefetch(row_bytes)})
     for kib in (device.l1 * 3 // 4, device.l2 // 2):
         columns = kib * 1024 / (config.get("tile", partial_config.band) * partial_config.itemsize)
         if columns * features.density >= 3 or (kib > device.l1 and features.row_mean >= 30):
@@ -144,16 +145,50 @@ def blind_spots(workload: Workload) -> list[dict[str, Value]]:
     """Return the changes that only a trial can judge, because no feature or no model tells their worth."""
     if workload.op.formula.is_routine:
         return []
-    changes = [*_own_blocks(workload), *_windows(workload)]
-    if workload.signature.vector_operand and outgrows_l2(workload):
+    if not workload.signature.vector_operand:
+        return _for_locality(workload)
+    changes = [*_own_blocks(workload), *_windows(workload), *_slices(workload)]
+    if _can_halve(workload):
+        changes.insert(0, {"format": "sbsr", "chunks": 1, "prefetch": 16})
+    if outgrows_l2(workload):
         changes.append({"prefetch_matrix": True})
     if workload.coding:
         changes.append({"coding": workload.coding})
-    if _can_halve(workload):
-        changes.insert(0, {"format": "sbsr", "chunks": 1, "prefetch": 16})
-    operand_bytes = workload.pattern.shape[1] * workload.signature.iteration.size * workload.dtype.itemsize
-    if operand_bytes > workload.cpu.l2 * 1024 and workload.pattern.nnz <= _MOST_REORDERED:
-        changes += [{"order": order} for order in REORDERINGS]  # distant rows may share columns
+    return changes
+
+
+def _for_locality(workload: Workload) -> list[dict[str, Value]]:
+    """Return the matrix's own blocks, and the orders in which distant rows share columns.
+
+    With an operand that comes from memory, an order shows its worth only together with prefetching.
+    """
+    blocks, row_bytes = _own_blocks(workload), workload.signature.iteration.size * workload.dtype.itemsize
+    operand_bytes = workload.pattern.shape[1] * row_bytes
+    if operand_bytes <= workload.cpu.l2 * 1024:
+        return blocks
+    start: dict[str, Value] = blocks[0] if blocks else {}
+    if operand_bytes > workload.cpu.last_cache_bytes // 4:
+        start = {"format": "csr", **start, "prefetch": _far_prefetch(row_bytes), "stream": outgrows_l3(workload)}
+    changes = [start] if start else []
+    if workload.pattern.nnz <= _MOST_REORDERED * int(start.get("block_rows", 1)) ** 2:
+        changes += [start | {"order": order} for order in REORDERINGS]
+    return changes
+
+
+def _far_prefetch(row_bytes: int) -> int:
+    """Return how many entries ahead to fetch rows that come from memory, which takes long to answer."""
+    return max(16, min(128, 16384 // row_bytes))
+
+
+def _slices(workload: Workload) -> list[dict[str, Value]]:
+    """Return slices for a large or a coded matrix: in strips, as they are, and with panels for short indices."""
+    if not outgrows_l2(workload) and not workload.coding:
+        return []
+    changes: list[dict[str, Value]] = [{"format": "sell"}]
+    if workload.features.diagonal_share > _MOSTLY:
+        changes.insert(0, {"format": "dia", "slice_height": 16})
+    if workload.pattern.shape[1] > 1 << 16:
+        changes.append({"format": "sell", "panel_kib": 64 * workload.dtype.itemsize})
     return changes
 
 
@@ -177,12 +212,13 @@ def _can_halve(workload: Workload) -> bool:
 def _windows(workload: Workload) -> list[dict[str, Value]]:
     """Return the windows that this processor reads in registers, if they are not mostly padding."""
     lanes = workload.cpu.vector_bits // 8 // workload.dtype.itemsize
-    if not workload.signature.vector_operand or not permutes(workload.cpu, workload.dtype.name, lanes, lanes):
+    sizes = [n * lanes for n in (1, 2, 4) if permutes(workload.cpu, workload.dtype.name, lanes, n * lanes)]
+    if not workload.signature.vector_operand or not sizes:
         return []
     changes: list[dict[str, Value]] = []
     for order in Window.orders:
-        fills = {size: Window(lanes, size).fill(workload.features, order) for size in (lanes, 2 * lanes)}
-        size = lanes if fills[lanes] < _WIDER_WINDOW_SAVES * fills[2 * lanes] else 2 * lanes
+        fills = {size: Window(lanes, size).fill(workload.features, order) for size in sizes}
+        size = min(sizes, key=lambda size: fills[size] * _WIDER_WINDOW_SAVES ** sizes.index(size))
         if fills[size] <= 0.5 + lanes / 4:  # a step takes about as long as four scalar loads
             changes.append({"format": "window", "slice_height": lanes, "window": size, "order": order})
     return changes

@@ -133,7 +133,7 @@ class _TileShape(NamedTuple):
             width,
             reach,
             width // reach if width > reach else None,
-            width if format.is_aligned else 1,
+            format.alignment,
             format.skew,
         )
         tables = (

@@ -18,10 +18,11 @@ def look_up(device: Cpu, table: Array, size: int, places: Array, lanes: int) -> 
     result = vector_type(table.dtype, lanes)
     chosen = let(T.cast(places.load(0, lanes), vector_type(integer, lanes)))
     parts = [table.load(start, lanes) for start in range(0, size, lanes)]
-    if lanes * int(integer[3:]) == 512:
-        if len(parts) == 1:
-            return T.call_llvm_intrin(result, f"llvm.x86.avx512.permvar.{suffix}.512", parts[0], chosen)
-        name = f"llvm.x86.avx512.vpermi2var.{pair_suffix}.512"
-        return T.call_llvm_intrin(result, name, parts[0], chosen, parts[1])
-    low, *high = (T.call_llvm_intrin(result, "llvm.x86.avx2.permps", part, chosen) for part in parts)
-    return T.Select(chosen < constant(lanes, integer, lanes), low, high[0]) if high else low
+    if lanes * int(integer[3:]) == 256:
+        picks = [T.call_llvm_intrin(result, "llvm.x86.avx2.permps", part, chosen) for part in parts]
+    elif len(parts) == 1:
+        picks = [T.call_llvm_intrin(result, f"llvm.x86.avx512.permvar.{suffix}.512", parts[0], chosen)]
+    else:
+        name, pairs = f"llvm.x86.avx512.vpermi2var.{pair_suffix}.512", zip(parts[::2], parts[1::2], strict=True)
+        picks = [T.call_llvm_intrin(result, name, low, chosen, high) for low, high in pairs]
+    return T.Select(chosen < constant(size // 2, integer, lanes), *picks) if len(picks) == 2 else picks[0]

@@ -24,7 +24,10 @@ def test_vectors_are_prefetched_and_streamed(format, order, dtype):
         workload = replace(workload, device=replace(workload.cpu, l2=1, l3=16))
         kernel = BACKEND.build(workload, with_defaults(config, workload))
         assert kernel.plan.spec.prefetch_vectors and kernel.plan.spec.stream == (order == "natural")
-        program, x = BACKEND.bind(kernel, A.stored).program(workload.operand_shapes), rng.random(A.shape[1], dtype)
+        program, x = (
+            BACKEND.bind(kernel, A.stored).program(workload.operand_shapes),
+            rng.random(A.shape[1], dtype),
+        )
         for misalignment in (0, 1):
             y = np.full(A.shape[0] + 1, np.nan, dtype)[misalignment:][: A.shape[0]]
             program([x], y)

@@ -76,7 +76,9 @@ def test_the_passes_pack_as_numpy_does(format, A, seed, is_symmetric):
 @given(A=matrices(), height=st.integers(1, 4), window=st.integers(1, 20))
 def test_aligned_windows_by_the_passes(A, height, window):
     workload = workload_of(A, threads=2)
-    config = complete({"format": "window", "slice_height": height, "window": window, "index_bits": 16}, workload)
+    config = complete(
+        {"format": "window", "slice_height": height, "window": window, "index_bits": 16}, workload
+    )
     how = CpuPlan.of(workload, config).layout_options
     ours, numpys = (layout.pack_pattern(A.pattern, how, passes) for passes in (optional_passes(2), None))
     assert list(steps_of(ours, how)) == list(steps_of(numpys, how))

@@ -115,7 +115,7 @@ def test_it_tries_reordering_at_once_if_the_operand_leaves_the_cache(nodes, is_t
     replay = Replay("spmm")  # in which no config reorders, so the model cannot ask for it
     model = CostModel().trained_on([History(Case.of(replay.workload), replay.ratios)])
     opening = Study.resumed(workload, Pin(), None, model=model).ask_for(7)
-    assert (with_defaults({"order": "neighbours"}, workload) in opening) == is_tried
+    assert any(config["order"] == "neighbours" for config in opening) == is_tried
 
 
 def test_a_pin_leaves_only_the_schedule():

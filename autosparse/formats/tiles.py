@@ -38,7 +38,7 @@ class Tiled(Format):
 
     @property
     def alignment(self) -> int:
-        """A tile starts at the least column that is left in its row block, rounded down to a multiple of this."""
+        """A tile starts at its row block's least column that is left, rounded down to a multiple of this."""
         return self.tile_width
 
     @property

@@ -168,7 +168,12 @@ def _for_locality(workload: Workload) -> list[dict[str, Value]]:
         return blocks
     start: dict[str, Value] = blocks[0] if blocks else {}
     if operand_bytes > workload.cpu.last_cache_bytes // 4:
-        start = {"format": "csr", **start, "prefetch": _far_prefetch(row_bytes), "stream": outgrows_l3(workload)}
+        start = {
+            "format": "csr",
+            **start,
+            "prefetch": _far_prefetch(row_bytes),
+            "stream": outgrows_l3(workload),
+        }
     changes = [start] if start else []
     if workload.pattern.nnz <= _MOST_REORDERED * int(start.get("block_rows", 1)) ** 2:
         changes += [start | {"order": order} for order in REORDERINGS]
@@ -181,7 +186,7 @@ def _far_prefetch(row_bytes: int) -> int:
 
 
 def _slices(workload: Workload) -> list[dict[str, Value]]:
-    """Return slices for a large or a coded matrix: in strips, as they are, and with panels for short indices."""
+    """Return slices for a large or coded matrix: in strips, plain, and in panels for short indices."""
     if not outgrows_l2(workload) and not workload.coding:
         return []
     changes: list[dict[str, Value]] = [{"format": "sell"}]

@@ -188,7 +188,7 @@ class CpuPlan:
 
 
 def _vectors_come_from_afar(config: CpuPartialConfig) -> bool:
-    """Return whether SpMV's vectors outgrow the L2 caches, and its row blocks are tall enough to fetch them."""
+    """Return whether SpMV's vectors outgrow the L2 caches, and its row blocks are tall."""
     workload = config.workload
     is_large = workload.pattern.shape[0] * config.itemsize > 1024 * workload.cpu.l2 * config.chosen["threads"]
     return is_large and config.format.height * config.itemsize >= CACHE_LINE // 2 and not config.panel

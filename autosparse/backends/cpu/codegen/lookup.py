@@ -23,6 +23,9 @@ def look_up(device: Cpu, table: Array, size: int, places: Array, lanes: int) -> 
     elif len(parts) == 1:
         picks = [T.call_llvm_intrin(result, f"llvm.x86.avx512.permvar.{suffix}.512", parts[0], chosen)]
     else:
-        name, pairs = f"llvm.x86.avx512.vpermi2var.{pair_suffix}.512", zip(parts[::2], parts[1::2], strict=True)
+        name, pairs = (
+            f"llvm.x86.avx512.vpermi2var.{pair_suffix}.512",
+            zip(parts[::2], parts[1::2], strict=True),
+        )
         picks = [T.call_llvm_intrin(result, name, low, chosen, high) for low, high in pairs]
     return T.Select(chosen < constant(size // 2, integer, lanes), *picks) if len(picks) == 2 else picks[0]

@@ -124,7 +124,7 @@ class _Batch:
         least = (len(indices["row"]), *self.outer, 1, 1)
         for name in term.operands.keys() & self._arrays.keys():
             shape = (least[0], *[1] * (len(least) - 1 - len(self._shapes[name])), *self._shapes[name])
-            taken = self._arrays[name][indices[term.operands[name].index]]
+            taken = self._arrays[name][indices.get(term.operands[name].index, np.zeros(least[0], int))]
             known[name] = _double(taken).reshape(shape).swapaxes(-1, -2)
         value = term.in_numpy(known)
         return np.broadcast_to(value, np.broadcast_shapes(value.shape, least))

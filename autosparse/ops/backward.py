@@ -53,6 +53,11 @@ class KernelStep:
         """The same per-entry step, with its last axis summed away."""
         return KernelStep(PerEntry(self.formula.terms["result"].sum()))
 
+    @cached_property
+    def on_transpose(self) -> KernelStep:
+        """The same per-entry step, run over the transpose's entries."""
+        return KernelStep(PerEntry(_transposed(self.formula.terms["result"])), transposed=True)
+
 
 Step = KernelStep | Term  # a bare term is elementwise, on arrays that are all indexed by row or all by entry
 
@@ -170,7 +175,7 @@ class Backward:
         for operand, term in terms:
             if operand.index == "entry":
                 array = self._per_entry(term)
-            elif operand.index == "row":
+            elif operand.index in ("row", "shared"):
                 array = self._over_rows(term)
             else:
                 array = self._add_step(KernelStep(Reduction(_transposed(term)), transposed=True), "column")
@@ -205,8 +210,9 @@ def backward_of(op: Operator) -> Backward:
 
 
 def _transposed(term: Term) -> Term:
-    opposite: dict[Index, Index] = {"row": "column", "column": "row", "entry": "entry"}
-    return term.substitute(*((o, Operand(o.name, opposite[o.index])) for o in term.operands.values()))
+    opposite: dict[Index, Index] = {"row": "column", "column": "row"}
+    operands = [operand for operand in term.operands.values() if operand.index in opposite]
+    return term.substitute(*((o, Operand(o.name, opposite[o.index])) for o in operands))
 
 
 def _in_numpy(term: Term, left: np.ndarray, right: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ from autosparse.ops.softmax import softmax
 from autosparse.ops.spmm import spmm
 from autosparse.ops.terms import VALUE, Operand
 
-_LETTERS = {"row": "U", "column": "V", "entry": "E"}
+_LETTERS = {"row": "U", "column": "V", "entry": "E", "shared": "S"}
 _NAMES = {"reduction": gspmm.name, "per_entry": gsddmm.name, "softmax": softmax.name}
 
 

@@ -194,7 +194,7 @@ class Reduction(Formula):
         self.adds = repr(self.combine) == repr(LEFT + RIGHT)
         self.start = Constant(0 if self.adds else _identity(self.combine, identity))
         self.finishes = self.finish is not TOTAL
-        if any(operand.index not in ("row", "kernel") for operand in self.finish.operands.values()):
+        if any(operand.index not in ("row", "shared", "kernel") for operand in self.finish.operands.values()):
             raise InputError(f"finish can read operands only at the row, got {self.finish}")
         self.spread = frozenset(self.operands)
         factors = self.message.args if self.adds and self.message.function == "multiply" else ()
@@ -316,7 +316,7 @@ def formula_from_json(data: Mapping[str, Any]) -> Formula:
 
 
 def _length(operand: Operand, size: MatrixSize) -> int:
-    return {"row": size.rows, "column": size.cols, "entry": size.nnz}[operand.index]
+    return {"row": size.rows, "column": size.cols, "entry": size.nnz, "shared": 1}[operand.index]
 
 
 def _unsummed(what: str, term: Term) -> Term:

@@ -143,11 +143,14 @@ class Constant(Term):
         return self.value
 
 
-Index = Literal["row", "column", "entry", "cell", "kernel"]
+Index = Literal["row", "column", "entry", "shared", "cell", "kernel"]
 
 
 class Operand(Term):
-    """An array's features at an entry's row, column or own number, or a value that the kernel supplies."""
+    """An array's features at an entry's row, column or own number, or a value that the kernel supplies.
+
+    A "shared" array has one line, which every entry reads.
+    """
 
     def __init__(self, name: str, index: Index, *, scalar: bool = False, label: str = "") -> None:
         super().__init__("operand")

@@ -140,6 +140,8 @@ class _BackwardPass:
         return term.evaluate(leaf, _IN_TORCH)
 
     def _run(self, step: KernelStep) -> Any:
+        if self._matrix.transposed and step.formula.per_entry and not step.formula.normalizes_rows:
+            step = step.on_transpose  # whose entries are the likelier to be in the caller's order
         formula, matrix = step.formula, self._matrix.T if step.transposed else self._matrix
         arrays = {name: self._array(name) for name in formula.operands}
         if step.factors and _is_one_number(values := arrays[step.factors[0]]):

@@ -19,4 +19,4 @@ class Entry:
 
     def line_of(self, index: str) -> Expr:
         """Return where an operand with this kind of index is read."""
-        return self.number if index == "entry" else getattr(self, index)
+        return {"row": self.row, "column": self.column, "entry": self.number, "shared": 0}[index]

@@ -145,7 +145,11 @@ def test_dropout_is_fair_and_follows_torchs_seed():
         return rules.dropout_factors((50_000, 4), 0.6)
 
     assert (draw(0).unique().tolist(), draw(0).mean()) == ([0, 2.5], pytest.approx(1, abs=0.01))
-    assert torch.equal(draw(0), draw(0)) and not torch.equal(draw(0), draw(1))
+    assert torch.equal(draw(0), draw(0))
+    first = draw(0).flatten()
+    series = torch.stack([first, draw(1).flatten(), *(first.roll(lag) for lag in (1, 2, 4, 8, 256, 65536))])
+    assert (series.corrcoef() - torch.eye(len(series))).abs().max() < 0.01
+    assert [rules.dropout_factors((999,), share).unique().tolist() for share in (0, 1)] == [[1], [0]]
 
 
 def test_edge_weights_and_two_sided_graphs():

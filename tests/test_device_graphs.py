@@ -95,7 +95,7 @@ def test_accelerate_tunes_the_schedule():
 
 
 @pytest.mark.parametrize("layer", [GCNConv(8, 8), GATConv(8, 8)], ids=["gcn", "gat"])
-def test_an_edge_to_the_spare_node_is_refused(layer):
+def test_an_edge_to_a_node_that_does_not_exist_is_refused(layer):
     x, edges = torch.randn(30, 8), torch.randint(29, (2, 300))
     fast = accelerate(layer, (x, edges), measure=False)
     edges[1, 0] = 30

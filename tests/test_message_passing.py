@@ -6,6 +6,7 @@ import pickle
 import pytest
 import torch
 import torch_geometric
+from onnx.reference import ReferenceEvaluator
 from test_accelerate import Smoothing, accelerate, mlp, seeded  # noqa: F401
 from test_accelerate_state import kernel_calls, structure
 from test_convolutions import EDGES, METADATA, NODES, assert_same_step, inputs_named, step
@@ -378,15 +379,50 @@ def test_a_second_derivative_on_a_tiny_graph(monkeypatch):
     torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
 
 
-@pytest.mark.parametrize("fullgraph", [False, True])
-@pytest.mark.parametrize("name", ["SAGEConv", "TransformerConv"])
-def test_torch_compile_on_top(name, fullgraph):
-    inputs = inputs_named("x edges")
-    fast, original = both(getattr(gnn, name)(8, 8), *inputs)
+CAPTURED = {
+    "gcn": lambda: gnn.GCNConv(8, 8),
+    "gcn cached": lambda: gnn.GCNConv(8, 8, cached=True),
+    "gat": lambda: gnn.GATConv(8, 4, 2),
+    "sage": lambda: gnn.SAGEConv(8, 8),
+    "graph": lambda: gnn.GraphConv(8, 8, aggr="mean"),
+}
+
+
+@pytest.mark.parametrize("name", [*CAPTURED, "transformer"])
+def test_torch_compile_as_one_graph(name):
+    layer = CAPTURED[name]() if name in CAPTURED else gnn.TransformerConv(8, 8)
+    fast, original = both(layer, *inputs_named("x edges"))
     torch.compiler.reset()
-    compiled = torch.compile(fast, backend="aot_eager", fullgraph=fullgraph)
+    compiled = torch.compile(fast, backend="aot_eager", fullgraph=True)
+    for _ in range(2):
+        inputs = inputs_named("x edges")
+        assert_same_step(compiled, original, *inputs)
+    assert (kernel_calls(compiled, *inputs) > 0) == (name in CAPTURED)
+
+
+def test_torch_compile_leaves_the_code_between_layers_and_takes_other_modules():
+    class Head(nn.Module):
+        def forward(self, x):
+            return x.sin().cos()
+
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.first, self.second, self.head = gnn.GCNConv(8, 8), gnn.TransformerConv(8, 8), Head()
+
+        def forward(self, x, edges):
+            return self.head(self.second(self.first(x, edges).relu(), edges))
+
+    def backend(graph, example):
+        compiled_calls.extend(node.target for node in graph.graph.nodes if node.op.startswith("call"))
+        return graph
+
+    inputs, compiled_calls = inputs_named("x edges"), []
+    fast, original = both(Model(), *inputs)
+    torch.compiler.reset()
+    compiled = torch.compile(fast, backend=backend)
     assert_same_step(compiled, original, *inputs)
-    assert (kernel_calls(compiled, *inputs) > 0) == (name == "SAGEConv" or not fullgraph)
+    assert compiled_calls == ["sin", "cos"] and kernel_calls(compiled, *inputs) == 3
 
 
 def test_restore_puts_every_kind_of_layer_back():
@@ -405,6 +441,26 @@ def test_restore_puts_every_kind_of_layer_back():
     assert restore(model) is model and structure(model) == before and kernel_calls(model, *inputs) == 0
     torch.testing.assert_close(step(model, *inputs), expected, rtol=0, atol=0)
     torch.jit.script(model.conv)
+
+
+def test_a_restored_model_can_be_scripted_and_exported_to_onnx():
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.pruned, self.first, self.second = mlp(False), gnn.SAGEConv(8, 8), gnn.GraphConv(8, 4)
+
+        def forward(self, x, edges):
+            return self.second(self.first(self.pruned(x), edges).relu(), edges)
+
+    example, (x, edges) = ((torch.randn(12, 40), torch.randint(12, (2, 50))) for _ in range(2))
+    model = accelerate(Model().eval(), example)
+    assert kernel_calls(model, x, edges) == 3
+    expected = model(x, edges)
+    restore(model)
+    torch.testing.assert_close(torch.jit.script(model)(x, edges), expected)
+    program = torch.onnx.export(model, example, dynamo=True, verbose=False)
+    [result] = ReferenceEvaluator(program.model_proto).run(None, {"x": x.numpy(), "edges": edges.numpy()})
+    torch.testing.assert_close(torch.from_numpy(result), expected)
 
 
 def test_only_a_faster_replacement_stays(monkeypatch):
@@ -469,10 +525,10 @@ def test_inference_mode_and_autocast(name):
         torch.testing.assert_close(fast(*inputs), original(*inputs), rtol=0.05, atol=0.05)
 
 
-@pytest.mark.parametrize("name", ["SAGEConv", "GraphConv"])
+@pytest.mark.parametrize("name", ["SAGEConv", "GCNConv", "GATv2Conv"])
 def test_torch_export(name):
     inputs, others = inputs_named("x edges"), inputs_named("x edges")
     fast, original = both(getattr(gnn, name)(8, 8), *inputs)
     program = torch.export.export(fast, inputs)
-    assert ("autosparse" in str(program.graph)) == (name == "SAGEConv")
+    assert ("autosparse" in str(program.graph)) == (name != "GATv2Conv")
     torch.testing.assert_close(program.module()(*others), original(*others))

@@ -62,6 +62,7 @@ class Dispatcher:
         self.pattern, self.pin, self.threads = pattern, pin or Pin(), threads
         self.caches: weakref.WeakSet[Any] = weakref.WeakSet()  # of calls, to clear when a choice changes
         self.new_values: Any = None  # its `NewValues`, once it has served values
+        self.widths_vary = True  # so that a kernel for any width may spare many compiles
         self.upgrades = 0  # how many of its kernels came from the background
         self._expected_calls = 1.0  # of each operator
         self._tier = functools.lru_cache(_CAPACITY)(_new_tier)
@@ -165,7 +166,8 @@ class Dispatcher:
             is_tuned = choice.choose(general, self.pin, None, 0)[1] == "measured"
             is_first = _first_widths.setdefault(general.signature, signature) == signature
             if is_tuned or (
-                not backend.is_compiled(workload, config)
+                self.widths_vary
+                and not backend.is_compiled(workload, config)
                 and (not is_first or backend.is_compiled(general, usual_config(general, self.pin)))
             ):
                 return self.tier_for(general.signature, workload.device).kernel  # type: ignore[return-value]

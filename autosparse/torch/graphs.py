@@ -26,9 +26,10 @@ from autosparse.matrix.pattern import Pattern
 from autosparse.runtime.gpu_arrays import TorchArray, as_array, on_host
 from autosparse.runtime.torch_tensors import numpy_to_torch
 from autosparse.runtime.values import Values, require_entries
-from autosparse.torch.memo import derived, fingerprint
+from autosparse.torch.memo import derived, fingerprint, is_sealed
 
 _VALUE_SETS = 4  # that stay packed for one of a caller's graphs
+_LARGE = 50_000  # entries, from which a layer repays a kernel for its own widths at once
 
 _own_patterns: weakref.WeakValueDictionary[Hashable, OwnPattern] = weakref.WeakValueDictionary()
 _own_values: weakref.WeakValueDictionary[Hashable, OwnValues] = weakref.WeakValueDictionary()
@@ -67,8 +68,9 @@ class OwnValues:
 class _CallersGraph:
     """A pattern from a caller. Values that come again, as a graph's normalisation does, stay packed."""
 
-    def __init__(self, pattern: Pattern) -> None:
+    def __init__(self, pattern: Pattern, is_a_layers: bool) -> None:
         self._dispatcher, self._lock = Dispatcher(pattern), threading.Lock()
+        self._dispatcher.widths_vary = not is_a_layers or pattern.nnz < _LARGE
         self._ones = KernelCache(self._dispatcher, Values(in_torch=True))
         self._recent = LRUCache[Hashable, KernelCache](_VALUE_SETS)
 
@@ -94,10 +96,11 @@ def kernels_for(pattern: Sequence[Any], rows: int, cols: int, transposed: bool, 
     """Return the kernels of the matrix with this pattern, shape and values, or those of its transpose."""
     own = _own_patterns.get(tuple(map(_identity, pattern)))
     if own is None or own.dispatcher.pattern.shape != (rows, cols):
-        key = "graph", rows, cols, transposed
-        return derived(
-            key, pattern, lambda: _CallersGraph(read_pattern(pattern, rows, cols, transposed))
-        ).kernels(values)
+
+        def build() -> _CallersGraph:
+            return _CallersGraph(read_pattern(pattern, rows, cols, transposed), is_sealed(pattern[0]))
+
+        return derived(("graph", rows, cols, transposed), pattern, build).kernels(values)
     dispatcher = own.dispatcher.transposed(in_torch=True) if transposed else own.dispatcher
     if values is None:
         return own.ones.kernels(dispatcher)

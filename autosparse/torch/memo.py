@@ -26,6 +26,7 @@ _RECENT, _PER_STORAGE = 8, 16
 
 _by_storage: Any = WeakIdKeyDictionary()
 _recent = LRUCache[Hashable, Any](_RECENT)  # serves tensors that are made anew for each call
+_sealed: Any = WeakIdKeyDictionary()  # for each storage, the fingerprints of its views
 _lock = threading.Lock()
 
 
@@ -50,12 +51,41 @@ def derived(
         with torch.inference_mode(False), torch.no_grad():  # autograd may want to save it later
             value = build()
     with _lock:
-        kept[place], _recent[tag, state] = (state, value), value
+        kept[place] = state, value
+        if storage not in _sealed:
+            _recent[tag, state] = value
     return value
+
+
+def seal(tensor: Any) -> Any:
+    """Promise that the tensor's memory will change only in ways that its version counter sees."""
+    _sealed[tensor.untyped_storage()] = {}
+    return tensor
+
+
+def is_sealed(tensor: Any) -> bool:
+    return tensor.untyped_storage() in _sealed
+
+
+def sealed_copies(tensors: Sequence[Any]) -> list[Any]:
+    """Return tensors with these contents that need not be read again to be recognised."""
+    if all(map(is_sealed, tensors)):
+        return list(tensors)
+    return derived("copies", tensors, lambda: [seal(tensor.clone()) for tensor in tensors])
 
 
 def fingerprint(tensor: Any) -> Hashable:
     """Return the tensor's shape, dtype and device, with a 128-bit hash of its elements."""
+    is_dense = type(tensor) is torch.Tensor and tensor.layout is torch.strided
+    if not is_dense or (known := _sealed.get(tensor.untyped_storage())) is None:
+        return _hashed(tensor)
+    view = tensor._version, tensor.storage_offset(), tensor.shape, tensor.stride(), tensor.dtype
+    if view not in known:
+        known[view] = _hashed(tensor)
+    return known[view]
+
+
+def _hashed(tensor: Any) -> Hashable:
     elements = np.ascontiguousarray(as_operand("a tensor", tensor.detach().cpu()))
     digest = xxhash.xxh3_128_digest(elements.reshape(-1).view(np.uint8).data)
     return tensor.shape, tensor.dtype, tensor.device, digest

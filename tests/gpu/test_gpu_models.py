@@ -4,9 +4,23 @@ import copy
 
 import pytest
 import torch
+from torch_geometric import nn as gnn
 from torch_geometric.nn import GATConv, GCNConv, GINConv, SAGEConv
 
 from autosparse.torch import accelerate
+
+
+class GatedDifference(gnn.MessagePassing):
+    def __init__(self):
+        super().__init__(aggr="max")
+        self.gate, self.scale = torch.nn.Linear(16, 8), torch.nn.Parameter(torch.rand(8))
+
+    def forward(self, x, edge_index):
+        return self.propagate(edge_index, x=x)
+
+    def message(self, x_i, x_j):
+        return torch.sigmoid(self.gate(torch.cat([x_i, x_j], -1))) * (x_j - 0.5 * x_i) * self.scale
+
 
 LAYERS = {
     "gcn": lambda: GCNConv(8, 16),
@@ -14,6 +28,10 @@ LAYERS = {
     "gat": lambda: GATConv(8, 4, heads=4),
     "sage": lambda: SAGEConv(8, 16),
     "gin": lambda: GINConv(torch.nn.Linear(8, 16)),
+    "gatv2": lambda: gnn.GATv2Conv(8, 4, heads=4),
+    "transformer": lambda: gnn.TransformerConv(8, 4, heads=4, bias=False),
+    "appnp": lambda: gnn.APPNP(3, 0.1),
+    "a user's own": GatedDifference,
 }
 
 
@@ -50,6 +68,22 @@ def test_a_training_step_matches_and_never_waits(name, inputs, device, no_waits)
         with no_waits():
             ours = step(fast, x, graph)
         assert_close(ours, step(original, x, graph))
+
+
+def test_attention_dropout_never_waits(inputs, device, no_waits):
+    fast, original = both(GATConv(8, 4, heads=4, dropout=0.5), inputs, device)
+    step(fast, *inputs)
+    with no_waits():
+        results = [step(fast, *inputs)[0] for _ in range(8)]
+    expected = original.eval()(*inputs)
+    assert (sum(results) / 8 - expected).norm() < 0.6 * (results[0] - expected).norm()
+
+
+def test_a_csr_adjacency(inputs, device):
+    x, edges = inputs
+    adjacency = torch.sparse_coo_tensor(edges.flip(0), x.new_ones(720), (60, 60)).coalesce().to_sparse_csr()
+    fast, original = both(LAYERS["gin"](), (x, adjacency), device)
+    assert_close(step(fast, x, adjacency), step(original, x, adjacency))
 
 
 @pytest.mark.parametrize("name", ["gcn", "gat", "sage"])

@@ -10,10 +10,9 @@ from typing import Any, NoReturn
 import torch
 from torch.utils._pytree import tree_map_only
 
-from autosparse.errors import InputError
 from autosparse.torch.message_passing import kernels
 from autosparse.torch.message_passing.edges import Edges
-from autosparse.torch.message_passing.expressions import Expression, Unsupported
+from autosparse.torch.message_passing.expressions import Expression, Refusal, Unsupported
 
 FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 
@@ -33,8 +32,11 @@ _WATCH_GRADIENTS = (torch.Tensor.register_hook, torch.Tensor.retain_grad, torch.
 class Trace:
     """One call of a layer."""
 
-    def __init__(self, layer: Any, avoids_sorting: bool) -> None:
+    def __init__(self, layer: Any, avoids_sorting: bool = False, keeps_loops: bool = False) -> None:
         self.layer = layer
+        self.is_pygs = layer.original_class.__module__.startswith("torch_geometric.")  # and so well behaved
+        self.keeps_loops = keeps_loops  # as `self_loops` describes
+        self.old_edges: Any = None  # whose loops the layer has asked to remove, if they were kept
         self.avoids_sorting = avoids_sorting  # its graph is too small to repay sorting or caching
         self.edges: Edges | None = None  # of the latest `propagate` or `edge_updater`
         self.stored_for: list[str] = []  # the functions that needed a tensor's elements
@@ -55,7 +57,7 @@ class Trace:
 
     def refuse(self, reason: str) -> NoReturn:
         self.refusal = reason
-        raise InputError(reason)
+        raise Refusal(reason)
 
     def close(self) -> None:
         """Compute the tensors that outlive the call, before an optimizer changes what they read."""
@@ -80,7 +82,7 @@ class EdgeTensor(torch.Tensor):
     @staticmethod
     def __new__(cls: Any, trace: Trace, edges: Edges, expression: Expression) -> Any:
         shape = edges.count, *expression.features
-        return torch.Tensor._make_wrapper_subclass(cls, shape, dtype=expression.dtype, device="cpu")
+        return torch.Tensor._make_wrapper_subclass(cls, shape, dtype=expression.dtype, device=edges.device)
 
     def __init__(self, trace: Trace, edges: Edges, expression: Expression) -> None:
         self.owner, self.edges, self.expression = trace, edges, expression
@@ -132,7 +134,7 @@ class EdgeTensor(torch.Tensor):
             return function(*args, **kwargs)
         first = pending[0]
         if function in _METADATA and args and args[0] is first:
-            blank = torch.empty((), dtype=first.expression.dtype)
+            blank = torch.empty((), dtype=first.expression.dtype, device=first.edges.device)
             return function(blank.expand(first.edges.count, *first.expression.features), *args[1:], **kwargs)
         if function in RULES and first.owner.can_record and all(t.edges is first.edges for t in pending):
             try:
@@ -180,6 +182,5 @@ def is_dense_float(value: Any) -> bool:
 
 
 def is_dense(value: Any) -> bool:
-    return (
-        type(value) in (torch.Tensor, torch.nn.Parameter) and value.layout is torch.strided and value.is_cpu
-    )
+    is_plain = type(value) in (torch.Tensor, torch.nn.Parameter) and value.layout is torch.strided
+    return is_plain and (value.is_cpu or value.is_cuda)

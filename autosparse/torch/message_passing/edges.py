@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from functools import cached_property
 from typing import Any
 
 import torch
 from torch_geometric import EdgeIndex, Index
 from torch_geometric.index import ptr2index
 
-from autosparse.torch.message_passing.expressions import Leaf
+from autosparse.concurrency.lazy import cached_property
+from autosparse.torch.device_sorting import keep_sorted
+from autosparse.torch.memo import sealed_copies
+from autosparse.torch.message_passing.expressions import Leaf, Refusal
 from autosparse.torch.ops import Matrix
 from autosparse.torch.sparse_buffers import LAYOUTS, pattern_of
 
@@ -33,6 +35,7 @@ class Edges:
 
     def __init__(self, graph: Any, flow: str = "source_to_target", avoids_sorting: bool = False) -> None:
         self.graph, self.avoids_sorting = graph, avoids_sorting
+        self.device, self.on_gpu = graph.device, graph.is_cuda
         self.kernels: set[str] = set()  # "sorted" or "unsorted", for what each kernel on them needs
         self._sizes: dict[str, int] = {}
         self._gathered: set[int] = set()  # the storages of the tensors that PyG would have copied rows of
@@ -41,6 +44,7 @@ class Edges:
         else:
             self.pattern, self._transposed = pattern_of(graph), graph.layout is torch.sparse_csc
             self._sizes = {"row": graph.shape[0], "column": graph.shape[1]}
+        self._copies: list[Any] | None = None
         self.count: int = self.pattern[-1].shape[-1]
         self.listing = Leaf("entry", self.pattern[-1])  # it shows whether the edges have been edited since
 
@@ -56,9 +60,9 @@ class Edges:
     def side_of(self, index: Any) -> str | None:
         """Return "row" if a vector lists the targets, "column" if the sources, and otherwise None."""
         index = plain(index)
-        if type(index) is not torch.Tensor or index.shape != (self.count,) or not index.is_cpu:
+        if type(index) is not torch.Tensor or index.shape != (self.count,) or index.device != self.device:
             return None
-        for is_same in (_is_same_memory, torch.equal):
+        for is_same in (_is_same_memory,) if self.on_gpu else (_is_same_memory, torch.equal):
             for side, known in self.index.items():
                 if index.dtype == known.dtype and is_same(index, known):
                     return side
@@ -76,14 +80,30 @@ class Edges:
         is_exposed = torch.is_grad_enabled() and tensor.untyped_storage().data_ptr() in self._gathered
         return tensor.clone() if is_exposed else tensor
 
-    def matrix(self) -> Matrix:
-        self.listing.current()
-        rows, cols = self._size("row"), self._size("column")
-        return Matrix(self.pattern, cols, rows).T if self._transposed else Matrix(self.pattern, rows, cols)
+    def shares(self, dtype: Any) -> Any:
+        """Return one over the number of edges of each edge's target."""
+        target, ones = self.index["row"], torch.ones(self.count, dtype=torch.float64)
+        counts = ones.new_zeros(self.size("row")).index_add_(0, target, ones)
+        return counts.reciprocal_().to(dtype).index_select(0, target)
 
-    def _size(self, side: str) -> int:
+    def matrix(self) -> Matrix:
+        """Return the matrix, on a copy of the pattern that all its kernels share, forward and backward."""
+        self.listing.current()
+        if self._copies is None and self.on_gpu:
+            self._copies = [keep_sorted(tensor.clone()) for tensor in self.pattern]
+        pattern = self._copies = self._copies or sealed_copies(self.pattern)
+        rows, cols = self.size("row"), self.size("column")
+        return Matrix(pattern, cols, rows).T if self._transposed else Matrix(pattern, rows, cols)
+
+    def forget_copies(self) -> None:
+        self._copies = None
+
+    def size(self, side: str) -> int:
+        """Return the number of nodes on one side."""
         if side in self._sizes:
             return self._sizes[side]
+        if self.on_gpu:
+            raise Refusal("it would have to wait for the GPU to count the nodes")
         return max([int(self.index[side].max()) + 1, *self._sizes.values()])  # square, if that fits
 
 

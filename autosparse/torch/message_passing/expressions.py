@@ -15,6 +15,10 @@ class Unsupported(Exception):
     """An expression cannot hold this step, so torch must compute it."""
 
 
+class Refusal(InputError):
+    """The layer's call must be made again, without tracing."""
+
+
 @dataclass(eq=False)
 class Leaf:
     """A tensor that is read at each edge's "row", "column" or "entry", or that all edges have "shared".

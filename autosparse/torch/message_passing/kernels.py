@@ -15,6 +15,7 @@ from autosparse.ops.derived import operator_for
 from autosparse.ops.formulas import Formula, PerEntry, Softmax
 from autosparse.ops.gspmm import gspmm
 from autosparse.ops.terms import Operand
+from autosparse.torch.memo import derived, seal
 from autosparse.torch.message_passing import unsorted
 from autosparse.torch.message_passing.edges import Edges
 from autosparse.torch.message_passing.expressions import (
@@ -98,6 +99,8 @@ def multiplied(edges: Edges, weights: Any, sources: Any, *, reduce: str) -> Any:
     edges.kernels.add("sorted" if needs_sorting else "unsorted")
     if edges.avoids_sorting and not needs_sorting:
         return unsorted.multiplied(edges, weights, sources, reduce)
+    if reduce == "mean" and not edges.on_gpu and unsorted.takes(weights, sources):
+        weights, reduce = _shares(edges, weights, sources.dtype), "sum"
     if weights is not None and reduce == "sum":
         op = OPERATORS["spmm"].bind(1)
     else:
@@ -107,6 +110,17 @@ def multiplied(edges: Edges, weights: Any, sources: Any, *, reduce: str) -> Any:
     elif sources.requires_grad:
         sources = _Unwatched.apply(sources)
     return edges.matrix().apply(op.json, weights, sources)
+
+
+def _shares(edges: Edges, weights: Any, dtype: Any) -> Any:
+    """Return the weights that make a sum a mean. The gradient is then one product, with no division."""
+
+    def build() -> Any:
+        shares = edges.shares(dtype)
+        return seal(shares if weights is None else shares * weights)
+
+    matrix = edges.matrix()
+    return derived(("shares", *matrix[1:], dtype), [*matrix.pattern, weights], build)
 
 
 class _Unwatched(torch.autograd.Function):
@@ -165,8 +179,7 @@ def _run(edges: Edges, kind: str, dtype: Any, *trees: Node) -> Any:
     forms = [_form(map_leaves(tree, resolve), number, names) for number, tree in enumerate(trees)]
     operands = {}
     for (_, leaf), name in names.items():
-        tensor = edges.safe_to_save(leaf.current().to(dtype))
-        operands[name] = tensor.expand(matrix.size.rows, *leaf.features) if leaf.index == "shared" else tensor
+        operands[name] = edges.safe_to_save(leaf.current().to(dtype))
     operator, order = _operator(kind, *forms)
     return matrix.apply(operator, None, *(operands[name] for name in order))
 
@@ -178,7 +191,7 @@ def _form(node: Any, tree: int, names: dict[tuple[int, Leaf], str]) -> Hashable:
     if not isinstance(node, Leaf):
         return node
     name = names.setdefault((tree, node), f"operand {len(names)}")
-    return "operand", name, "row" if node.index == "shared" else node.index
+    return "operand", name, node.index
 
 
 @functools.lru_cache(maxsize=256)

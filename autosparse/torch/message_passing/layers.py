@@ -22,7 +22,7 @@ import autosparse.torch.message_passing.rules  # noqa: F401 (registers the rules
 from autosparse.dispatch.determinism import is_deterministic
 from autosparse.dispatch.usage import USES
 from autosparse.runtime.torch_tensors import is_transformed
-from autosparse.torch.message_passing import kernels
+from autosparse.torch.message_passing import captured, kernels
 from autosparse.torch.message_passing.edge_tensor import (
     TRACE,
     EdgeTensor,
@@ -32,15 +32,20 @@ from autosparse.torch.message_passing.edge_tensor import (
     is_pending,
 )
 from autosparse.torch.message_passing.edges import Edges, is_graph, plain
-from autosparse.torch.message_passing.expressions import Expression
+from autosparse.torch.message_passing.expressions import Expression, Refusal
+from autosparse.torch.message_passing.self_loops import can_keep_loops
 from autosparse.torch.message_passing.utilities import with_stand_ins
-from autosparse.torch.pyg import UNTRACED, is_observed
 from autosparse.torch.sparse_buffers import pattern_of
 
 _LARGE = 50_000  # edges, from which sorting a graph pays within one call
 _TINY = 8_000  # edges, below which a product is faster unsorted, however often the graph comes
 _RECENT_GRAPHS = 8
 _USER_STEPS = ("forward", "message", "aggregate", "message_and_aggregate", "update", "edge_update")
+_HOOKS = [
+    f"_{step}_forward{when}_hooks"
+    for step in ("propagate", "message", "aggregate", "edge_update")
+    for when in ("", "_pre")
+]
 _REDUCTIONS = {
     aggr.SumAggregation: "sum",
     aggr.MeanAggregation: "mean",
@@ -64,7 +69,7 @@ _histories: weakref.WeakKeyDictionary[Any, _History] = weakref.WeakKeyDictionary
 
 def reason_to_skip(layer: Any) -> str | None:
     """Return the reason why the layer cannot be traced, or None if it can."""
-    if is_observed(layer):
+    if layer.explain or any(getattr(layer, name) for name in _HOOKS):
         return "it is hooked or being explained; remove the hooks first"
     if layer.decomposed_layers != 1:
         return "it is decomposed; set decomposed_layers to 1"
@@ -102,19 +107,21 @@ class _Traced:
     def _check_input(self: Any, edge_index: Any, size: Any) -> Any:
         sizes = super()._check_input(edge_index, size)  # type: ignore[misc]
         trace = _trace_of(self)
-        if trace and (
-            not trace.edges or trace.edges.graph is not edge_index or trace.edges.listing.is_edited
-        ):
-            is_covered = is_graph(edge_index) and edge_index.is_cpu
+        if not trace:
+            return sizes
+        if not trace.edges or trace.edges.graph is not edge_index or trace.edges.listing.is_edited:
+            is_covered = is_graph(edge_index) and (edge_index.is_cpu or edge_index.is_cuda)
             edges = Edges(edge_index, self.flow, trace.avoids_sorting) if is_covered else None
             trace.edges = edges if edges and edges.count > 1 else None  # one edge would look broadcast
+        elif not trace.is_pygs:  # it may have edited them in a way that torch does not count
+            trace.edges.forget_copies()
         return sizes
 
     def _index_select(self: Any, src: Any, index: Any) -> Any:
         trace = _trace_of(self)
         if trace and (edges := trace.edges) and is_dense_float(src) and self.node_dim in (0, -src.dim()):
             side = edges.side_of(index)
-            if side and edges.accepts(side, len(src)):
+            if side and src.device == edges.device and edges.accepts(side, src.shape[0]):
                 edges.note_gathered(src)
                 return EdgeTensor(trace, edges, Expression.of(side, src))
         return super()._index_select(src, index)  # type: ignore[misc]
@@ -156,7 +163,6 @@ def _aggregate(self: Any, inputs: Any, index: Any, ptr: Any = None, dim_size: An
 
 @functools.cache
 def _traced_class(original: Any) -> type:
-    base = UNTRACED.get(original, original)
     members: dict[str, Any] = {"original_class": original, "__module__": __name__}
     if original.aggregate is MessagePassing.aggregate:
         members["aggregate"] = _aggregate
@@ -165,12 +171,12 @@ def _traced_class(original: Any) -> type:
         is_inherited = hasattr(MessagePassing, name) and name not in _USER_STEPS
         if not isinstance(function, FunctionType) or is_inherited:
             continue
-        traced = with_stand_ins(function, is_shared=original.__module__.startswith("torch_geometric."))
+        traced = with_stand_ins(function)
         if name == "forward" or {"propagate", "edge_updater"} & set(function.__code__.co_names):
-            members[name] = _entry_point(getattr(base, name), traced or function)
+            members[name] = _entry_point(function, traced or function)
         elif traced:
             members[name] = _step(function, traced)
-    return type(original.__name__, (_Traced, base), members)
+    return type(original.__name__, (_Traced, original), members)
 
 
 def _step(untraced: Callable[..., Any], traced: Callable[..., Any]) -> Callable[..., Any]:
@@ -188,10 +194,12 @@ def _entry_point(untraced: Callable[..., Any], traced: Callable[..., Any]) -> Ca
         if options.get("return_attention_weights") is not None and torch.is_grad_enabled():
             return untraced(self, *args, **options)  # the caller may want the gradient of those weights
         history = _histories.get(self) or _histories.setdefault(self, _History())
-        if trace := _new_trace(self, history, [*args, *options.values()]):
-            random_state = torch.get_rng_state()
+        if trace := _new_trace(self, history, args, options):
+            random_states = [(each, each.get_state()) for each in _generators(args, options)]
             try:
                 return _run_traced(trace, traced, args, options)
+            except Refusal as refusal:
+                trace.refusal = str(refusal)
             except Exception:  # TorchScript turns a refusal into an error of its own
                 if not trace.refusal:
                     raise
@@ -199,17 +207,25 @@ def _entry_point(untraced: Callable[..., Any], traced: Callable[..., Any]) -> Ca
                 history.stored_for, history.refusal = trace.stored_for, trace.refusal
                 if trace.edges:
                     history.needs_sorting = trace.edges.kernels != {"unsorted"}
-            torch.set_rng_state(random_state)
+            for generator, state in random_states:
+                generator.set_state(state)
         return untraced(self, *args, **options)
 
     outside_the_compiler = torch.compiler.disable(run)
 
     @functools.wraps(untraced)
     def method(self: Any, /, *args: Any, **options: Any) -> Any:
-        if not torch.compiler.is_compiling():
-            return run(self, *args, **options)
-        if not torch.compiler.is_dynamo_compiling() or _needs_one_graph() or _on_gpu(args, options):
-            return untraced(self, *args, **options)
+        if torch.compiler.is_compiling():
+            needs_one_graph = not torch.compiler.is_dynamo_compiling() or _needs_one_graph()
+            if needs_one_graph or _on_gpu(args, options):
+                can_capture = untraced.__name__ == "forward" and not reason_to_skip(self)
+                result = captured.forward(self, *args, **options) if can_capture else None
+                if result is not None:
+                    return result
+                if needs_one_graph:
+                    return untraced(self, *args, **options)
+            else:
+                _leave_caller_uncompiled()
         return outside_the_compiler(self, *args, **options)
 
     return method
@@ -244,20 +260,22 @@ def _trace_of(layer: Any) -> Trace | None:
     return trace if trace and trace.layer is layer and trace.can_record else None
 
 
-def _new_trace(layer: Any, history: _History, arguments: list[Any]) -> Trace | None:
+def _new_trace(layer: Any, history: _History, args: Any, options: dict[str, Any]) -> Trace | None:
     """Return a trace for a call with these arguments, or None if it should run as before."""
-    if history.refusal or is_transformed() or torch.jit.is_tracing() or _on_gpu(arguments, {}):
+    if history.refusal or is_transformed() or torch.jit.is_tracing() or reason_to_skip(layer):
         return None
-    graph: Any = next(filter(is_graph, arguments), None)
+    if _on_gpu(args, options):
+        return Trace(layer, keeps_loops=can_keep_loops(layer, args, options))
+    graph: Any = next(filter(is_graph, (*args, *options.values())), None)
     is_used_once = is_tiny = False
-    if graph is not None:
+    if graph is not None and graph.is_cpu:
         indices = plain(graph) if graph.layout is torch.strided else pattern_of(graph)[-1]
         is_new = indices.shape[-1] < _LARGE and _is_new(indices, history)
         if not _must_repeat(layer):
             is_used_once, is_tiny = is_new, indices.shape[-1] < _TINY
     if is_used_once and (history.needs_sorting or graph.layout is not torch.strided):
         return None
-    return None if reason_to_skip(layer) else Trace(layer, is_used_once or is_tiny)
+    return Trace(layer, avoids_sorting=is_used_once or is_tiny)
 
 
 def _is_new(indices: Any, history: _History) -> bool:
@@ -281,8 +299,19 @@ def _must_repeat(layer: Any) -> bool:
     )
 
 
+def _generators(args: Any, options: dict[str, Any]) -> list[Any]:
+    """Return the random generators that a call may draw from."""
+    uses_gpu = torch.cuda.is_initialized() and _on_gpu(args, options)
+    on_gpus = (
+        torch.cuda.default_generators if uses_gpu and not torch.cuda.is_current_stream_capturing() else ()
+    )
+    return [torch.default_generator, *on_gpus]
+
+
 def _on_gpu(args: Any, options: dict[str, Any]) -> bool:
-    return any(isinstance(value, torch.Tensor) and value.is_cuda for value in (*args, *options.values()))
+    values = [*args, *options.values()]
+    values += [item for value in values if isinstance(value, dict) for item in value.values()]
+    return any(isinstance(value, torch.Tensor) and value.is_cuda for value in values)
 
 
 @torch.compiler.assume_constant_result
@@ -292,3 +321,17 @@ def _needs_one_graph() -> bool:
 
     translator = InstructionTranslator.current_tx()
     return bool(translator.one_graph or translator.export)
+
+
+@torch.compiler.assume_constant_result
+def _leave_caller_uncompiled() -> None:
+    """Have torch.compile skip the function that calls the layer, as it does for a graph break in a loop.
+
+    The pieces between layers are too small to gain. One that ends in a ReLU must also store a mask for the
+    backward pass, at which inductor's CPU code can be slower than the layers themselves.
+    """
+    from torch._dynamo.exc import SkipFrame
+    from torch._dynamo.symbolic_convert import InstructionTranslator
+
+    if InstructionTranslator.current_tx().f_code.co_filename != __file__:
+        raise SkipFrame("it calls a graph layer that autosparse traces")

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch.nn import functional as F
 
+from autosparse.ops.graph_passes import draw_dropout
 from autosparse.torch.message_passing import kernels
 from autosparse.torch.message_passing.edge_tensor import RULES, EdgeTensor, is_dense, is_dense_float
 from autosparse.torch.message_passing.edges import Edges, plain
@@ -27,6 +28,7 @@ from autosparse.torch.message_passing.expressions import (
     map_leaves,
     walk,
 )
+from autosparse.torch.message_passing.passes import run_pass
 
 Rule = Callable[..., Any]
 
@@ -117,9 +119,10 @@ def _rows_for_step(edges: Edges, leaf: Leaf, *parameters: Any) -> Any:
     tensor = leaf.current()
     if leaf.index not in ("row", "column") or not torch.is_grad_enabled():
         return tensor
-    if all(math.isfinite(operand.detach().sum()) for operand in (tensor, *parameters)):
+    if not edges.on_gpu and all(math.isfinite(operand.detach().sum()) for operand in (tensor, *parameters)):
         return edges.safe_to_save(tensor)
-    is_read = torch.zeros(len(tensor), dtype=torch.bool).index_fill_(0, edges.index[leaf.index].long(), True)
+    is_read = tensor.new_zeros(len(tensor), dtype=torch.bool)
+    is_read.scatter_(0, edges.index[leaf.index].long(), True)
     return tensor.where(is_read.view(-1, *[1] * len(leaf.features)), 0)
 
 
@@ -130,8 +133,9 @@ def _operand(value: Any, like: EdgeTensor, rank: int) -> Expression:
         _require(len(expression.features) + 1 == rank and not isinstance(expression.node, Concatenation))
         return expression
     if isinstance(value, int | float):  # as an operand, so that another number needs no other kernel
-        value = torch.tensor(float(value), dtype=torch.float64)
-    _require(is_dense(value) and not value.is_complex() and value.dim() <= rank and value.numel())
+        value = torch.full((), value, dtype=torch.float64, device=like.edges.device)
+    _require(is_dense(value) and value.device == like.edges.device)
+    _require(not value.is_complex() and value.dim() <= rank and value.numel())
     dtype = value.dtype if value.dim() and value.is_floating_point() else like.expression.dtype
     if value.dim() < rank:
         value = value.reshape(*[1] * (rank - value.dim()), *value.shape)
@@ -184,16 +188,22 @@ def _dropout(input: Any, p: float = 0.5, training: bool = True, inplace: bool = 
     if not training or p == 0:
         return input
     _require(isinstance(input.expression.node, Weights))
-    return _elementwise("mul", input, dropout_factors(input.shape, p).to(input.dtype), inplace=inplace)
+    if input.edges.on_gpu:
+        factors = F.dropout(input.new_ones(input.shape), p)
+    else:
+        factors = dropout_factors(input.shape, p).to(input.dtype)
+    return _elementwise("mul", input, factors, inplace=inplace)
 
 
 def dropout_factors(shape: Sequence[int], share: float) -> Any:
-    """Return dropout's factors, which NumPy draws from torch's seed.
+    """Return dropout's factors, which a kernel draws from torch's seed.
 
     torch itself would take longer to draw them than the attention takes to run.
     """
-    draws = np.random.default_rng(int(torch.randint(1 << 62, ()))).random(shape, np.float32)
-    return torch.from_numpy(draws).ge_(share).div_(1 - share or 1)
+    bits, seed = torch.empty(shape, dtype=torch.int32), int(torch.randint(1 << 62, ()))
+    kept = int(np.float32(1 / (1 - share or 1)).view(np.int32))
+    run_pass(draw_dropout, bits.numel(), (bits.numel(), seed, round(share * 2**32), kept), bits)
+    return bits.view(torch.float32)
 
 
 # Shapes
@@ -352,7 +362,7 @@ def _scatter_add(out: Any, dim: int, index: Any, src: Any) -> Any:
 
 @_rule("scatter_reduce_")
 def _scatter_reduce(out: Any, dim: int, index: Any, src: Any, reduce: str, include_self: bool = True) -> Any:
-    _require(reduce in ("amax", "amin") and not include_self)
+    _require(reduce in ("amax", "amin") and not include_self and out.is_cpu)
     _require_targets(out, dim, index, src)
     _require(not out.requires_grad and not out.any())  # a target without edges keeps its zeros
     return out.copy_(kernels.aggregated(src.edges, src.expression, reduce.removeprefix("a")))

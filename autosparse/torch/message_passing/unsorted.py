@@ -6,24 +6,27 @@ from typing import Any
 
 import torch
 
-from autosparse.backends.cpu.modules import load_pass
-from autosparse.hardware.devices import host_cpu
-from autosparse.ops.edge_list_product import add_rows
+from autosparse.ops.graph_passes import add_rows
 from autosparse.torch.message_passing.edges import Edges
+from autosparse.torch.message_passing.passes import run_pass
 
 
 def covers(edges: Edges, weights: Any, sources: Any, reduce: str) -> bool:
+    return reduce in ("sum", "mean") and len(edges.pattern) == 1 and takes(weights, sources)
+
+
+def takes(weights: Any, sources: Any) -> bool:
+    """Return whether the weights are constants, and the sources are in full precision."""
     learns_weights = weights is not None and weights.requires_grad
-    is_listed, is_plain = len(edges.pattern) == 1, sources.dtype in (torch.float32, torch.float64)
-    return reduce in ("sum", "mean") and is_listed and is_plain and not learns_weights
+    return sources.dtype in (torch.float32, torch.float64) and not learns_weights
 
 
 def multiplied(edges: Edges, weights: Any, sources: Any, reduce: str) -> Any:
     """Return the sum or the mean, over each target's edges, of the sources' rows times the edges' weights."""
-    rows, target = edges.matrix().size.rows, edges.index["row"]
+    rows, target = edges.size("row"), edges.index["row"]
+    edges.listing.current()
     if reduce == "mean":
-        counts = sources.new_zeros(rows).index_add_(0, target, sources.new_ones(edges.count))
-        shares = counts.index_select(0, target).reciprocal_()
+        shares = edges.shares(sources.dtype)
         weights = shares if weights is None else weights * shares
     return _Product.apply(sources, weights, target, edges.index["column"], rows)
 
@@ -33,12 +36,9 @@ class _Product(torch.autograd.Function):
     def forward(ctx: Any, sources: Any, weights: Any, target: Any, source: Any, rows: int) -> Any:
         ctx.save_for_backward(weights, target, source)
         ctx.cols, width = sources.shape
-        result = sources.new_zeros(rows, width)
-        tensors = [t if t is None else t.contiguous() for t in (target, source, weights, sources, result)]
-        dtypes = [t if t is None else str(t.dtype).removeprefix("torch.") for t in tensors]
-        code = load_pass(host_cpu(), add_rows, ("size",) * 4 + tuple(dtypes))
-        arrays = [(t.data_ptr(), t.numel()) for t in tensors if t is not None]
-        if code.run(True, 1, 1, len(target), rows, ctx.cols, width, *arrays):
+        result, count = sources.new_empty(rows, width), target.shape[0]
+        tensors = [t if t is None else t.contiguous() for t in (target, source, weights, sources)]
+        if run_pass(add_rows, count * width, (count, rows, ctx.cols, width), *tensors, result):
             raise IndexError(f"edge_index must hold sources below {ctx.cols} and targets below {rows}")
         return result
 

@@ -13,25 +13,18 @@ from torch_geometric import EdgeIndex, utils
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
 from torch_geometric.nn.conv.rgcn_conv import masked_edge_index
 
-from autosparse.torch.memo import derived, fingerprint
-from autosparse.torch.message_passing import kernels
+from autosparse.torch.memo import derived, fingerprint, seal
+from autosparse.torch.message_passing import kernels, self_loops
 from autosparse.torch.message_passing.edge_tensor import TRACE, EdgeTensor, is_dense_float, is_pending
-from autosparse.torch.message_passing.edges import Edges, is_graph
+from autosparse.torch.message_passing.edges import Edges, is_graph, plain
 from autosparse.torch.message_passing.expressions import Concatenation, Expression, Weights
 from autosparse.torch.sparse_buffers import LAYOUTS, pattern_of, values_of
-
-_ONCE_FOR_A_GRAPH = (
-    gcn_norm,
-    masked_edge_index,
-    utils.add_remaining_self_loops,
-    utils.add_self_loops,
-    utils.get_laplacian,
-    utils.remove_self_loops,
-)
 
 
 def _softmax(src: Any, index: Any = None, ptr: Any = None, num_nodes: Any = None, dim: int = 0) -> Any:
     trace = TRACE.get()
+    if trace and trace.old_edges is not None:
+        src = src + self_loops.loop_penalties(trace.old_edges, src.shape[0], src.dtype)
     if trace and trace.can_record and (edges := trace.edges) and edges.side_of(index) == "row":
         score = None
         if is_pending(src) and src.edges is edges and not isinstance(src.expression.node, Concatenation):
@@ -46,10 +39,11 @@ def _softmax(src: Any, index: Any = None, ptr: Any = None, num_nodes: Any = None
 
 def _spmm(src: Any, other: Any, reduce: str = "sum") -> Any:
     reduction = "sum" if reduce == "add" else reduce
-    is_sparse = is_graph(src) and src.layout in LAYOUTS and src.dim() == 2 and src.is_cpu
-    if not is_sparse or src.requires_grad or torch.is_autocast_enabled("cpu"):
+    is_sparse = is_graph(src) and src.layout in LAYOUTS and src.dim() == 2
+    if not is_sparse or src.requires_grad or torch.is_autocast_enabled(src.device.type):
         return utils.spmm(src, other, reduce)
-    fits = is_dense_float(other) and other.shape[:-1] == src.shape[1:] and other.dtype == src.dtype
+    fits = is_dense_float(other) and other.shape[:-1] == src.shape[1:]
+    fits = fits and (other.dtype, other.device) == (src.dtype, src.device)
     adds_duplicates_first = src.layout is torch.sparse_coo and not src.is_coalesced()
     if not fits or reduction not in (("sum",) if adds_duplicates_first else ("sum", "mean", "max", "min")):
         return utils.spmm(src, other, reduce)
@@ -58,10 +52,25 @@ def _spmm(src: Any, other: Any, reduce: str = "sum") -> Any:
     return kernels.multiplied(edges, values_of(src), other, reduce=reduction)
 
 
-def _once_for_a_graph(function: Callable[..., Any], is_shared: bool, *args: Any, **options: Any) -> Any:
-    """Return the function's result from a cache, as copies unless `is_shared`."""
-    if (trace := TRACE.get()) and trace.avoids_sorting:
+def _gcn_norm(*args: Any, **options: Any) -> Any:
+    if (trace := TRACE.get()) and trace.keeps_loops:
+        return self_loops.gcn_norm_keeping_loops(*args, **options)
+    return _once_for_a_graph(gcn_norm, *args, **options)
+
+
+def _remove_self_loops(edge_index: Any, edge_attr: Any = None) -> Any:
+    trace = TRACE.get()
+    if trace and trace.keeps_loops and edge_attr is None and edge_index.layout is torch.strided:
+        trace.old_edges = plain(edge_index)
+        return trace.old_edges, None
+    return _once_for_a_graph(utils.remove_self_loops, edge_index, edge_attr)
+
+
+def _once_for_a_graph(function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
+    """Return the function's result from a cache, as copies unless the layer can be trusted with it."""
+    if not (trace := TRACE.get()) or trace.avoids_sorting:
         return function(*args, **options)
+    is_shared = trace.is_pygs and not getattr(trace.layer, "cached", False)
     given = [*args, *options.values()]
     tensors = [value for value in given if isinstance(value, torch.Tensor)]
     constants = [value for value in given if not isinstance(value, torch.Tensor)]
@@ -72,6 +81,9 @@ def _once_for_a_graph(function: Callable[..., Any], is_shared: bool, *args: Any,
 
     def build() -> list[Any]:
         result = _copied(function(*args, **options))
+        for tensor in _tensors_of(result):
+            for array in _arrays_of(tensor):
+                seal(array)
         return [result, _versions(result)]
 
     entry = derived(tag, arrays, build)
@@ -108,37 +120,50 @@ def _arrays_of(tensor: Any) -> list[Any]:
 
 
 def _copied(result: Any) -> Any:
-    return (
-        tuple(map(_copied, result))
-        if isinstance(result, tuple)
-        else None
-        if result is None
-        else result.clone()
-    )
+    if isinstance(result, tuple):
+        return tuple(map(_copied, result))
+    return None if result is None else result.clone()
+
+
+def _tensors_of(result: Any) -> list[Any]:
+    return [tensor for tensor in (result if isinstance(result, tuple) else [result]) if tensor is not None]
 
 
 def _versions(result: Any) -> list[int]:
-    tensors = result if isinstance(result, tuple) else (result,)
-    return [tensor._version for tensor in tensors if tensor is not None]
+    return [tensor._version for tensor in _tensors_of(result)]
 
 
-def with_stand_ins(function: Any, is_shared: bool) -> Callable[..., Any] | None:
+_STAND_INS: dict[int, Callable[..., Any]] = {
+    id(utils.softmax): _softmax,
+    id(utils.spmm): _spmm,
+    id(gcn_norm): _gcn_norm,
+    id(utils.remove_self_loops): _remove_self_loops,
+    **{
+        id(function): partial(_once_for_a_graph, function)
+        for function in (
+            masked_edge_index,
+            utils.add_remaining_self_loops,
+            utils.add_self_loops,
+            utils.get_laplacian,
+        )
+    },
+}
+
+
+def with_stand_ins(function: Any) -> Callable[..., Any] | None:
     """Return a version of the function that calls the stand-ins, or None if it would call none.
 
     It runs the same code with a copy of its globals, so PyG's modules and the user's stay as they are.
-    `is_shared` says that the code edits a cached graph only in ways that torch's version counters see.
     """
     if not isinstance(function, FunctionType) or _writes_globals(function.__code__):
         return None
-    stand_ins = {id(utils.softmax): _softmax, id(utils.spmm): _spmm}
-    stand_ins |= {id(f): partial(_once_for_a_graph, f, is_shared) for f in _ONCE_FOR_A_GRAPH}  # type: ignore[misc]
-    names = [name for name in function.__code__.co_names if id(function.__globals__.get(name)) in stand_ins]
+    names = [name for name in function.__code__.co_names if id(function.__globals__.get(name)) in _STAND_INS]
     if not names:
         return None
 
     def call(*args: Any, **options: Any) -> Any:
         scope = dict(function.__globals__)
-        scope.update({name: stand_ins.get(id(scope[name]), scope[name]) for name in names})
+        scope.update({name: _STAND_INS.get(id(scope[name]), scope[name]) for name in names})
         copy = FunctionType(function.__code__, scope, None, function.__defaults__, function.__closure__)
         copy.__kwdefaults__ = function.__kwdefaults__
         return copy(*args, **options)

@@ -44,7 +44,7 @@ _MODULES = {
     "matrix.features": "Features",
     "formats": "declare_format",
     "api.functions": "add attention fill_empty_rows gsddmm gspmm linear operator reshape sddmm segment_mean "
-    "segment_sqrt_n segment_sum softmax spgemm spmm spmv transpose",
+    "segment_sqrt_n segment_sum softmax solve_triangular spgemm spmm spmv transpose",
     "knobs": "Config",
     "ops.formulas": "PerEntry Reduction Softmax",
     "ops.terms": "VALUE at_column at_entry at_row",

@@ -68,7 +68,12 @@ def build_only(folder):
 
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
 def test_a_bundle_of_every_family_compiles_without_a_gpu(arch, tmp_path):
-    assert {op for op, *_ in FAMILIES} >= set(asp.ops.OPERATORS) - {"segment_sum", "segment_mean", "spgemm"}
+    assert {op for op, *_ in FAMILIES} >= set(asp.ops.OPERATORS) - {
+        "segment_sum",
+        "segment_mean",
+        "spgemm",
+        "solve_triangular",
+    }
     bundle = Bundle(tmp_path / "bundle", arch)
     bundle.add_source(PassSpec(find_offsets, ("size",) * 3 + ("int64", "int64", "int32", "int32"), arch))
     for family in FAMILIES:

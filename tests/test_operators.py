@@ -25,7 +25,7 @@ def compiled(case, A, **options):
 
 
 def test_every_operator_has_a_case():
-    structural = {"transpose", "reshape", "fill_empty_rows", "spgemm"}
+    structural = {"transpose", "reshape", "fill_empty_rows", "spgemm", "solve_triangular"}
     built_in = {name for name in OPERATORS if hasattr(asp, name)}
     assert {case.op for case in CASES} == set(REFERENCES) == built_in - structural
 

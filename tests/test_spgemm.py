@@ -17,10 +17,17 @@ from autosparse.api import products
 from autosparse.backends.cpu.routines import spgemm
 
 CONFIGS = [
-    {"accumulator": "dense", "compress": False, "threads": 2, "chunks": 3, "split": "work"},
-    {"accumulator": "dense", "compress": True, "block_width": 1, "threads": 1},
+    {
+        "accumulator": "dense",
+        "compress": False,
+        "merge_up_to": 70,
+        "threads": 2,
+        "chunks": 3,
+        "split": "work",
+    },
+    {"accumulator": "dense", "compress": True, "block_width": 1, "merge_up_to": 0, "threads": 1},
     {"accumulator": "dense", "compress": True, "block_width": 8, "threads": 2, "split": "rows"},
-    {"accumulator": "hash", "threads": 2},
+    {"accumulator": "hash", "merge_up_to": 0, "threads": 2},
     {"accumulator": "merge", "threads": 2},
 ]
 IDS = ["dense", "compressed", "blocks", "hash", "merge"]
@@ -68,6 +75,30 @@ def test_the_default_on_structured_matrices(source):
     assert_product(asp.spgemm(A.T, A), A.T, A)
     assert_product(A.T.to_scipy() @ A, A.T, A)
     assert_product(A @ A.T.to_scipy().tocoo(), A, A.T)
+
+
+@pytest.mark.parametrize("target", ["cpu", "x86-64-v3"])
+def test_threads_place_many_shares_and_a_kept_pattern_gives_the_same_bits(target):
+    A = asp.load("gen:rmat:scale=11")
+    A = A.with_values(np.random.default_rng(4).normal(size=A.nnz))
+    kernel = asp.compile("spgemm", A, threads=4, target=target, config={"merge_up_to": 256, "threads": 4})
+    first = kernel(A)
+    assert_product(first, A, A)
+    np.testing.assert_array_equal(kernel(A).values, first.values)
+
+
+@pytest.mark.parametrize("config", [CONFIGS[0], CONFIGS[1], CONFIGS[4]])
+def test_entries_are_counted_where_there_is_no_room_for_their_bound(config, monkeypatch):
+    rng = np.random.default_rng(5)
+    A, B = random_matrix(rng, 40, 30, 300, "float64"), random_matrix(rng, 30, 9000, 900, "float64")
+    entries = (A.with_values(None).to_scipy() @ B.with_values(None).to_scipy()).nnz
+    kernel = asp.compile("spgemm", A, B=B, config=config)
+    monkeypatch.setattr(spgemm, "_SURELY_FITS", 0)
+    monkeypatch.setattr(spgemm, "available_memory", lambda: 12 * entries - 1)
+    with pytest.raises(asp.InputError, match=f"{entries:,} entries"):
+        kernel(B)
+    monkeypatch.setattr(spgemm, "available_memory", lambda: 12 * entries)
+    assert_product(kernel(B), A, B)
 
 
 def test_infinities_reach_only_their_own_entries_through_blocks():

@@ -184,6 +184,8 @@ def test_every_operator_is_tuned_logged_and_served(db):
     with LocalRunner() as worker:
         for op in list(OPERATORS):
             A, arguments = random_matrix(rng, 60, 50, 900), {}
+            if op == "solve_triangular":
+                A, arguments = random_matrix(rng, 60, 60, 900), {"unit_diagonal": True}
             if case := cases.get(op):
                 A, arguments = case.tensor(A, rng, "float32"), case.declared() | case.params
             params = {name: value for name, value in arguments.items() if name != "width"}

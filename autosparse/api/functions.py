@@ -11,6 +11,7 @@ from typing import Any
 
 from autosparse.api.segments import reduce_segments
 from autosparse.api.tensor import SparseTensor, as_tensor
+from autosparse.api.triangular import triangular_solve
 from autosparse.dispatch.choice import checked_calls
 from autosparse.errors import InputTypeError
 from autosparse.ops import OPERATORS, registry
@@ -43,6 +44,17 @@ def spgemm(A: Any, B: Any) -> SparseTensor:
     [[0, 11], [0, 15]]
     """
     return as_tensor(A).times(as_tensor(B))
+
+
+def solve_triangular(
+    A: Any, b: Any, lower: bool = True, unit_diagonal: bool = False, *, out: Any = None
+) -> Any:
+    """Return the x for which `T @ x` is b, where T is A's lower or upper triangle. b may be several columns.
+
+    >>> solve_triangular([[2.0, 0.0], [1.0, 4.0]], [2.0, 9.0]).tolist()
+    [1.0, 2.0]
+    """
+    return as_tensor(A).solve(triangular_solve(lower, unit_diagonal), b, out)
 
 
 def linear(

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 from autosparse.api.tensor import as_tensor
 from autosparse.api.tracing import torch_routing
+from autosparse.api.triangular import solve_calls
 from autosparse.backends import backend_for
 from autosparse.backends.defaults import with_defaults
 from autosparse.dispatch.choice import Origin
@@ -21,6 +23,7 @@ from autosparse.runtime.call_cache import CallCache
 from autosparse.runtime.torch_tensors import is_traced
 from autosparse.schedule.signature import Signature
 from autosparse.schedule.words import call_name, describe
+from autosparse.schedule.workload import Workload
 
 if TYPE_CHECKING:
     from autosparse.api.request import KernelRequest
@@ -94,8 +97,26 @@ class ProductKernel(Kernel):
     def __call__(self, *operands: Any, out: Any = None) -> Any:
         if out is not None or len(operands) != 1:
             raise InputTypeError("this spgemm kernel takes B, and no out")
-        return self._tensor.times(as_tensor(operands[0]), self._multiplier)
+        return self._tensor.times(
+            as_tensor(operands[0]), functools.partial(_routine, self._workload, self.config)
+        )
 
-    def _multiplier(self, signature: Signature, other: Pattern) -> Any:
-        workload = replace(self._workload, signature=signature, other=other)
-        return backend_for(workload.device).routine(workload, with_defaults(self.config, workload))
+
+class SolveKernel(Kernel):
+    """The kernel of `solve_triangular`. It takes any number of vectors, of any dtype."""
+
+    def __init__(self, request: KernelRequest, config: Config, origin: Origin) -> None:
+        super().__init__(request, config, origin)
+        solver_for = functools.cache(functools.partial(_routine, self._workload, config))
+        self._calls = solve_calls(self._tensor.pattern, self._tensor.stored, solver_for)
+
+    def __call__(self, *operands: Any, out: Any = None) -> Any:
+        if len(operands) != 1:
+            raise InputTypeError(f"this solve_triangular kernel takes b; got {len(operands)} operands")
+        return self._tensor.solve(self._workload.op, operands[0], out, self._calls)
+
+
+def _routine(tuned: Workload, config: Config, signature: Signature, other: Pattern | None = None) -> Any:
+    """Return a routine for a call that may differ from the tuned one, under the nearest config."""
+    workload = replace(tuned, signature=signature, other=other)
+    return backend_for(workload.device).routine(workload, with_defaults(config, workload))

@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from autosparse.api.kernel import ComputingKernel, Kernel, ProductKernel, StructuralKernel
+from autosparse.api.kernel import ComputingKernel, Kernel, ProductKernel, SolveKernel, StructuralKernel
 from autosparse.api.products import require_factors
 from autosparse.api.tensor import SparseTensor, as_tensor
+from autosparse.api.triangular import require_square
 from autosparse.backends import backend_for
 from autosparse.dispatch import choice
 from autosparse.dispatch.choice import Origin, for_values
@@ -28,7 +29,11 @@ from autosparse.schedule.pin import Pin
 from autosparse.schedule.signature import Signature, Sizes, requested
 from autosparse.schedule.workload import Workload
 
-_KERNELS: dict[str, type[Kernel]] = {"structural": StructuralKernel, "spgemm": ProductKernel}
+_KERNELS: dict[str, type[Kernel]] = {
+    "structural": StructuralKernel,
+    "spgemm": ProductKernel,
+    "solve_triangular": SolveKernel,
+}
 
 
 @dataclass(frozen=True)
@@ -107,6 +112,8 @@ def _routine_workload(
     if op.formula.has_second_matrix:
         matrices.append(_second_matrix(tensor, params.get("B")))
         require_factors(tensor.pattern, matrices[1].pattern)
+    if op.formula.solves_rows_in_turn:
+        require_square(tensor.pattern)
     if dtype is None:
         dtypes = [matrix.dtype for matrix in matrices if not matrix.stored.is_absent]
     else:

@@ -20,6 +20,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from autosparse.api import products
 from autosparse.api.structure import Structure
 from autosparse.api.tracing import torch_routing
+from autosparse.api.triangular import solve_calls
 from autosparse.concurrency.lazy import cached_property
 from autosparse.dispatch.kernel_cache import KernelCache
 from autosparse.dispatch.sorting import sort_entries
@@ -208,6 +209,18 @@ class SparseTensor:
         if self.stored.tensor is not None or B.stored.tensor is not None or is_compiling():
             return torch_routing().multiply(self, B, routine)
         return tensor_of(*products.multiply(self.structure, self.stored, B.structure, B.stored, routine))
+
+    def solve(self, op: Operator, b: Any, out: Any, calls: CallCache | None = None) -> Any:
+        """Run a triangular solve, by default with the solver that the dispatcher chooses."""
+        if self.stored.tensor is not None or is_traced(b):
+            return torch_routing().solve(self, op, b, out, calls)
+        return (calls or self.solves).run(op, (b,), out)
+
+    @cached_property
+    def solves(self) -> CallCache:
+        dispatcher = self.structure.dispatcher
+        dispatcher.caches.add(calls := solve_calls(self.pattern, self.stored, dispatcher.routine))
+        return calls
 
     def __matmul__(self, X: Any) -> Any:
         if type(X) is not np.ndarray and is_sparse(X):

@@ -12,7 +12,7 @@ MATRIX_HELP = "A matrix file, or a generator such as gen:rmat:scale=14."
 TARGET_HELP = "cpu, cuda, cuda:N, or x86-64-v3 for generic AVX2 code."
 OP_HELP = (
     "spmm, spmv, linear, gspmm, sddmm, gsddmm, softmax, attention, add, transpose, reshape, fill_empty_rows, "
-    "segment_sum, segment_mean, segment_sqrt_n or spgemm."
+    "segment_sum, segment_mean, segment_sqrt_n, spgemm or solve_triangular."
 )
 
 Json = Annotated[bool, Option("--json", help="Print JSON, and nothing else, on standard output.")]

@@ -33,7 +33,7 @@ def choose(
 
     Given `values`, it looks for their traits, but only if the answer may be other than the default.
     """
-    worthwhile = calls >= backend_for(workload.device).break_even(workload)
+    worthwhile = calls > 0 and calls >= backend_for(workload.device).break_even(workload)
     if (
         values is not None
         and workload.can_use_traits

@@ -6,7 +6,7 @@ from typing import Literal
 
 MACHINE = "aarch64" if platform.machine() in ("aarch64", "arm64") else "x86_64"
 
-Operation = Literal["int8_dot", "bfloat16_dot", "permute", "permute_pair", "permute_bytes"]
+Operation = Literal["int8_dot", "bfloat16_dot", "permute", "permute_pair", "permute_bytes", "compress_bytes"]
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ EXTENSIONS = {
         Extension("avx512bw", "avx512bw", _LEAF_7_EBX, 30, _ZMM),
         Extension("avx512vl", "avx512vl", _LEAF_7_EBX, 31, _ZMM),
         Extension("avx512vbmi", "avx512vbmi", _LEAF_7_ECX, 1, _ZMM, {"permute_bytes": 512}),
-        Extension("avx512_vbmi2", "avx512vbmi2", _LEAF_7_ECX, 6, _ZMM),
+        Extension("avx512_vbmi2", "avx512vbmi2", _LEAF_7_ECX, 6, _ZMM, {"compress_bytes": 512}),
         Extension("avx512_vnni", "avx512vnni", _LEAF_7_ECX, 11, _ZMM, {"int8_dot": 512}),
         Extension("avx512_bitalg", "avx512bitalg", _LEAF_7_ECX, 12, _ZMM),
         Extension("avx512_vpopcntdq", "avx512vpopcntdq", _LEAF_7_ECX, 14, _ZMM),

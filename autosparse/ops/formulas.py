@@ -52,6 +52,7 @@ class Formula:
     fills_cells = False  # it is dense, with the matrix's shape
     moves_entries = False  # it is another sparse tensor, and nothing is computed
     is_routine = False  # it has loops of its own, and not one over independent rows
+    solves_rows_in_turn = False  # a row reads the results of other rows
     has_second_matrix = False  # its parameter B is a sparse matrix, whose pattern is a part of the workload
 
     # What a schedule may rely on

@@ -53,8 +53,8 @@ class Signature:
     @staticmethod
     def routine(op: Operator, result: np.dtype, width: int = 1) -> Signature:
         """Return the signature of a routine whose caller gets this dtype."""
-        features = {operand.name: (width,) for operand in op.operands}
-        return Signature.of(op, features, (), Precision.of(computing_dtype(result)))
+        shapes = tuple((operand.name, (width,)) for operand in op.operands)
+        return _checked(op, shapes, Precision.of(computing_dtype(result)))
 
     @property
     def dtype(self) -> np.dtype:
@@ -171,7 +171,7 @@ def _checked(op: Operator, shapes: tuple[tuple[str, Sizes], ...], precision: Pre
     signature, allowed = Signature(op, shapes, precision), list(dtypes.FLOATS)
     if op.formula.keeps_integers:
         allowed.append("int64")
-    if op.formula.takes_complex and not dict(shapes).get(VALUE.name):
+    if op.formula.takes_complex and signature.packs_values:
         allowed += dtypes.COMPLEX
     if signature.dtype.name not in allowed:
         raise InputTypeError(

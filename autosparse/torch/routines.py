@@ -5,15 +5,22 @@ They run outside a compiled graph, since their patterns are Python objects.
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 import torch
 
 from autosparse.api import products
+from autosparse.api.functions import gsddmm
 from autosparse.api.structure import Structure
 from autosparse.api.tensor import SparseTensor, tensor_of
-from autosparse.runtime.torch_tensors import numpy_to_torch
+from autosparse.api.triangular import triangular_solve
+from autosparse.errors import InputError
+from autosparse.ops import Operator
+from autosparse.runtime.arrays import as_numpy
+from autosparse.runtime.call_cache import CallCache
+from autosparse.runtime.torch_tensors import is_traced, numpy_to_torch
 from autosparse.runtime.values import Values
 from autosparse.torch.values import TracedValues
 
@@ -71,6 +78,50 @@ class _Contraction(torch.autograd.Function):
             for n, is_wanted in zip(inputs, ctx.needs_input_grad[2:], strict=True)
         ]
         return None, None, *gradients
+
+
+@torch.compiler.disable
+def solve(A: SparseTensor, op: Operator, b: Any, out: Any, calls: CallCache | None) -> Any:
+    values = A.stored.current() if isinstance(A.stored, TracedValues) else None
+    if not is_traced(values, b):
+        return (calls or A.solves).run(op, (b,), out)
+    if out is not None:
+        raise InputError("out cannot be given where a gradient is needed")
+    if not isinstance(b, torch.Tensor):
+        b = numpy_to_torch(as_numpy("b", b).copy())
+    return _Solve.apply(A, op, calls or A.solves, values, b)
+
+
+class _Solve(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, A: SparseTensor, op: Operator, calls: CallCache, values: Any, b: Any) -> Any:
+        x = calls.run(op, (b.detach(),), None)
+        ctx.A, ctx.params, ctx.is_complex = A, op.params, b.is_complex()
+        ctx.save_for_backward(values, x)
+        return x
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Any) -> tuple[Any, ...]:
+        A, (values, x) = ctx.A, ctx.saved_tensors
+        lower, unit_diagonal = ctx.params["lower"], ctx.params["unit_diagonal"]
+        transposed = A.T.solve(triangular_solve(not lower, unit_diagonal), gradient.conj(), None)
+        by_b, by_values = transposed.conj(), None
+        if ctx.needs_input_grad[3]:
+            row, column = A.coords
+            distance = row - column if lower else column - row
+            is_read = torch.from_numpy(distance > 0 if unit_diagonal else distance >= 0)
+            by_values = torch.where(is_read, -_dots(A, by_b, x), 0)
+            by_values = by_values if values.is_complex() else by_values.real
+        return None, None, None, by_values, by_b if ctx.is_complex else by_b.real
+
+
+def _dots(A: SparseTensor, U: Any, V: Any) -> Any:
+    """Return `(U[row] * V[column].conj()).sum()` for each entry."""
+    U, V = (side.reshape(len(side), math.prod(side.shape[1:])).resolve_conj() for side in (U, V))
+    if not V.is_complex():
+        return gsddmm(A, U, V, "dot")
+    real, imaginary = (_dots(A, torch.view_as_real(side), torch.view_as_real(V)) for side in (U, -1j * U))
+    return torch.complex(real, imaginary)
 
 
 def _values_of(A: SparseTensor, dtype: np.dtype) -> Any:

@@ -26,10 +26,10 @@ from autosparse.torch.graphs import OwnPattern, OwnValues
 from autosparse.torch.library import is_exporting
 from autosparse.torch.ops import Matrix, apply
 from autosparse.torch.params import constant_params, params_from_json
-from autosparse.torch.routines import multiply
+from autosparse.torch.routines import multiply, solve
 from autosparse.torch.values import TracedValues, traced_copy
 
-__all__ = ["call", "multiply", "operator_text", "segments", "traced_copy", "transposed"]
+__all__ = ["call", "multiply", "operator_text", "segments", "solve", "traced_copy", "transposed"]
 
 
 def call(

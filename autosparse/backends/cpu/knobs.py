@@ -13,6 +13,7 @@ from autosparse.knobs import Knob
 from autosparse.matrix.codings import CODINGS
 from autosparse.matrix.integers import ceil_div, power_below
 from autosparse.ops.iteration import INNER, SUMMED
+from autosparse.runtime.arrays import CACHE_LINE
 
 _MAX_PACKED_BYTES = 4 << 20  # of each thread's copy of the dense operand
 
@@ -70,6 +71,8 @@ def _split(split: str, config: CpuPartialConfig) -> str:
 
 def _threads(threads: int, config: CpuPartialConfig) -> int:
     threads = min(threads, config.workload.threads)
+    if config.chosen.get("schedule") == "serial":  # threads can only share the right-hand sides
+        return min(threads, ceil_div(max(config.iteration.size, 1) * config.itemsize, CACHE_LINE))
     if config.signature.transposed or config.chosen.get("pack"):
         return min(threads, copies_allowed(config.workload, config.panel_bytes))
     return threads
@@ -84,6 +87,8 @@ def _can_split(config: CpuPartialConfig) -> bool:
 
 
 def _can_unroll(config: CpuPartialConfig) -> bool:
+    if config.formula.solves_rows_in_turn:
+        return config.signature.width == 1
     return bool(config.formula.summed) or (config.formula.combines and not config.format.by_columns)
 
 
@@ -140,6 +145,7 @@ def _can_stream(config: CpuPartialConfig) -> bool:
 
 # Each knob may depend on those before it. docs/tuning.md says what they do.
 KNOBS = (
+    *routine_knobs.KNOBS,
     Knob("vector_bits", (0, 128, 256, 512), 512, _walks, _vector_bits),
     Knob("tile", range(1, 1025), 64, lambda config: config.has_tiles, _tile),
     replace(UNROLL, applies=_can_unroll, fit=_unroll),
@@ -165,11 +171,10 @@ KNOBS = (
         MAX_THREADS,
         fit=_threads,
     ),
-    Knob("chunks", range(1, 65), 4, relevance=0.1),
+    Knob("chunks", range(1, 65), 4, lambda config: "schedule" not in config.chosen, relevance=0.1),
     replace(SPLIT, applies=_can_split, fit=_split),
     Knob("prefetch", range(129), 0, _can_prefetch),
     Knob("prefetch_matrix", FLAG, False, _can_prefetch_matrix),
     Knob("coding", ("plain", *CODINGS), "plain", _can_code, _coding),
     Knob("stream", FLAG, False, _can_stream),
-    *routine_knobs.KNOBS,
 )

@@ -15,10 +15,35 @@ define i64 @take_flags(ptr %at) {
   ret i64 %bits
 }
 
-; How many lanes hold true.
-define i64 @count_true(<16 x i1> %lanes) {
-  %bits = bitcast <16 x i1> %lanes to i16
-  %wide = zext i16 %bits to i64
-  %count = call i64 @llvm.ctpop.i64(i64 %wide)
-  ret i64 %count
+define <64 x i1> @bits_as_lanes(i64 %bits) {
+  %lanes = bitcast i64 %bits to <64 x i1>
+  ret <64 x i1> %lanes
+}
+
+; Add to a counter that threads share, and return what it was.
+define i64 @fetch_and_add(ptr %counter, i64 %amount) {
+  %before = atomicrmw add ptr %counter, i64 %amount acq_rel
+  ret i64 %before
+}
+
+declare i32 @sched_yield()
+
+; Wait until a counter has reached a number. After a while give way, since the thread at work may lack a core.
+define i32 @wait_for(ptr %counter, i64 %wanted) {
+entry:
+  br label %look
+look:
+  %looks = phi i64 [ 0, %entry ], [ %looks.next, %wait ], [ %looks.next, %yield ]
+  %seen = load atomic i64, ptr %counter acquire, align 8
+  %reached = icmp sge i64 %seen, %wanted
+  br i1 %reached, label %done, label %wait
+wait:
+  %looks.next = add i64 %looks, 1
+  %patient = icmp ult i64 %looks, 20000
+  br i1 %patient, label %look, label %yield
+yield:
+  call i32 @sched_yield()
+  br label %look
+done:
+  ret i32 0
 }

@@ -9,8 +9,10 @@ from importlib.resources import files
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
+
 from autosparse.backends.codegen.compiler import T
-from autosparse.backends.codegen.ir import HELD_AS, Array, Expr, Register, constant, let
+from autosparse.backends.codegen.ir import HELD_AS, Array, Expr, Register, constant, i64, let
 from autosparse.backends.codegen.pass_builder import PassBuilder
 from autosparse.backends.cpu.codegen.views import rolled_loop
 from autosparse.dtypes import COMPLEX
@@ -37,6 +39,23 @@ def between(start: Expr, stop: Expr) -> Iterator[Expr]:
 def places(pointers: Array, row: Expr) -> Iterator[Expr]:
     """Loop over the places of a row's entries."""
     return between(pointers[row], pointers[row + 1])
+
+
+def draw_turn(counter: Array) -> Expr:
+    """Return the next number of a counter that threads share.
+
+    Turns are drawn in order, so a thread that waits for an earlier one waits for a thread at work.
+    """
+    return T.call_extern("int64", "fetch_and_add", counter.address(), i64(1))
+
+
+def announce(counter: Array, amount: Expr) -> None:
+    """Add to a counter. A thread that waits for it then sees all that this one has written."""
+    T.evaluate(T.call_extern("int64", "fetch_and_add", counter.address(), i64(amount)))
+
+
+def wait_for(counter: Array, least: Expr) -> None:
+    T.evaluate(T.call_extern("int32", "wait_for", counter.address(), i64(least)))
 
 
 @dataclass(frozen=True)
@@ -74,6 +93,23 @@ def store(array: Array, at: Expr, number: Number, lanes: int = 1) -> None:
         return
     for part, value in enumerate([let(number.real), let(number.imag)]):
         array.store(value, array.start + 2 * at + part)
+
+
+def unfused(product: Number) -> Number:
+    """Return a product that is rounded before anything is added to it."""
+    if isinstance(product, Complex):
+        return Complex(unfused(product.real), unfused(product.imag))
+    dtype = str(product.ty.dtype)
+    return T.call_llvm_intrin(dtype, "llvm.arithmetic.fence", product) if "float" in dtype else product
+
+
+def masked(number: Number, mask: Expr) -> Number:
+    """Return the number if all of the mask's bits are set, and zero if none is, without a branch."""
+    if isinstance(number, Complex):
+        return Complex(masked(number.real, mask), masked(number.imag, mask))
+    dtype = str(number.ty.dtype)
+    integer = f"int{8 * np.dtype(dtype).itemsize}"
+    return T.reinterpret(dtype, T.reinterpret(integer, number) & T.cast(mask, integer))
 
 
 def zero(dtype: str, lanes: int = 1) -> Number:

@@ -2,5 +2,7 @@
 
 from autosparse.backends.cpu.routines.base import CpuRoutine
 from autosparse.backends.cpu.routines.spgemm import Multiplier
+from autosparse.backends.cpu.routines.triangular import Solver
 
-ROUTINES: dict[str, type[CpuRoutine]] = {"spgemm": Multiplier}  # by the formula's kind
+# By the formula's kind
+ROUTINES: dict[str, type[CpuRoutine]] = {"spgemm": Multiplier, "solve_triangular": Solver}

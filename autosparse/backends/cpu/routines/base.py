@@ -11,6 +11,8 @@ from typing import Any
 from autosparse.backends.cpu import modules
 from autosparse.backends.cpu.passes import Passes
 from autosparse.knobs import Config, Value
+from autosparse.ops.structural import kinds_of
+from autosparse.runtime.pool import Code
 from autosparse.schedule.workload import Workload
 
 
@@ -37,6 +39,7 @@ class CpuRoutine(ABC):
 
     def __init__(self, workload: Workload, config: Config) -> None:
         self.config, self.dtype, self.threads = config, workload.dtype, config["threads"]
+        self.device = workload.cpu
         self.passes = Passes(
             partial(modules.load_pass, workload.cpu),
             self.threads,
@@ -64,3 +67,8 @@ class CpuRoutine(ABC):
         """Run a pass, which gets its options and its arguments by name."""
         function = NamedPass(name, tuple(options.items()), tuple(arguments))
         return self.passes.beside(in_torch)(function, tasks, *arguments.values())
+
+    def load(self, name: str, arguments: Mapping[str, Any], **options: Value) -> Code:
+        """Return the code of a pass, for arguments like these."""
+        function = NamedPass(name, tuple(options.items()), tuple(arguments))
+        return self.passes.load(function, kinds_of(list(arguments.values())))

@@ -12,6 +12,7 @@ KNOBS = (
         lambda config: config.formula.has_second_matrix,
         lambda accumulator, config: fit_accumulator(accumulator, config.workload),
     ),
+    Knob("merge_up_to", range(4097), 0, lambda config: config.chosen.get("accumulator") in ("dense", "hash")),
     Knob("compress", FLAG, False, lambda config: config.chosen.get("accumulator") == "dense"),
     Knob(
         "block_width",
@@ -19,5 +20,13 @@ KNOBS = (
         1,
         lambda config: config.chosen.get("compress", False) and config.workload.dtype.kind == "f",
         lambda width, config: fit_block_width(width, config.workload),
+    ),
+    Knob("schedule", ("serial", "levels"), "serial", lambda config: config.formula.solves_rows_in_turn),
+    Knob(
+        "level_rows",
+        range(1 << 30),
+        0,
+        lambda config: config.chosen.get("schedule") == "levels",
+        lambda rows, config: rows if rows < config.workload.pattern.shape[0] else 0,
     ),
 )

@@ -161,6 +161,20 @@ def test_new_values_reuse_the_packing(format, monkeypatch):
     assert_product(first @ X, A, X)
 
 
+@pytest.mark.parametrize("threads", [1, 3, 8])  # each of which makes its own copy, or all of which share one
+@pytest.mark.parametrize("choices", [{"chunks": 3}, {"format": "sell", "split": "entries"}], ids=str)
+def test_operands_off_the_cache_lines(threads, choices):
+    rng = np.random.default_rng(0)
+    B = random_matrix(rng, 300, 50, 3000)
+    kernel = asp.compile("spmm", B, width=16, config=choices | {"threads": threads}, threads=threads)
+    memory = np.empty(50 * 16 + 16, np.float32)
+    for start in range(16):
+        memory[:] = rng.uniform(-1, 1, len(memory))
+        operand = memory[start : start + 50 * 16].reshape(50, 16)
+        assert_product(kernel(operand), B, operand)
+        assert_product(kernel(torch.from_numpy(operand)), B, operand)
+
+
 def test_a_pin_decides_the_format():
     config = asp.compile("spmm", A.asformat("bsr", block=(5, 3)), width=16).config
     assert (config.format, config["block_rows"], config["block_cols"]) == ("bsr", 5, 3)

@@ -96,6 +96,20 @@ def test_equal_values_that_are_special_or_absent(format, value):
     assert_product(kernel(x), A, x)
 
 
+@pytest.mark.parametrize("format", ["csr", "grouped"])
+@pytest.mark.parametrize("width", [None, 24])
+def test_spmm_stores_no_equal_values(format, width):
+    rng = generator_for(format, width)
+    A, X = with_trait("equal", rng), rng.uniform(-1, 1, (301, 24))
+    kernel = asp.compile("spmm", A, width=width, config=random_choices(rng, format) | {"coding": "equal"})
+    assert len(pack_values(kernel._packed, A.stored)["values"]) == 1
+    assert_product(kernel(X), A, X)
+    kernel.serve_functions()
+    B = A.with_values(rng.uniform(-1, 1, A.nnz))
+    for _ in range(12):
+        assert_product(B @ X, B, X)
+
+
 @each_coding
 def test_trials_are_measured_on_values_with_the_trait(coding):
     workload = workload_of(with_trait(coding, generator_for(coding)))

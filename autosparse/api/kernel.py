@@ -6,6 +6,8 @@ import functools
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NoReturn, cast
 
+import numpy as np
+
 from autosparse.api.tensor import as_tensor
 from autosparse.api.tracing import torch_routing
 from autosparse.api.triangular import solve_calls
@@ -65,13 +67,21 @@ class ComputingKernel(Kernel):
         binder = Binder(FixedConfig(self._packed, config, request.follows_dtype), self._tensor.stored)
         self._kernels, self._bound = CallCache(binder.prepare), binder.bind(self._packed)
         self._operator = request.op
+        # The latest call on one NumPy array, whose lookup would take as long as a small product.
+        self._latest: tuple[Any, Any, Any] = None, None, None
 
     def __call__(self, *operands: Any, out: Any = None) -> Any:
+        shape, dtype, call = self._latest
+        array = operands[0] if len(operands) == 1 else None
+        if type(array) is np.ndarray and array.dtype is dtype and array.shape == shape:
+            return call.run(operands, out)
         op, tensor = self._operator, self._tensor
         if len(operands) != len(op.operands):  # with or without an optional one
             op = self._definition.bind(len(operands), **self._own_params)
         if tensor.stored.tensor is not None or is_traced(*operands):
             return torch_routing().call(tensor, op, operands, out, {}, self._kernels)
+        if type(array) is np.ndarray and not op.formula.sparse:
+            self._latest = array.shape, array.dtype, self._kernels.prepared(op, operands)
         return tensor.run(self._kernels, op, operands, out)
 
     def serve_functions(self) -> None:

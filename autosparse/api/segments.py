@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from numbers import Integral
 from typing import Any
 
@@ -10,25 +11,28 @@ import numpy as np
 from autosparse.api.tracing import torch_routing
 from autosparse.backends import backend_for
 from autosparse.errors import InputError
-from autosparse.hardware.devices import device_for
+from autosparse.hardware.devices import device_for, host_cpu
 from autosparse.matrix.pattern import MAX_SIZE, checked_count, integer_vector
 from autosparse.ops import Operator
 from autosparse.runtime.arrays import as_operand, for_kernel
-from autosparse.runtime.gpu_arrays import as_array, first_on_gpu, on_gpu, on_host
+from autosparse.runtime.gpu_arrays import GpuArray, as_array, first_on_gpu, on_gpu, on_host
 from autosparse.runtime.torch_tensors import is_compiling, is_plain, is_torch, is_traced, numpy_to_torch
 
 _INDEX_DTYPES = np.dtype(np.int32), np.dtype(np.int64)
+_INTEGERS = int, Integral  # the latter alone is slow
 
 
 def reduce_segments(op: Operator, data: Any, indices: Any, segment_ids: Any, num_segments: Any) -> Any:
     if is_traced(data):
         return _as_torch_op(op, data, indices, segment_ids, num_segments)
-    in_torch = is_torch(data)
+    in_torch = type(data) is not np.ndarray and is_torch(data)
     data, indices, ids, rows = _checked(data, indices, segment_ids, num_segments)
     if not all(data.shape[1:]):  # there is nothing to compute, and so no kernel to make the checks
         _require_in_place(indices, ids, rows, data.shape[0])
-    like = first_on_gpu({"data": data, "indices": indices, "segment_ids": ids})
-    backend = backend_for(device_for(f"cuda:{like.device}" if like else "cpu"))
+    backend = backend_for(host_cpu())
+    if _any_on_gpu(*map(type, (data, indices, ids))):
+        like: Any = first_on_gpu({"data": data, "indices": indices, "segment_ids": ids})
+        backend = backend_for(device_for(f"cuda:{like.device}"))
     if (result := backend.reduce_segments(op, data, indices, ids, rows)) is None:
         _require_in_place(indices, ids, rows, data.shape[0])
     return numpy_to_torch(result) if in_torch and not is_torch(result) else result
@@ -36,7 +40,8 @@ def reduce_segments(op: Operator, data: Any, indices: Any, segment_ids: Any, num
 
 def _checked(data: Any, indices: Any, segment_ids: Any, num_segments: Any) -> tuple[Any, Any, Any, int]:
     """Check the arguments' types and shapes, and return them as a back end takes them."""
-    data = data if is_plain(data) else as_array("data", data)
+    if not (data.dtype.char in "fd" if type(data) is np.ndarray else is_plain(data)):
+        data = as_array("data", data)
     indices, ids = _indices("indices", indices), _indices("segment_ids", segment_ids)
     shape, (count,) = data.shape, ids.shape
     if checked_count(indices.shape[0]) != count:
@@ -49,7 +54,7 @@ def _checked(data: Any, indices: Any, segment_ids: Any, num_segments: Any) -> tu
         num_segments = min(max(int(getattr(ids, "owner", ids)[-1]) + 1, 0), MAX_SIZE) if count else 0
     elif getattr(num_segments, "ndim", None) == 0:
         num_segments = num_segments.item()
-    if not isinstance(num_segments, int | Integral) or not 0 <= (rows := int(num_segments)) <= MAX_SIZE:
+    if not isinstance(num_segments, _INTEGERS) or not 0 <= (rows := int(num_segments)) <= MAX_SIZE:
         raise InputError(f"num_segments must be an integer from 0 to {MAX_SIZE:,}, got {num_segments!r}")
     return data, indices, ids, rows
 
@@ -64,8 +69,21 @@ def _as_torch_op(op: Operator, data: Any, indices: Any, ids: Any, rows: Any) -> 
     return torch_routing().segments(op, data, indices, ids, rows)
 
 
+@functools.cache
+def _any_on_gpu(*classes: type) -> bool:
+    return any(issubclass(cls, GpuArray) for cls in classes)
+
+
+@functools.cache
+def _is_index_dtype(torch_dtype: Any) -> bool:
+    return str(torch_dtype) in ("torch.int32", "torch.int64")
+
+
 def _indices(name: str, given: Any) -> Any:
-    if is_plain(given) and given.ndim == 1 and str(given.dtype) in ("torch.int32", "torch.int64"):
+    if type(given) is np.ndarray:
+        if given.ndim == 1 and given.dtype in _INDEX_DTYPES and given.flags.carray:
+            return given
+    elif is_plain(given) and given.ndim == 1 and _is_index_dtype(given.dtype):
         return given
     if on_gpu(given):
         there: Any = as_array(name, given)

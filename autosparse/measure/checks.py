@@ -11,6 +11,7 @@ import numpy as np
 from autosparse.errors import InputError
 from autosparse.hardware.cgroups import memory_limit
 from autosparse.matrix.pattern import Pattern
+from autosparse.matrix.scales import SCALED
 from autosparse.matrix.symmetry import mirror_entries
 from autosparse.measure.reference import reference
 from autosparse.ops.structural import Structural
@@ -53,6 +54,8 @@ class Check:
         self.values = self.arrays[VALUE.name]
         if workload.coding == "equal":  # small odd numbers have every other coding's trait
             self.values[...] = self.values[0]
+        elif workload.coding == SCALED:
+            self.values[...] = self._random(rng, workload.pattern.shape[1:])[workload.pattern.coords()[1]]
         elif workload.coding == "table":
             self.values[self.values == -15] = 15
         if workload.is_symmetric and (mirrors := mirror_entries(workload.pattern)) is not None:

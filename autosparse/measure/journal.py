@@ -13,6 +13,7 @@ from typing import Any
 from autosparse.knobs import Config
 from autosparse.matrix.codings import CODINGS
 from autosparse.matrix.features import row_histogram, thumbnail
+from autosparse.matrix.scales import SCALED
 from autosparse.measure.result import Result
 from autosparse.schedule.workload import Workload
 
@@ -45,10 +46,15 @@ def serving_ids(workload: Workload) -> list[str]:
     """Return the ids whose records serve a workload: its own, and then those for values with other traits."""
     if not workload.can_use_traits:
         return [workload_id(workload)]
+    if not workload.signature.vector_operand:
+        return [
+            workload_id(workload),
+            workload_id(replace(workload, coding=None if workload.coding else "equal")),
+        ]
     others = [
         replace(workload, coding=coding, is_symmetric=is_symmetric)
         for is_symmetric in (False, True)
-        for coding in (None, *CODINGS)
+        for coding in (None, *CODINGS, SCALED)
     ]
     return list(dict.fromkeys(map(workload_id, [workload, *others])))
 

@@ -21,6 +21,7 @@ from autosparse.knobs import Config
 from autosparse.matrix.codings import CODINGS
 from autosparse.matrix.integers import ceil_div
 from autosparse.matrix.neighbourhoods import CAPACITY
+from autosparse.matrix.scales import SCALED
 from autosparse.records.cases import Case
 
 Inputs = dict[str, float]
@@ -171,7 +172,7 @@ def _of_both(case: Case, config: Config) -> Inputs:
 
 
 def _value_bytes(case: Case, config: Config) -> int:
-    if (coding := CODINGS.get(config.get("coding"))) is None:
+    if (coding := CODINGS.get("equal" if config.get("coding") == SCALED else config.get("coding"))) is None:
         return case.itemsize
     return numpy_dtype(coding.dtype).itemsize if coding.dtype else 0
 

@@ -39,6 +39,10 @@ class CallCache:
         self._find: Any = functools.lru_cache(_CAPACITY)(functools.partial(_prepare, prepare))
         self.clear = self._find.cache_clear
 
+    def prepared(self, callee: Callee, arrays: Sequence[np.ndarray]) -> Call:
+        """Return the call that `run` makes on these NumPy arrays."""
+        return self._find(callee, False, *map(_type_of, arrays))
+
     def run(self, callee: Callee, operands: Sequence[Any], out: Any) -> Any:
         try:
             call = self._find(callee, False, *map(_type_of, operands))

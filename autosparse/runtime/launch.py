@@ -10,7 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from autosparse.hardware.threads import current_limit
-from autosparse.runtime import shutdown
+from autosparse.runtime import ffi, shutdown
 from autosparse.runtime.arrays import aligned_empty
 from autosparse.runtime.pool import Code
 
@@ -72,11 +72,17 @@ class Launch:
     def _bind(self, team: int, beside_torch: bool) -> tuple[Any, Any]:
         code, pool, state = self._code, self._code.pool, self._state
         if not state.arrays:
-            state.arrays = [a.new() if isinstance(a, Scratch) else np.asarray(a) for a in self._arguments]
+            state.arrays = list(map(_made, self._arguments))
         run = pool.bind(pool.runner(beside_torch), code.task, self._tasks, team, *state.arrays)
         merge = code.merge and pool.bind(code.merge, self._spare_rows, state.arrays[-1])
         state.calls[team, beside_torch] = run, merge
         return run, merge
+
+
+def _made(argument: Any) -> Any:
+    if isinstance(argument, Scratch):
+        return argument.new()
+    return argument if isinstance(argument, int | ffi.Object) else np.asarray(argument)
 
 
 class _State:

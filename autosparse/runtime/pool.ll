@@ -345,3 +345,45 @@ define i32 @__tvm_ffi_copy(ptr %self, ptr %args, i32 %count, ptr %returned) {
   call void @llvm.memcpy.p0.p0.i64(ptr %to.at, ptr %from.at, i64 %bytes, i1 false)
   ret i32 0
 }
+
+; A kernel for `run` that calls another, on the thread's own copy of an operand that is off the cache lines:
+; realigned(task, thread, kernel, bytes, stride, memory, arguments..., operand, result).
+; A thread's arguments last for the whole run, so its first task leaves the copy there for the later ones.
+define i32 @__tvm_ffi_realigned(ptr %self, ptr %args, i32 %count, ptr %returned) {
+entry:
+  %first = load [6 x %Any], ptr %args
+  %operand.place = sub i32 %count, 2
+  %operand.at = getelementptr %Any, ptr %args, i32 %operand.place, i32 2
+  %operand = load ptr, ptr %operand.at               ; a DLTensor, which starts with its data
+  %data = load ptr, ptr %operand
+  %address = ptrtoint ptr %data to i64
+  %offset = and i64 %address, 63
+  %is.aligned = icmp eq i64 %offset, 0
+  br i1 %is.aligned, label %call, label %copy
+copy:
+  %thread = extractvalue [6 x %Any] %first, 1, 2
+  %bytes = extractvalue [6 x %Any] %first, 3, 2
+  %stride = extractvalue [6 x %Any] %first, 4, 2
+  %memory.at = getelementptr %Any, ptr %args, i32 5, i32 2
+  %memory.tensor = load ptr, ptr %memory.at
+  %memory = load ptr, ptr %memory.tensor
+  %start = mul i64 %thread, %stride
+  %tensor = getelementptr i8, ptr %memory, i64 %start  ; a cache line for the new DLTensor, and then its data
+  %moved = getelementptr i8, ptr %tensor, i64 64
+  call void @llvm.memcpy.p0.p0.i64(ptr %tensor, ptr %operand, i64 48, i1 false)
+  call void @llvm.memcpy.p0.p0.i64(ptr %moved, ptr %data, i64 %bytes, i1 false)
+  store ptr %moved, ptr %tensor
+  store ptr %tensor, ptr %operand.at
+  br label %call
+call:
+  %own.count = sub i32 %count, 4
+  %own = alloca %Any, i32 %own.count
+  %own.count64 = zext i32 %own.count to i64
+  %own.bytes = mul i64 %own.count64, 16
+  %rest = getelementptr %Any, ptr %args, i32 4
+  call void @llvm.memcpy.p0.p0.i64(ptr %own, ptr %rest, i64 %own.bytes, i1 false)
+  call void @llvm.memcpy.p0.p0.i64(ptr %own, ptr %args, i64 32, i1 false)
+  %kernel = extractvalue [6 x %Any] %first, 2, 2
+  %status = call i32 @TVMFFIFunctionCall(i64 %kernel, ptr %own, i32 %own.count, ptr %returned)
+  ret i32 %status
+}

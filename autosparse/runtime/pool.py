@@ -50,6 +50,11 @@ class Pool:
         self._copy.run(beside_torch, threads, threads, threads, target, source, size)
 
     @cached_property
+    def realigned(self) -> ffi.Object:
+        """A kernel that calls another on each thread's own aligned copy of the last operand."""
+        return self._module["realigned"]
+
+    @cached_property
     def _run(self) -> ffi.Object:
         return self._module["run"]
 

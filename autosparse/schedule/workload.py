@@ -11,9 +11,10 @@ from autosparse.concurrency.lazy import cached_property
 from autosparse.dtypes import Precision
 from autosparse.errors import InputError
 from autosparse.hardware.devices import Cpu, Device, Gpu, device_for
-from autosparse.matrix.codings import narrowest_coding
+from autosparse.matrix.codings import CODINGS, narrowest_coding
 from autosparse.matrix.features import Features
 from autosparse.matrix.pattern import Pattern
+from autosparse.matrix.scales import SCALED, find_scales
 from autosparse.matrix.symmetry import looks_symmetric
 from autosparse.ops import Operator
 from autosparse.ops.formulas import Shape
@@ -67,7 +68,8 @@ class Workload:
     @property
     def can_use_traits(self) -> bool:
         """Whether a kernel can gain from traits of the values, which then belong to the log's key."""
-        return self.signature.vector_operand and self.device.codes_values and self.dtype.char in "fd"
+        is_product = self.signature.vector_operand or (self.op.name == "spmm" and self.signature.is_product)
+        return is_product and self.device.codes_values and self.dtype.char in "fd"
 
     def with_traits_of(self, values: np.ndarray | None) -> Workload:
         """Return the workload for values like these. None stands for all ones."""
@@ -75,9 +77,22 @@ class Workload:
             return self
         if values is None:
             return replace(self, coding="equal")
-        coding = narrowest_coding(values.astype(self.dtype, copy=False))
-        is_large = coding != "equal" and self.pattern.nnz >= _SYMMETRY_PAYS_FROM
+        if not self.signature.vector_operand:  # where decoding a value costs as much as loading one
+            return replace(self, coding="equal") if CODINGS["equal"].encode(values) else self
+        coding = narrowest_coding(values := values.astype(self.dtype, copy=False))
+        if (
+            coding not in ("equal", "int8", "table")
+            and self._repays_scales
+            and find_scales(self.pattern, values)
+        ):
+            coding = SCALED
+        is_large = coding not in ("equal", SCALED) and self.pattern.nnz >= _SYMMETRY_PAYS_FROM
         return replace(self, coding=coding, is_symmetric=is_large and looks_symmetric(self.pattern, values))
+
+    @property
+    def _repays_scales(self) -> bool:
+        """Whether there are clearly fewer scales than values."""
+        return self.pattern.nnz >= 2 * sum(self.pattern.shape)
 
     @property
     def traits(self) -> str:

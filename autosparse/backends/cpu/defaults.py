@@ -13,7 +13,7 @@ from autosparse.ops.formulas import Shape
 from autosparse.schedule.signature import Signature
 from autosparse.schedule.workload import Workload
 
-_WORK_PER_THREAD = 6000  # vector operations: about what it costs to bring in another thread
+WORK_PER_THREAD = 6000  # vector operations: about what it costs to bring in another thread
 _SHORT_ROW, _LONG_ROW = 5, 48  # steps
 _ACCUMULATORS = 8  # vectors in a tile: enough for two FMA units of four cycles
 
@@ -48,8 +48,6 @@ def usual_schedule(partial_config: CpuPartialConfig, row_mean: float) -> dict[st
         schedule["unroll"] = _spmv_unroll(partial_config, row_mean)
         schedule["prefetch_matrix"] = not partial_config.format.is_plain  # CSR gains only from memory
         schedule["stream"] = True  # which applies only to a large result
-        is_packed = not partial_config.format.is_plain or partial_config.chosen["index_bits"] == 16
-        schedule["coding"] = workload.coding if is_packed and workload.coding else "plain"
     elif partial_config.has_tiles:
         vectors = ceil_div(partial_config.span, partial_config.lanes)
         room = (workload.cpu.registers - 2) // partial_config.format.height  # two are for the operands
@@ -58,6 +56,8 @@ def usual_schedule(partial_config: CpuPartialConfig, row_mean: float) -> dict[st
             tile = min(tile, _BAND_BYTES // (partial_config.lanes * partial_config.itemsize))
         unroll = 4 if tile <= 2 and row_mean >= _SHORT_ROW else 1  # a narrow tile needs more sums
         schedule |= {"tile": tile * partial_config.lanes, "unroll": unroll}
+    if workload.coding and (not partial_config.format.is_plain or partial_config.chosen["index_bits"] == 16):
+        schedule["coding"] = workload.coding  # the default packs nothing, and so codes nothing
     if partial_config.formula.summed:
         schedule["unroll"] = 4
     return schedule
@@ -74,7 +74,7 @@ def default_threads(
     signature: Signature, device: Cpu, shape: Shape, nnz: int, allowed: int
 ) -> tuple[int, int]:
     """Return the number of threads that a matrix of this size repays, and of chunks for each."""
-    threads = max(1, work_of(signature, device, shape, nnz) // _WORK_PER_THREAD)
+    threads = max(1, work_of(signature, device, shape, nnz) // WORK_PER_THREAD)
     return min(threads, allowed), 4 if threads > 16 else 1
 
 
@@ -145,16 +145,15 @@ def blind_spots(workload: Workload) -> list[dict[str, Value]]:
     """Return the changes that only a trial can judge, because no feature or no model tells their worth."""
     if workload.op.formula.is_routine:
         return []
+    coded: dict[str, Value] = {"coding": workload.coding} if workload.coding else {}
     if not workload.signature.vector_operand:
-        return _for_locality(workload)
+        return [*_for_locality(workload), coded] if coded else _for_locality(workload)
     changes = [*_own_blocks(workload), *_windows(workload), *_slices(workload)]
     if _can_halve(workload):
         changes.insert(0, {"format": "sbsr", "chunks": 1, "prefetch": 16})
     if outgrows_l2(workload):
         changes.append({"prefetch_matrix": True})
-    if workload.coding:
-        changes.append({"coding": workload.coding})
-    return changes
+    return [*changes, coded] if coded else changes
 
 
 def _for_locality(workload: Workload) -> list[dict[str, Value]]:

@@ -12,6 +12,7 @@ from autosparse.hardware.threads import MAX_THREADS
 from autosparse.knobs import Knob
 from autosparse.matrix.codings import CODINGS
 from autosparse.matrix.integers import ceil_div, power_below
+from autosparse.matrix.scales import SCALED
 from autosparse.ops.iteration import INNER, SUMMED
 from autosparse.runtime.arrays import CACHE_LINE
 
@@ -117,9 +118,8 @@ def _can_prefetch_matrix(config: CpuPartialConfig) -> bool:
 
 
 def _can_code(config: CpuPartialConfig) -> bool:
-    return (
-        config.workload.can_use_traits and not config.format.by_columns and config.workload.coding is not None
-    )
+    can_decode = not config.format.by_columns and (config.vector_operand or not config.format.pads)
+    return config.workload.can_use_traits and can_decode and config.workload.coding is not None
 
 
 def _coding(coding: str, config: CpuPartialConfig) -> str:
@@ -175,6 +175,6 @@ KNOBS = (
     replace(SPLIT, applies=_can_split, fit=_split),
     Knob("prefetch", range(129), 0, _can_prefetch),
     Knob("prefetch_matrix", FLAG, False, _can_prefetch_matrix),
-    Knob("coding", ("plain", *CODINGS), "plain", _can_code, _coding),
+    Knob("coding", ("plain", *CODINGS, SCALED), "plain", _can_code, _coding),
     Knob("stream", FLAG, False, _can_stream),
 )

@@ -13,6 +13,7 @@ from autosparse.hardware.devices import Cpu
 from autosparse.knobs import Config
 from autosparse.matrix.codings import CODINGS
 from autosparse.matrix.integers import ceil_div
+from autosparse.matrix.scales import SCALED
 from autosparse.ops.iteration import HEADS, IterationSpace
 from autosparse.ops.terms import VALUE
 from autosparse.runtime.arrays import CACHE_LINE
@@ -147,6 +148,7 @@ class CpuPlan:
             limits_rows=signature.transposed,
             mirrors=partial_config.format.shape.can_mirror
             and workload.can_use_traits
+            and signature.vector_operand
             and not formula.finishes,
         )
         if signature.transposed:
@@ -196,6 +198,6 @@ def _vectors_come_from_afar(config: CpuPartialConfig) -> bool:
 
 def _coding(config: Config, format: Format) -> str | None:
     coding = config.get("coding", "plain")
-    if coding == "equal" and format.pads:  # whose zeros need a code
-        return "int8"
+    if coding in ("equal", SCALED):  # scales are applied around a kernel that has only ones
+        return "int8" if format.pads else "equal"  # padding needs a code for zero
     return None if coding == "plain" else coding

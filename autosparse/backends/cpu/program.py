@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -11,30 +10,33 @@ import numpy as np
 
 from autosparse.backends.base import PackedKernel
 from autosparse.backends.cpu.arguments import arguments_for, shape_numbers, task_count
-from autosparse.backends.cpu.plan import CpuPlan
-from autosparse.backends.cpu.values import pack_values
+from autosparse.backends.cpu.realigning import realigning
+from autosparse.backends.cpu.scaled import ScaledProgram
+from autosparse.backends.cpu.values import pack_values, scales_of
+from autosparse.concurrency.lazy import cached_property
 from autosparse.dtypes import numpy_dtype
 from autosparse.errors import InputTypeError
-from autosparse.hardware.threads import current_limit
 from autosparse.ops.formulas import Shape
 from autosparse.ops.terms import VALUE
-from autosparse.runtime.arrays import CACHE_LINE, address_of, aligned_empty
 from autosparse.runtime.call import Call, host_call
 from autosparse.runtime.launch import Launch, Program
 from autosparse.runtime.operands import Operands
-from autosparse.runtime.pool import Pool
+from autosparse.runtime.pool import Code
 from autosparse.runtime.values import Values
-from autosparse.schedule.workload import Workload
-
-_REALIGN_FROM_READS, _REALIGN_UP_TO_BYTES = 20, 16 << 20
 
 
 class CpuBoundKernel:
     def __init__(self, kernel: PackedKernel, values: Values, plain: Callable[[], PackedKernel]) -> None:
         """`plain` builds the default kernel, for the rare call in which padding meets an Inf or a NaN."""
         self._kernel, self._values, self._plain = kernel, values, plain
-        self.packed_values = pack_values(kernel, values)
         self.written_dtype = numpy_dtype(kernel.plan.spec.result_dtype)
+        self._scales = scales_of(kernel, values)
+        self._read_values = pack_values(kernel, Values() if self._scales else values)
+
+    @cached_property
+    def packed_values(self) -> dict[str, np.ndarray]:
+        """The kernel's arguments that hold the values, with any scales multiplied in."""
+        return pack_values(self._kernel, self._values) if self._scales else self._read_values
 
     def prepare(self, operands: Operands, dtype: np.dtype) -> Call:
         if operands.target != "cpu":
@@ -51,7 +53,11 @@ class CpuBoundKernel:
 
     def program(self, shapes: Mapping[str, Shape]) -> Program:
         """Return the program for operands of these shapes."""
-        return program_for(self._kernel, shapes, self.packed_values)
+        kernel = self._kernel
+        program = program_for(kernel, shapes, self._read_values)
+        if self._scales:
+            return ScaledProgram(program, self._scales, kernel.workload, kernel.plan.config["threads"]).run
+        return program
 
 
 class CpuOpenKernel:
@@ -81,47 +87,11 @@ def program_for(
     arguments = arguments_for(workload, plan, layout, values, numbers)
     fixed = [argument for name, argument in arguments.items() if name not in per_call]
     tasks = task_count(plan, layout, numbers)
-    launch = Launch(kernel.code, tasks, threads, fixed, layout.spare_rows, workload.follows_limits)
-    if plan.may_realign and _repays_a_copy(workload, plan):
-        return _Realigning(launch.run, kernel.code.pool, workload, threads).run
-    return launch.run
 
+    def launch(code: Code, arguments: list[Any]) -> Program:
+        return Launch(code, tasks, threads, arguments, layout.spare_rows, workload.follows_limits).run
 
-def _repays_a_copy(workload: Workload, plan: CpuPlan) -> bool:
-    """Return whether a dense operand that is off the cache lines is read often enough to be worth moving."""
-    columns, spec = workload.pattern.shape[1], plan.spec
-    reads_per_row = workload.pattern.nnz / spec.format.height / max(columns, 1)
-    size = columns * spec.iteration.size * spec.itemsize
-    return reads_per_row >= _REALIGN_FROM_READS and 0 < size <= _REALIGN_UP_TO_BYTES
-
-
-class _Realigning:
-    """A program that first moves its operand onto cache lines. NumPy's large arrays start 16 bytes off."""
-
-    def __init__(self, program: Program, pool: Pool, workload: Workload, threads: int) -> None:
-        [shape] = workload.operand_shapes.values()
-        self._program, self._pool, self._bytes = program, pool, math.prod(shape) * workload.dtype.itemsize
-        self._threads, self._follows_limits = threads, workload.follows_limits
-
-    def run(self, operands: Sequence[Any], out: Any, beside_torch: bool = False) -> object:
-        *others, dense = operands
-        source = dense[0] if type(dense) is tuple else address_of(dense)
-        if source % CACHE_LINE:
-            threads = min(self._threads, current_limit()) if self._follows_limits else self._threads
-            self._pool.copy(_aligned.address, source, self._bytes, threads, beside_torch)
-            operands = (*others, _aligned.memory)
-        return self._program(operands, out, beside_torch)
-
-
-class _AlignedMemory(threading.local):
-    """One thread's room for such a copy, which all kernels share. Only the part that is used takes memory."""
-
-    def __init__(self) -> None:
-        self.memory = aligned_empty((_REALIGN_UP_TO_BYTES,), np.dtype(np.uint8))
-        self.address = address_of(self.memory)
-
-
-_aligned = _AlignedMemory()
+    return realigning(kernel, fixed, launch) if plan.may_realign else launch(kernel.code, fixed)
 
 
 def _do_nothing(operands: Sequence[Any], out: Any, beside_torch: bool = False) -> None:

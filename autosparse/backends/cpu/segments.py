@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from autosparse.backends.cpu.defaults import default_threads
+from autosparse.backends.cpu.defaults import WORK_PER_THREAD, default_threads, work_of
 from autosparse.backends.cpu.modules import load_code
 from autosparse.backends.cpu.plan import CpuPlan, CpuSpec
 from autosparse.backends.defaults import with_defaults
@@ -18,7 +18,7 @@ from autosparse.hardware.threads import thread_limit
 from autosparse.ops import Operator
 from autosparse.ops.formulas import Shape
 from autosparse.runtime.arrays import allocator, as_operand, for_kernel
-from autosparse.runtime.torch_tensors import is_torch, numpy_to_torch
+from autosparse.runtime.torch_tensors import numpy_to_torch
 from autosparse.schedule.workload import Workload
 
 _USUAL_LENGTH, _PREFETCH = 16, 16  # entries
@@ -44,7 +44,8 @@ class _SegmentKernel:
         data, indices, ids = map(numpy_dtype, (data, indices, ids))
         self._features, self._dtype = tuple(features), op.formula.result_dtype(None, [data])
         workload = Workload.of_segments(op, self._features, data, "cpu")
-        self._signature = workload.signature
+        self._signature, self._dtype_read = workload.signature, workload.dtype
+        self._shared_from = 2 * WORK_PER_THREAD // max(work_of(self._signature, host_cpu(), (0, 0), 1), 1)
         self._converts = data != workload.dtype or name_of(data) == "bfloat16"
         is_wide = self._signature.iteration.size * workload.dtype.itemsize >= _WIDE_BYTES
         prefetch = _PREFETCH if is_large or is_wide else 0
@@ -52,20 +53,22 @@ class _SegmentKernel:
         self._code = load_code(spec) if all(features) else None
 
     def run(self, data: Any, indices: Any, ids: Any, rows: int) -> Any:
-        dtype, cols, in_torch = self._signature.dtype, data.shape[0], is_torch(data)
+        dtype, cols, in_torch = self._dtype_read, data.shape[0], type(data) is not np.ndarray
         out = written = allocator((rows, *self._features), dtype)()
-        if self._converts or not in_torch:
+        if self._converts or not (in_torch or data.flags.carray):
             data, written = for_kernel(as_operand("data", data), dtype), for_kernel(out, dtype)
-        threads, chunks = default_threads(
-            self._signature, host_cpu(), (rows, cols), ids.shape[0], thread_limit(None)
-        )
-        code, tasks = self._code, threads * chunks
-        sizes = np.array([rows, cols, cols, tasks])
-        if code and code.run(
-            in_torch, tasks, threads, sizes, *map(_as_argument, (ids, indices, data)), written
+        threads = tasks = 1
+        if ids.shape[0] + 2 * rows >= self._shared_from:  # asking for the limits takes microseconds
+            threads, chunks = default_threads(
+                self._signature, host_cpu(), (rows, cols), ids.shape[0], thread_limit(None)
+            )
+            tasks = threads * chunks
+        arrays = _as_argument(ids), _as_argument(indices), _as_argument(data), written
+        if self._code and self._code.run(
+            in_torch, tasks, threads, np.array([rows, cols, cols, tasks]), *arrays
         ):
             return None
-        result = out.astype(self._dtype, copy=False)
+        result = out if dtype is self._dtype else out.astype(self._dtype, copy=False)
         return numpy_to_torch(result) if in_torch else result
 
 

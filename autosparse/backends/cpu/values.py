@@ -9,9 +9,18 @@ from autosparse.backends.cpu.gather import gather, gathers_itself
 from autosparse.backends.cpu.passes import packing_passes
 from autosparse.dtypes import numpy_dtype
 from autosparse.matrix.codings import CODINGS, TABLE_SIZE
+from autosparse.matrix.scales import SCALED, Scales, find_scales
 from autosparse.ops.terms import VALUE
 from autosparse.runtime.arrays import aligned_empty, for_kernel
 from autosparse.runtime.values import Values
+
+
+def scales_of(kernel: PackedKernel, values: Values) -> Scales | None:
+    """Return the values as scales, if the config asks for that and they have the trait."""
+    pattern, dtype = kernel.workload.pattern, kernel.workload.dtype
+    if kernel.plan.config.get("coding") != SCALED or values.is_absent:
+        return None
+    return find_scales(pattern, values.on_host(pattern.nnz).astype(dtype, copy=False))
 
 
 def pack_values(kernel: PackedKernel, values: Values) -> dict[str, np.ndarray]:

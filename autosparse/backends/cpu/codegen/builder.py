@@ -22,6 +22,7 @@ from autosparse.ops.terms import VALUE, Term
 
 _PER_THREAD = ("packed", "staged")
 _LINE_BYTES = 64
+_FAR = 32  # entries ahead, from which a prefetch is taken to come from memory
 _ALIGNMENT = 16  # elements
 
 
@@ -193,6 +194,8 @@ class CpuBuilder:
             for name in (name for name, operand in term.operands.items() if operand.index == "column"):
                 for piece in pieces[:: max(1, _LINE_BYTES // (pieces[0].lanes * self.spec.itemsize))]:
                     prefetch(piece[name].line(column + offset))
+                if self.spec.prefetch >= _FAR:  # rows that are off the cache lines reach into one more
+                    prefetch(pieces[-1][name].line(column + offset) + (pieces[-1].lanes - 1))
 
 
 def prefetch(array: Array) -> None:

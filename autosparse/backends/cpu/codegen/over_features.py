@@ -10,6 +10,7 @@ from autosparse.backends.cpu.codegen.accumulators import Accumulators, NanCheck
 from autosparse.backends.cpu.codegen.arithmetic import Arithmetic
 from autosparse.backends.cpu.codegen.builder import CpuBuilder
 from autosparse.backends.cpu.codegen.row_block import RowBlock, Run
+from autosparse.backends.cpu.codegen.values import ValueReader
 from autosparse.backends.cpu.codegen.views import Views
 from autosparse.ops.formulas import Reduction
 from autosparse.ops.terms import VALUE
@@ -17,19 +18,29 @@ from autosparse.ops.terms import VALUE
 _CHAINS = 8  # independent sums that keep the FMA units busy: two units, four cycles each
 
 
-def reduce_row_block(builder: CpuBuilder, row_block: RowBlock, views: Views, nan_check: NanCheck) -> None:
+def reduce_row_block(
+    builder: CpuBuilder,
+    row_block: RowBlock,
+    views: Views,
+    nan_check: NanCheck,
+    values: ValueReader | None = None,
+) -> None:
+    """`values` is given where they may be coded."""
     spec = builder.spec
     for pieces in views.tiles(spec.tile, spec.lanes, spec.components):
         if spec.format.by_columns:
             _Tile(builder, row_block, pieces).scatter()
         else:
-            _Tile(builder, row_block, pieces).gather(nan_check)
+            _Tile(builder, row_block, pieces, values).gather(nan_check)
 
 
 class _Tile:
     """Emits the work on one row block and a few vectors of features."""
 
-    def __init__(self, builder: CpuBuilder, row_block: RowBlock, pieces: list[Views]) -> None:
+    def __init__(
+        self, builder: CpuBuilder, row_block: RowBlock, pieces: list[Views], values: ValueReader | None = None
+    ) -> None:
+        self.values = values
         self.builder, self.spec, self.row_block, self.pieces = builder, builder.spec, row_block, pieces
         self.message = cast(Reduction, builder.spec.formula).message
 
@@ -81,11 +92,14 @@ class _Tile:
                 accumulators, [e for e, c in zip(entries, run.step.columns, strict=True) if c == column]
             )
 
+    def _value_at(self, slot: Expr) -> Expr:
+        return let(self.values.load(slot, 1) if self.values else self.builder.values.load(slot))
+
     def _add_column(self, accumulators: Accumulators, entries: list[Entry]) -> None:
         """Add entries of one column. One load of that column's features serves them all."""
         loads_values = self.spec.packs_values and VALUE.name in self.message.operands
         parts = self.spec.components if loads_values else 0
-        values = [[let(self.builder.values.load(e.slot * parts + n)) for n in range(parts)] for e in entries]
+        values = [[self._value_at(e.slot * parts + n) for n in range(parts)] for e in entries]
         by_column = [name for name, operand in self.message.operands.items() if operand.index == "column"]
         for n, piece in enumerate(self.pieces):
             known = {name: let(piece.load(name, entries[0].column)) for name in by_column}

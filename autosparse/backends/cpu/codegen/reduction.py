@@ -25,6 +25,9 @@ def emit(builder: CpuBuilder) -> Expr:
     if spec.vector_operand and not spec.format.by_columns:
         for values in value_readers(builder):
             _reduce_chunk(builder, partial(over_entries.multiply_row_block, values), nan_check)
+    elif spec.coding:
+        for values in value_readers(builder):
+            _reduce_chunk(builder, partial(over_features.reduce_row_block, values=values), nan_check)
     else:
         _reduce_chunk(builder, over_features.reduce_row_block, nan_check)
     return nan_check.result()

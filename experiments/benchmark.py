@@ -86,7 +86,7 @@ def arguments():
     parser.add_argument(
         "--stop-after", type=float, default=math.inf, help="seconds, after which no case starts"
     )
-    parser.add_argument("--budget", type=float, help="seconds of tuning for each case: 10 or, on all, 20")
+    parser.add_argument("--budget", type=float, help="seconds of tuning for each case: 20, or 10 on a subset")
     parser.add_argument("--calls", nargs="+", choices=CALLS)
     parser.add_argument("--ones", action="store_true", help="all values 1, not random")
     parser.add_argument("--target", default="cpu")
@@ -136,7 +136,7 @@ def main():
             sp.save_npz(path := str(scratch / "matrix.npz"), S, compressed=False)
             case = peers.Case(path, *CALLS[name["call"]], args.target, has_ordinary=not args.targets)
             db = str(scratch / f"{number}.db")  # every case starts from an empty log
-            outcome = tune(case, S, worker, db, args.budget)
+            outcome = tune(case, S, worker, db, args.budget + args.targets * S.nnz / 2e6)
             record = outcome.record
             row = name | race(case, sparse + [dense] * (name["family"] == "pruned"), db)
             row |= {"rows": record.rows, "cols": record.cols, "nnz": record.nnz, "trials": outcome.trials}

@@ -24,14 +24,15 @@ def realigning(
 ) -> Program:
     """Return the kernel's program, which copies a misaligned operand if it is read often enough.
 
-    A copy for each thread is best, since a shared one has to pass between the cores' caches.
+    Each thread makes its own copy of a small one, since a shared copy has to pass between the cores' caches.
     """
     pattern, spec, code = kernel.workload.pattern, kernel.plan.spec, kernel.code
     entries_per_read = 1 if spec.format.is_sliced else spec.format.height
     reads = pattern.nnz / entries_per_read / max(pattern.shape[1], 1)
     size, threads = pattern.shape[1] * spec.iteration.size * spec.itemsize, kernel.plan.config["threads"]
     stride = CACHE_LINE * (1 + ceil_div(size, CACHE_LINE))
-    if reads >= _READS_FOR_AN_OWN_COPY * threads and stride * threads <= _MOST_BYTES:
+    fits_l2 = size <= 1024 * spec.device.l2
+    if fits_l2 and reads >= _READS_FOR_AN_OWN_COPY * threads and stride * threads <= _MOST_BYTES:
         wrapper = Code(code.pool, code.pool.realigned, code.merge)
         return launch(
             wrapper, [code.task, size, stride, _CallersMemory((1, _MOST_BYTES), "uint8"), *arguments]

@@ -216,7 +216,7 @@ def test_a_format_that_would_blow_up_is_refused_before_packing(monkeypatch):
         (lambda k: X @ A, r"left operand of @ must have shape \(..., 40\), got \(40, 16\)"),
         (lambda k: X + A, r"other operand of \+ must broadcast.*got \(40, 16\)"),
         (lambda k: A + A, r"one operand of \+ must be dense"),
-        (lambda k: X.T.astype(complex) @ A, "for a dense @ sparse product, got complex128"),
+        (lambda k: X.T[:, 1:].astype(complex) @ A, r"the left operand of @ must have shape \(\.\.\., "),
         (lambda k: asp.compile("softmax", A, heads=(None,)), r"features, \(\); got"),
         (lambda k: asp.reshape(A, (2, 20, 40)) @ X, r"A must have two axes.*got shape \(2, 20, 40\)"),
         (lambda k: asp.spmv(A, X), "shape"),

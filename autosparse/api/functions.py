@@ -79,17 +79,18 @@ def gspmm(
     reduce: str | Function = "sum",
     *,
     identity: float | None = None,
+    empty: float | None = None,
     out: Any = None,
     expected_calls: float | None = None,
 ) -> Any:
-    """Row `i` reduces `message(X[j], E[e])` over its entries, or is zero. E defaults to A's values.
+    """Row `i` reduces `message(X[j], E[e])` over its entries, or is `empty` or 0. E defaults to A's values.
 
     >>> gspmm([[1.0, 2.0], [0.0, 0.0]], [5.0, 1.0], reduce="max").tolist()
     [5.0, 0.0]
     """
     operands = (X,) if E is None else (X, E)
     return _matrix(A, expected_calls).call(
-        OPERATORS["gspmm"], operands, out, message=message, reduce=reduce, identity=identity
+        OPERATORS["gspmm"], operands, out, message=message, reduce=reduce, identity=identity, empty=empty
     )
 
 

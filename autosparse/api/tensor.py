@@ -34,7 +34,7 @@ from autosparse.ops.registry import Definition
 from autosparse.ops.structural import Launcher, Structural
 from autosparse.runtime.arrays import as_numpy
 from autosparse.runtime.call_cache import CallCache
-from autosparse.runtime.gpu_arrays import on_gpu, on_host
+from autosparse.runtime.gpu_arrays import as_array, on_gpu, on_host
 from autosparse.runtime.gpu_sorting import pattern_from_gpu
 from autosparse.runtime.torch_tensors import is_compiling, is_sparse_torch, is_torch, is_traced
 from autosparse.runtime.values import Values
@@ -238,9 +238,16 @@ class SparseTensor:
         if type(X) is not np.ndarray and is_sparse(X):
             return as_tensor(X).times(self)
         if not self.structure.pin.name:
-            return self.T.call(_FROM_THE_LEFT, (X,))
-        other = self._transposed(keep_pin=True) if is_compiling() else self._pinned_transpose
-        return other.call(_FROM_THE_LEFT, (X,))
+            other = self.T
+        else:
+            other = self._transposed(keep_pin=True) if is_compiling() else self._pinned_transpose
+        if not (self.stored.is_complex or _is_complex(X)):
+            return other.call(_FROM_THE_LEFT, (X,))
+        X = X if hasattr(X, "swapaxes") else as_numpy(_LEFT, X)  # `linear` has no complex kernels
+        _FROM_THE_LEFT.features(other.pattern.size, {"X": tuple(X.shape)})
+        return other.call(_TIMES_VECTOR if X.ndim == 1 else _TIMES_MATRIX, (X.swapaxes(0, -1),)).swapaxes(
+            0, -1
+        )
 
     def __add__(self, D: Any) -> Any:
         if isinstance(D, SparseTensor):
@@ -307,3 +314,9 @@ def _copy_of(values: Any, nnz: int, source: Any = None) -> Values:
 
 def _shared(array: np.ndarray, in_torch: bool) -> Values:
     return Values(np.require(array, requirements=["C", "A"]).view(), in_torch)
+
+
+def _is_complex(X: Any) -> bool:
+    if type(X) is np.ndarray:
+        return X.dtype.kind == "c"
+    return X.is_complex() if is_torch(X) else as_array(_LEFT, X).dtype.kind == "c"

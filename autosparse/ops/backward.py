@@ -18,9 +18,20 @@ from autosparse.concurrency.lazy import cached_property
 from autosparse.errors import InputError
 from autosparse.ops.derivatives import adjoints
 from autosparse.ops.formulas import Formula, PerEntry, Reduction, Softmax
-from autosparse.ops.gspmm import zero_if_empty
 from autosparse.ops.registry import Operator
-from autosparse.ops.terms import COUNT, LEFT, RIGHT, TOTAL, VALUE, Index, Operand, Term, as_term, at_row
+from autosparse.ops.terms import (
+    COUNT,
+    LEFT,
+    RIGHT,
+    TOTAL,
+    VALUE,
+    Constant,
+    Index,
+    Operand,
+    Term,
+    as_term,
+    at_row,
+)
 
 # The arrays that a backward pass is given beside the operands. No user's operand can have such a name.
 GRADIENT, RESULT = "the gradient", "the result"
@@ -109,7 +120,7 @@ class Backward:
 
     def _through_finish(self, formula: Reduction) -> tuple[Term, Term | None]:
         """Add the gradients of what `finish` reads. Return each row's total, and the gradient of that."""
-        if repr(formula.finish) in (repr(TOTAL), repr(zero_if_empty(TOTAL, COUNT))):
+        if _only_fills_empty_rows(formula.finish):
             return self._result, self._gradient  # no entry reads an empty row's
         total, total_gradient = self._over_rows(formula.message, formula), None
         known = (formula.finish, self._result), (TOTAL, total), (COUNT, self._over_rows(ONES))
@@ -217,6 +228,13 @@ def _transposed(term: Term) -> Term:
 
 def _in_numpy(term: Term, left: np.ndarray, right: np.ndarray) -> np.ndarray:
     return term.in_numpy({LEFT.name: left, RIGHT.name: right})
+
+
+def _only_fills_empty_rows(finish: Term) -> bool:
+    if finish.function != "where":
+        return repr(finish) == repr(TOTAL)
+    *others, fill = finish.args
+    return repr(others) == repr([COUNT, TOTAL]) and isinstance(fill, Constant)
 
 
 def _selects(combine: Term) -> bool:

@@ -60,6 +60,8 @@ class Formula:
     adds = True  # nothing but addition combines entries
     finishes = False  # a row's total is changed before it is stored
     is_product = False  # it sums the values times one operand, so a zero value adds nothing
+    is_semiring = False  # it is a product, or takes the extreme of messages from the values and one operand
+    zero: float | None = None  # the value, if there is one, whose message leaves any total as it is
     normalizes_rows = False  # it needs all of a row's entries together
     features_first = False  # the features are the leading axes of its dense operand and of its result
 
@@ -201,6 +203,11 @@ class Reduction(Formula):
         factors = self.message.args if self.adds and self.message.function == "multiply" else ()
         others = [factor for factor in factors if repr(factor) != repr(VALUE)]
         self.is_product = len(others) == 1 and isinstance(others[0], Operand) and others[0].index == "column"
+        indices = [operand.index for name, operand in self.operands.items() if name != VALUE.name]
+        selects = repr(self.combine) in (repr(np.minimum(LEFT, RIGHT)), repr(np.maximum(LEFT, RIGHT)))
+        self.is_semiring = self.is_product or (selects and indices == ["column"])
+        if self.is_semiring:
+            self.zero = _zero(self.message, self.start.value)
 
     @classmethod
     def from_terms(cls, terms: Mapping[str, Any], sparse: bool) -> Formula:
@@ -314,6 +321,19 @@ def formula_from_json(data: Mapping[str, Any]) -> Formula:
     fields = dict(data)
     cls, sparse = _CLASSES[fields.pop("kind"), fields.pop("features_first")], fields.pop("sparse")
     return cls.from_terms({name: term_from_json(term) for name, term in fields.items()}, sparse)
+
+
+def _zero(message: Term, identity: float) -> float | None:
+    """Return the value for which a message is the reduction's identity or NaN, whatever the operand holds."""
+    if len(message.operands) != 2 or not all(isinstance(arg, Operand) for arg in message.args):
+        return None
+    absorbing = {
+        "multiply": [0],
+        "add": [-math.inf, math.inf],
+        "minimum": [-math.inf],
+        "maximum": [math.inf],
+    }
+    return identity if identity in absorbing.get(message.function, ()) else None
 
 
 def _length(operand: Operand, size: MatrixSize) -> int:

@@ -150,7 +150,7 @@ class RelaxCall:
         plan = CpuPlan.of(workload, config if workload.pattern.nnz else with_defaults({}, workload))
         spec = replace(plan.spec, scratch_last=True)
         if spec.format.pads:
-            spec = replace(spec, is_product=False, vector_operand=False, maps_entries=True, mirrors=False)
+            spec = replace(spec, has_zero=False, vector_operand=False, maps_entries=True, mirrors=False)
             plan = replace(plan, layout_options=replace(plan.layout_options, mirrors=False))
         return replace(plan, spec=spec)
 

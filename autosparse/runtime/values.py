@@ -27,6 +27,7 @@ class Values:
         """With `in_torch`, callers get torch tensors back even where no operand is one."""
         self._array, self.in_torch, self.is_absent = array, in_torch, array is None
         self.is_on_gpu = isinstance(array, GpuArray)
+        self.is_complex = array is not None and array.dtype.kind == "c"
         self.attachments: dict[str, Any] = {}  # for a front end, which keeps there what it derives from them
 
     @staticmethod

@@ -120,9 +120,15 @@ class Signature:
         return self.packs_values and self.op.formula.is_product
 
     @cached_property
+    def has_zero(self) -> bool:
+        """Whether padding can hold a value that changes no result, and so need not be told from entries."""
+        return self.packs_values and self.op.formula.zero is not None
+
+    @cached_property
     def vector_operand(self) -> bool:
         """Whether SIMD vectors run over entries, because there are no features to run over."""
-        return self.is_product and self.iteration.size <= 1 and not self.symbolic
+        is_semiring = self.op.formula.is_semiring and VALUE.name not in dict(self.shapes)
+        return is_semiring and self.iteration.size <= 1 and not self.symbolic
 
     @cached_property
     def transposed(self) -> bool:

@@ -68,7 +68,7 @@ class Workload:
     @property
     def can_use_traits(self) -> bool:
         """Whether a kernel can gain from traits of the values, which then belong to the log's key."""
-        is_product = self.signature.vector_operand or (self.op.name == "spmm" and self.signature.is_product)
+        is_product = self.signature.is_product and (self.signature.vector_operand or self.op.name == "spmm")
         return is_product and self.device.codes_values and self.dtype.char in "fd"
 
     def with_traits_of(self, values: np.ndarray | None) -> Workload:

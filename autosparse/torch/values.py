@@ -37,6 +37,7 @@ class TracedValues(Values):
         """`version` is that of a parameter on a GPU, at the time of the snapshot."""
         self.tensor, self.source, self.snapshot, self._version = tensor, source, snapshot, version
         self.in_torch, self.is_absent, self.attachments = True, False, {}
+        self.is_complex = tensor.is_complex()
 
     @property
     def array(self) -> np.ndarray | GpuArray:

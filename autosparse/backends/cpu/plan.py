@@ -38,7 +38,7 @@ class CpuSpec(KernelSpec):
     index_dtype: str
     pointer_dtype: str = "int32"
     trusts_pointers: bool = True  # or else a row whose pointers decrease is empty, as in SciPy
-    is_product: bool
+    has_zero: bool
     vector_operand: bool
     transposed: bool
     lanes: int
@@ -59,8 +59,8 @@ class CpuSpec(KernelSpec):
 
     @property
     def masks(self) -> bool:
-        """Whether padding is told from entries. In a product it is zero, and need not be."""
-        return self.format.pads and not self.is_product
+        """Whether padding is told from entries. It need not be where it holds the semiring's zero."""
+        return self.format.pads and not self.has_zero
 
     @property
     def packed_stride(self) -> int:
@@ -153,7 +153,7 @@ class CpuPlan:
         )
         if signature.transposed:
             iteration = IterationSpace((1, 1, partial_config.band), (), ())
-        numbered = formula.per_entry or (partial_config.format.pads and not signature.is_product)
+        numbered = formula.per_entry or (partial_config.format.pads and not signature.has_zero)
         numbered |= any(o.index == "entry" and o.name in iteration.names for o in formula.operands.values())
         shared = KernelSpec.shared_fields(partial_config)
         if signature.packs_values and signature.dtype.kind != "c":  # they are widened as they are packed
@@ -166,7 +166,7 @@ class CpuPlan:
             index_dtype=layout_options.index_dtype,
             iteration=iteration.symbolic() if signature.symbolic and not signature.transposed else iteration,
             packs_values=signature.packs_values,
-            is_product=signature.is_product,
+            has_zero=signature.has_zero,
             vector_operand=partial_config.vector_operand,
             transposed=signature.transposed,
             lanes=partial_config.lanes,

@@ -61,4 +61,6 @@ def _in_slots(kernel: PackedKernel, name: str, values: np.ndarray, dtype: np.dty
             offset = len(entries)
             entries = np.concatenate([entries, np.where(entries < 0, entries, mirrors[entries])])
         values = gather(passes, values, entries, aligned_empty(entries.shape, dtype))
+        if zero := kernel.workload.op.formula.zero:
+            values[entries < 0] = zero
     return {name: for_kernel(values, dtype), "mirror_offset": np.array([offset], np.int64)}

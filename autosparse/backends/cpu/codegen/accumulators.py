@@ -34,7 +34,8 @@ SPARE = "spare rows"  # the view of the rows that follow the result's last
 
 
 def combine(formula: Reduction, dtype: str, lanes: int, left: Expr, right: Expr) -> Expr:
-    sides = {LEFT.name: left, RIGHT.name: right}
+    # An extreme tests its first side for NaN. That should not be the running total, which is `left`.
+    sides = {LEFT.name: right, RIGHT.name: left}
     return Arithmetic(dtype, lanes).evaluate(formula.combine, lambda side: sides[side.name])
 
 

@@ -1,12 +1,14 @@
-"""The inner loops of a product with a dense vector: vectors run over the entries, as a step has them."""
+"""The inner loops of a semiring product with a dense vector, whose SIMD vectors run over the entries."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import product
-from operator import add
+from operator import itemgetter
+from typing import cast
 
 import numpy as np
 
@@ -24,15 +26,19 @@ from autosparse.backends.codegen.ir import (
     pick,
     tree,
 )
-from autosparse.backends.cpu.codegen.accumulators import Accumulators, NanCheck, store
+from autosparse.backends.cpu.codegen.accumulators import Accumulators, NanCheck, combine, store
+from autosparse.backends.cpu.codegen.arithmetic import Arithmetic
 from autosparse.backends.cpu.codegen.builder import CpuBuilder, prefetch
 from autosparse.backends.cpu.codegen.lookup import look_up
 from autosparse.backends.cpu.codegen.mirrored import MirroredBlocks
 from autosparse.backends.cpu.codegen.row_block import RowBlock, Run
 from autosparse.backends.cpu.codegen.values import ValueReader
 from autosparse.backends.cpu.codegen.views import Views, vector_pieces
+from autosparse.backends.cpu.plan import CpuSpec
 from autosparse.formats.walk import Column, Step
+from autosparse.ops.formulas import Reduction
 from autosparse.ops.iteration import RESULT
+from autosparse.ops.terms import VALUE
 from autosparse.runtime.arrays import CACHE_LINE
 
 _PREFETCH_BYTES = 4096
@@ -54,7 +60,7 @@ def multiply_row_block(
         if run.step.is_mirrored and builder.spec.mirrors:
             mirrored = MirroredBlocks(builder, row_block, dense, views[RESULT].array, nan_check)
         partials += _sum_run(builder, values, run, dense, mirrored)
-    sums = _fold(partials)
+    sums = _fold(builder.spec, partials)
     nan_check.see([(total, len(rows)) for rows, total in sums])
     if (
         builder.spec.maps_rows
@@ -77,10 +83,11 @@ def _sum_run(
 ) -> list[Partial]:
     """Return a run's partial sums. An unrolled batch of steps is one wide step, so CSR fills vectors too."""
     spec, partials = builder.spec, []
+    identity = cast(Reduction, spec.formula).start.value
     for size, steps in run.phases(spec.unroll):
         step = _repeated(run.step, size)
         pieces = vector_pieces(step.values, spec.lanes)
-        sums = [Register(spec.accumulator, n, constant(0, spec.accumulator, n)) for _, n in pieces]
+        sums = [Register(spec.accumulator, n, constant(identity, spec.accumulator, n)) for _, n in pieces]
         for at in steps:
             if spec.prefetch_matrix and size == spec.unroll:
                 _prefetch_matrix(builder, values.stored, run, at, step)
@@ -90,7 +97,8 @@ def _sum_run(
                         prefetch(array + column)
             for (start, lanes), total in zip(pieces, sums, strict=True):
                 operand = _read(builder, dense, run, at, step.columns[start : start + lanes])
-                total.set(total.value + values.load(run.slot_at(at) + start, lanes) * operand)
+                message = _message(builder, values, run.slot_at(at) + start, operand, lanes)
+                total.set(_combined(spec, lanes, [total.value, message]))
             if mirrored:
                 for n in range(size):
                     mirrored.add(values, run, at + n)
@@ -98,6 +106,22 @@ def _sum_run(
             (tuple(step.rows[at : at + n]), s.value) for (at, n), s in zip(pieces, sums, strict=True)
         ]
     return partials
+
+
+def _message(builder: CpuBuilder, values: ValueReader, slot: Expr, operand: Expr, lanes: int) -> Expr:
+    """Return the messages of so many slots. Padding gives the identity."""
+    formula, arithmetic = cast(Reduction, builder.spec.formula), Arithmetic(builder.spec.accumulator, lanes)
+    message = arithmetic.evaluate(
+        formula.message, lambda leaf: values.load(slot, lanes) if leaf.name == VALUE.name else operand
+    )
+    if not builder.spec.masks:
+        return message
+    is_real = builder.own["entries"].load(slot, lanes) >= constant(0, "int32", lanes)
+    return T.Select(is_real, message, arithmetic.constant(formula.start.value))
+
+
+def _combined(spec: CpuSpec, lanes: int, values: Sequence[Expr]) -> Expr:
+    return tree(partial(combine, cast(Reduction, spec.formula), spec.accumulator, lanes), values)
 
 
 def _prefetch_matrix(builder: CpuBuilder, values: Array | None, run: Run, at: Expr, step: Step) -> None:
@@ -191,7 +215,7 @@ def _read_windows(
     )
 
 
-def _fold(partials: list[Partial]) -> list[Partial]:
+def _fold(spec: CpuSpec, partials: list[Partial]) -> list[Partial]:
     """Combine partial sums as far as whole vectors allow, so that few lanes are left to take out."""
     alike: dict[Lanes, list[Expr]] = defaultdict(list)
     for rows, value in partials:
@@ -199,7 +223,7 @@ def _fold(partials: list[Partial]) -> list[Partial]:
     folded = []
     while alike:
         rows = max(alike, key=len)
-        total = let(tree(add, alike.pop(rows)))
+        total = let(_combined(spec, len(rows), alike.pop(rows)))
         lanes = range(len(rows))
         halves = (lanes[: len(rows) // 2], lanes[len(rows) // 2 :]), (lanes[::2], lanes[1::2])
         for left, right in halves:
@@ -208,7 +232,7 @@ def _fold(partials: list[Partial]) -> list[Partial]:
                 break
         else:
             folded.append((rows, total))
-    return sorted(folded, key=lambda partial: partial[0])
+    return sorted(folded, key=itemgetter(0))
 
 
 def _in_row_order(sums: list[Partial]) -> bool:
@@ -223,5 +247,5 @@ def _store_each_row(builder: CpuBuilder, row_block: RowBlock, sums: list[Partial
         lanes = [
             pick(total, len(rows), [at]) for rows, total in sums for at, row in enumerate(rows) if row == n
         ]
-        result.set(tree(add, lanes if row_block.resumes is None else [*lanes, result.value]))
+        result.set(_combined(builder.spec, 1, lanes if row_block.resumes is None else [*lanes, result.value]))
     results.store(row_block.rows, finish=builder.finishes_at_once)

@@ -21,7 +21,7 @@ from autosparse.ops.iteration import INNER, RESULT
 def emit(builder: CpuBuilder) -> Expr:
     """Emit a reduction's task, and return its result: 1 if padding may have made a NaN."""
     spec = builder.spec
-    nan_check = NanCheck(spec.accumulator, active=spec.format.pads and spec.is_product)
+    nan_check = NanCheck(spec.accumulator, active=spec.format.pads and spec.has_zero)
     if spec.vector_operand and not spec.format.by_columns:
         for values in value_readers(builder):
             _reduce_chunk(builder, partial(over_entries.multiply_row_block, values), nan_check)

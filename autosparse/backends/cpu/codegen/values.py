@@ -11,6 +11,7 @@ from autosparse.backends.cpu.codegen.builder import CpuBuilder
 from autosparse.backends.cpu.codegen.lookup import look_up
 from autosparse.backends.cpu.plan import CpuSpec
 from autosparse.matrix.codings import TABLE_SIZE
+from autosparse.ops.terms import VALUE
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ def value_readers(builder: CpuBuilder) -> Iterator[ValueReader]:
     """
     spec = builder.spec
     if not spec.coding:
-        yield ValueReader(spec, builder.values)
+        yield ValueReader(spec, builder.own.get(VALUE.name))
         return
     table, codes = builder.own["table"], builder.own.get("codes")
     for is_coded in branch(builder.own["is_coded"][0] > 0):

@@ -204,7 +204,7 @@ class Reduction(Formula):
         others = [factor for factor in factors if repr(factor) != repr(VALUE)]
         self.is_product = len(others) == 1 and isinstance(others[0], Operand) and others[0].index == "column"
         indices = [operand.index for name, operand in self.operands.items() if name != VALUE.name]
-        selects = repr(self.combine) in (repr(np.minimum(LEFT, RIGHT)), repr(np.maximum(LEFT, RIGHT)))
+        selects = repr(self.combine) in (repr(Term(name, LEFT, RIGHT)) for name in ("minimum", "maximum"))
         self.is_semiring = self.is_product or (selects and indices == ["column"])
         if self.is_semiring:
             self.zero = _zero(self.message, self.start.value)
@@ -327,7 +327,7 @@ def _zero(message: Term, identity: float) -> float | None:
     """Return the value for which a message is the reduction's identity or NaN, whatever the operand holds."""
     if len(message.operands) != 2 or not all(isinstance(arg, Operand) for arg in message.args):
         return None
-    absorbing = {
+    absorbing: dict[str, list[float]] = {
         "multiply": [0],
         "add": [-math.inf, math.inf],
         "minimum": [-math.inf],

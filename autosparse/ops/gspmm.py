@@ -44,7 +44,7 @@ def gspmm(
     fill = 0 if empty is None else _number(empty)
     if fill == plain.start.value and (plain.adds or empty is not None):
         return plain
-    finish = plain.finish.as_function(TOTAL, COUNT)
+    finish: Function = plain.finish.as_function(TOTAL, COUNT)
     return Reduction(
         term, combine, identity, lambda total, count: np.where(count, finish(total, count), fill)
     )

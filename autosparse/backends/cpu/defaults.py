@@ -204,7 +204,7 @@ def _own_blocks(workload: Workload) -> list[dict[str, Value]]:
         rows, cols = min(rows, _TALLEST_SPMM_BLOCK), 1
     if rows * cols == 1 or not workload.signature.has_zero:
         return []
-    is_aligned = features.fill(rows, cols) <= features.unaligned_fill(rows, cols) + 0.02
+    is_aligned = workload.features_with((rows, cols)).fill(rows, cols) <= features.unaligned_fill(rows, cols) + 0.02
     return [{"format": "bsr" if is_aligned else "ubsr", "block_rows": rows, "block_cols": cols}]
 
 

@@ -20,7 +20,7 @@ _ACCUMULATORS = 8  # vectors in a tile: enough for two FMA units of four cycles
 _BAND_BYTES = 256  # of a linear layer's tile. Threads would share a wider one, and each transpose it
 _MOST_REORDERED = 5_000_000  # blocks, on the off chance: reordering holds the pattern three times more
 _TALLEST_SPMM_BLOCK = 8
-_MOSTLY = 0.8
+_MOSTLY, _LIKE_ROWS_FILL = 0.8, 1.5
 _WIDER_WINDOW_SAVES = 1.17  # the ratio of fills from which a window of twice the vectors is worth its loads
 ROW_MEANS = (1, _SHORT_ROW, _LONG_ROW)  # one for each default
 
@@ -174,6 +174,8 @@ def _for_locality(workload: Workload) -> list[dict[str, Value]]:
             "stream": outgrows_l3(workload),
         }
     changes = [start] if start else []
+    if start and not blocks and workload.features.fill(2, 1) <= _LIKE_ROWS_FILL:  # as in a web graph
+        changes.append(start | {"format": "bsr", "block_rows": 2, "block_cols": 1})
     if workload.pattern.nnz <= _MOST_REORDERED * int(start.get("block_rows", 1)) ** 2:
         changes += [start | {"order": order} for order in REORDERINGS]
     return changes
@@ -204,7 +206,9 @@ def _own_blocks(workload: Workload) -> list[dict[str, Value]]:
         rows, cols = min(rows, _TALLEST_SPMM_BLOCK), 1
     if rows * cols == 1 or not workload.signature.has_zero:
         return []
-    is_aligned = workload.features_with((rows, cols)).fill(rows, cols) <= features.unaligned_fill(rows, cols) + 0.02
+    is_aligned = (
+        workload.features_with((rows, cols)).fill(rows, cols) <= features.unaligned_fill(rows, cols) + 0.02
+    )
     return [{"format": "bsr" if is_aligned else "ubsr", "block_rows": rows, "block_cols": cols}]
 
 

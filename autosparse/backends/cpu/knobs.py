@@ -173,7 +173,7 @@ KNOBS = (
     ),
     Knob("chunks", range(1, 65), 4, lambda config: "schedule" not in config.chosen, relevance=0.1),
     replace(SPLIT, applies=_can_split, fit=_split),
-    Knob("prefetch", range(129), 0, _can_prefetch),
+    Knob("prefetch", range(257), 0, _can_prefetch),
     Knob("prefetch_matrix", FLAG, False, _can_prefetch_matrix),
     Knob("coding", ("plain", *CODINGS, SCALED), "plain", _can_code, _coding),
     Knob("stream", FLAG, False, _can_stream),

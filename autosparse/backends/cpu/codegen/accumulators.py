@@ -53,6 +53,10 @@ def store(spec: CpuSpec, target: Array, value: Expr, lanes: int) -> None:
     if not spec.stream or lanes < each:
         target.store(value, 0, lanes)
         return
+    if lanes == 4 * each:
+        bits = T.reinterpret(vector_type("int32", 16), value)
+        T.evaluate(T.call_extern("int32", "stream_line", target.address(), bits))
+        return
     for at in range(0, lanes, each):
         bits = T.reinterpret(vector_type("int32", 4), pick(value, lanes, range(at, at + each)))
         T.evaluate(T.call_extern("int32", "stream", target.address(at), bits))

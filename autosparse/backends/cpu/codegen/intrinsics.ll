@@ -36,4 +36,28 @@ through:
   ret i32 0
 }
 
+; The same for 64 bytes, by one store if they are a whole cache line.
+define i32 @stream_line(ptr %at, <16 x i32> %value) {
+  %address = ptrtoint ptr %at to i64
+  %offset = and i64 %address, 63
+  %aligned = icmp eq i64 %offset, 0
+  br i1 %aligned, label %whole, label %quarters
+whole:
+  store <16 x i32> %value, ptr %at, align 64, !nontemporal !0
+  ret i32 0
+quarters:
+  %first = call <4 x i32> @llvm.vector.extract.v4i32.v16i32(<16 x i32> %value, i64 0)
+  %second = call <4 x i32> @llvm.vector.extract.v4i32.v16i32(<16 x i32> %value, i64 4)
+  %third = call <4 x i32> @llvm.vector.extract.v4i32.v16i32(<16 x i32> %value, i64 8)
+  %fourth = call <4 x i32> @llvm.vector.extract.v4i32.v16i32(<16 x i32> %value, i64 12)
+  %second.at = getelementptr i8, ptr %at, i64 16
+  %third.at = getelementptr i8, ptr %at, i64 32
+  %fourth.at = getelementptr i8, ptr %at, i64 48
+  call i32 @stream(ptr %at, <4 x i32> %first)
+  call i32 @stream(ptr %second.at, <4 x i32> %second)
+  call i32 @stream(ptr %third.at, <4 x i32> %third)
+  call i32 @stream(ptr %fourth.at, <4 x i32> %fourth)
+  ret i32 0
+}
+
 !0 = !{ i32 1 }

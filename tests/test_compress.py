@@ -3,6 +3,7 @@ import gc
 import io
 import pickle
 import weakref
+from unittest import mock
 
 import pytest
 import torch
@@ -317,3 +318,15 @@ def test_a_tuned_config_stays_only_if_the_model_gains(model_gains, monkeypatch):
     layer_tuning.tune_layers(None, {product: 1.0}, 10)
     for kernel in (product.kernel, SparseKernel.of(weight)):
         assert kernel.packed.matrix.panel == (128 if model_gains else 256)
+
+
+def test_an_activation_runs_in_the_kernel_unless_a_hook_could_tell():
+    original = nn.Sequential(convolutions()[0], nn.ReLU(), zeroed(nn.Linear(11, 40)), nn.GELU("tanh"))
+    x, seen = example_for("convolutions"), []
+    model = compress(copy.deepcopy(original), x, measure=False)
+    with mock.patch.object(nn.ReLU, "forward"), mock.patch.object(nn.GELU, "forward"):
+        result = model(x)
+    assert error_of(result, original(x)) < 1e-5
+    model[0].register_forward_hook(lambda layer, args, output: seen.append(output))
+    assert error_of(model(x), result) < 1e-5 and error_of(seen[0], original[0](x)) < 1e-5
+    assert type(restore(model)) is nn.Sequential

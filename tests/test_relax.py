@@ -207,3 +207,24 @@ def test_spmv_on_a_symmetric_matrix_in_a_format_made_for_it(format):
     matrix, x = Sparse.constant(asp.SparseTensor(S).asformat(format)), np.arange(S.shape[1], dtype="float32")
     run = machine(link(built(lambda builder, x: emit(builder, "spmv", matrix, x), (x.shape, "float32"))))
     np.testing.assert_allclose(run(x), S @ x, rtol=1e-4, atol=0.1)
+
+
+def test_pruned_convolutions_take_their_bias_and_relu():
+    torch.manual_seed(0)
+    layers = [
+        torch.nn.Conv2d(3, 20, (3, 2), 2, (2, 1), (1, 2)),
+        torch.nn.ReLU(),
+        torch.nn.Conv2d(20, 8, 3, padding=1, bias=False),
+        torch.nn.Conv2d(8, 8, 1, groups=2),
+    ]
+    for layer in (layers[0], *layers[2:]):
+        prune.remove(prune.l1_unstructured(layer, "weight", 0.8), "weight")
+    model, x = torch.nn.Sequential(*layers).eval(), torch.randn(3, 3, 19, 22)
+    module = Sparsify()(
+        from_torch(torch.export.export(model, (x,), dynamic_shapes=[{0: torch.export.Dim("n")}]))
+    )
+    text = module["main"].script()
+    assert (text.count("nn.conv2d"), text.count("R.add"), text.count("nn.relu")) == (1, 1, 0)
+    run = machine(module)
+    for images in (x, x[:1]):
+        np.testing.assert_allclose(run(images.numpy()), model(images).detach(), atol=1e-5)

@@ -14,6 +14,7 @@ import numpy as np
 
 from autosparse.backends.codegen.compiler import tvm
 from autosparse.backends.cpu import building
+from autosparse.backends.cpu.layers.spec import LayerSpec
 from autosparse.backends.cpu.plan import CpuSpec
 from autosparse.hardware.devices import Cpu
 from autosparse.ops.structural import Kinds
@@ -48,6 +49,11 @@ def link(module: Any) -> Any:
 def kernel_named(spec: CpuSpec) -> str:
     """Build the kernel for a spec, and return the name by which Relax calls it."""
     return _named(repr(spec), spec.device, lambda name: building.kernel_module(spec, name))
+
+
+def layer_named(spec: LayerSpec) -> str:
+    """Build the kernel of a pruned layer, and return the name by which Relax calls it."""
+    return _named(repr(spec), spec.device, lambda name: building.layer_module(spec, name))
 
 
 def pass_named(device: Cpu, function: Callable[..., Any], kinds: Kinds) -> str:

@@ -1,4 +1,4 @@
-"""The pass that finds products with constant sparse weights."""
+"""The pass that finds products and convolutions with constant sparse weights."""
 
 from __future__ import annotations
 
@@ -15,22 +15,24 @@ from autosparse.dispatch.usage import WorkloadCost
 from autosparse.dtypes import FLOATS
 from autosparse.ops import linear, spmm, spmv
 from autosparse.records.location import Database
+from autosparse.relax.convolution import ConvolutionCall, is_covered
 from autosparse.relax.emitting import RelaxCall
 from autosparse.relax.linking import constant_of, dtype_of, link, relax, shape_of
 from autosparse.relax.operand import Sparse
 from autosparse.search.portfolio import tune_together
 
-# The operations that may lie between a constant weight and its product: transposes, masks and casts.
+# The operations that may lie between a constant and its use: transposes, masks, casts and reshapes.
 _FOLDS: dict[str, Callable[..., np.ndarray]] = {
     "relax.permute_dims": lambda call, a: a.transpose(call.attrs.axes and [int(n) for n in call.attrs.axes]),
     "relax.multiply": lambda call, a, b: a * b,
+    "relax.reshape": lambda call, a: a.reshape(shape_of(call)),
     "relax.astype": lambda call, a: a.astype(dtype_of(call)),
 }
 
 
 @tvm.transform.module_pass(opt_level=0)
 class Sparsify:
-    """Replace each product with a constant of at most `max_density` by a kernel, with its bias and ReLU.
+    """Give a kernel to each product or conv2d with a constant of at most `max_density`, with bias and ReLU.
 
     The kernels are the best in the log. With a `budget` of seconds, they are tuned first.
     """
@@ -50,7 +52,9 @@ class Sparsify:
         functions = {name: f for name, f in module.functions_items() if isinstance(f, relax.Function)}
         products = {name: self._products(_Bindings(function)) for name, function in functions.items()}
         if self._budget is not None:
-            calls = [call for found in products.values() for call in found.values()]
+            calls = [
+                call for found in products.values() for call in found.values() if isinstance(call, RelaxCall)
+            ]
             tune_together([WorkloadCost(c.workload, c.pin, _work(c)) for c in calls], self._budget, self._db)
         builder = relax.BlockBuilder(module)
         for name, function in functions.items():
@@ -59,17 +63,22 @@ class Sparsify:
                 builder.update_func(name, relax.analysis.remove_all_unused(rewritten))
         return link(builder.get())
 
-    def _products(self, bindings: _Bindings) -> dict[Any, RelaxCall]:
+    def _products(self, bindings: _Bindings) -> dict[Any, RelaxCall | ConvolutionCall]:
         """Return the sparse products, by the variable that each one's result is bound to."""
-        found = {}
+        found: dict[Any, RelaxCall | ConvolutionCall] = {}
         for variable, value in bindings.values.items():
+            is_convolution = _op_of(value) == "relax.nn.conv2d" and is_covered(value)
+            if is_convolution and (weight := self._sparse(bindings.constant(value.args[1]), 4)) is not None:
+                end, bias, relu = bindings.epilogue(variable, [(len(weight), 1, 1), (1, len(weight), 1, 1)])
+                found[end] = ConvolutionCall.of(value, weight, bias, relu, *self._where)
             if _op_of(value) != "relax.matmul" or value.ty.shape is None:
                 continue
             left, right = value.args
             if {dtype_of(left), dtype_of(right)} != {dtype_of(value)} or dtype_of(value) not in FLOATS:
                 continue
             if (weight := self._sparse(bindings.constant(right))) is not None and _has_known_size(left, -1):
-                end, operands, relu = bindings.epilogue(variable, left, weight.shape[1])
+                end, bias, relu = bindings.epilogue(variable, [weight.shape[1:]])
+                operands = [left] if bias is None else [left, bias]
                 op, matrix = linear.linear.bind(len(operands), relu=relu), Sparse.constant(weight.T)
                 found[end] = RelaxCall.of(op, matrix, operands, *self._where)
             elif (
@@ -81,8 +90,8 @@ class Sparsify:
                 found[variable] = RelaxCall.of(op, Sparse.constant(weight), [right], *self._where)
         return found
 
-    def _sparse(self, weight: np.ndarray | None) -> np.ndarray | None:
-        if weight is None or weight.ndim != 2 or not weight.size:
+    def _sparse(self, weight: np.ndarray | None, axes: int = 2) -> np.ndarray | None:
+        if weight is None or weight.ndim != axes or not weight.size:
             return None
         return weight if np.count_nonzero(weight) <= self._max_density * weight.size else None
 
@@ -110,26 +119,27 @@ class _Bindings:
             return self.constant(self.values[expr]) if expr in self.values else None
         if (fold := _FOLDS.get(_op_of(expr))) is None:
             return None
-        arrays = [self.constant(argument) for argument in expr.args]
+        arrays = [
+            self.constant(argument) for argument in expr.args if not isinstance(argument, relax.ShapeExpr)
+        ]
         return None if any(array is None for array in arrays) else fold(expr, *arrays)
 
-    def epilogue(self, end: Any, X: Any, rows: int) -> tuple[Any, list[Any], bool]:
+    def epilogue(self, end: Any, bias_shapes: list[tuple[int, ...]]) -> tuple[Any, Any, bool]:
         """Absorb the bias and ReLU that follow the product in `end`, if nothing else reads between them.
 
-        Return the last variable absorbed, the operands of `linear`, and whether it has a ReLU.
+        Return the last variable absorbed, the bias as a vector or None, and whether there is a ReLU.
         """
-        operands = [X]
+        bias = None
         variable, value = self._only_reader(end)
         if _op_of(value) == "relax.add":
             left, right = value.args
-            bias = self.constant(right if left.same_as(end) else left)
-            if bias is not None and bias.shape == (rows,):
-                end = variable
+            addend = self.constant(right if left.same_as(end) else left)
+            if addend is not None and addend.shape in bias_shapes:
+                end, bias = variable, constant_of(addend.reshape(-1))
                 variable, value = self._only_reader(end)
-                operands.append(constant_of(bias))
         if _op_of(value) == "relax.nn.relu":
-            return variable, operands, True
-        return end, operands, False
+            return variable, bias, True
+        return end, bias, False
 
     def _only_reader(self, variable: Any) -> tuple[Any, Any]:
         reader = self._reader.get(variable) if self._reads[variable] == 1 else None
@@ -139,7 +149,7 @@ class _Bindings:
 
 @relax.expr_functor.mutator
 class _Rewriter(relax.PyExprMutator):
-    def __init__(self, module: Any, products: dict[Any, RelaxCall], db: Database) -> None:
+    def __init__(self, module: Any, products: dict[Any, RelaxCall | ConvolutionCall], db: Database) -> None:
         super().__init__(module)
         self._products, self._db = products, db
 

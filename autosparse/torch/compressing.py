@@ -17,6 +17,7 @@ from autosparse.torch.accelerating import require_module
 from autosparse.torch.checking import outputs_of
 from autosparse.torch.compressed_layers import Slot, new_store, slots_of
 from autosparse.torch.example import Example
+from autosparse.torch.fusing import fuse_activations
 from autosparse.torch.layer_kernels import DTYPES, MAX_DENSITY, DenseKernel, SparseKernel
 from autosparse.torch.packed_weight import Store, parameter_for
 from autosparse.torch.report import Layer, Report
@@ -24,7 +25,6 @@ from autosparse.torch.selection import undo
 
 PRECISIONS = (None, "bfloat16", "int8")
 
-_MOST_TIMED_DENSITY = 0.7
 _MOST_INT8_INPUTS = 2**31 // (127 * 127)  # whose products still add up in 32 bits
 
 
@@ -144,7 +144,7 @@ class _Compression:
         """Time the sparse and the dense kernels inside the model, and give each weight the faster."""
         sparse, dense, layers = {}, {}, {}
         for weight in self._weights:
-            if (product := weight.store.product) and weight.density <= _MOST_TIMED_DENSITY:
+            if product := weight.store.product:
                 rounded, kernel, layers[product] = weight.store.rounded(), product.kernel, weight.layer
                 sparse[product] = kernel if isinstance(kernel, SparseKernel) else SparseKernel.of(rounded)
                 dense[product] = DenseKernel(rounded)
@@ -192,6 +192,7 @@ class _Compression:
             parameter = parameter_for(weight.store)
             for n, (module, name) in enumerate(weight.owners):
                 slots[module, name].fill(module, parameter, is_saved=n == 0)
+        fuse_activations(self._model)
 
 
 def _relative_error(actual: list[Any], expected: list[Any]) -> float | None:

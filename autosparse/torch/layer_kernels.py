@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,11 +16,13 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.nn import functional
 
-from autosparse.backends.cpu.layers.spec import INT8_LIMIT, LEAST_PEAK, Call, Geometry
+from autosparse.backends.cpu.layers.spec import INT8_LIMIT, LEAST_PEAK, MOST_PIXELS, Call, Geometry
 from autosparse.backends.cpu.layers.weight import LayerWeight
+from autosparse.dtypes import numpy_dtype
 from autosparse.hardware.devices import host_cpu
 from autosparse.hardware.threads import allowed_threads
 from autosparse.knobs import Config
+from autosparse.runtime.arrays import Recycler
 from autosparse.runtime.torch_tensors import numpy_to_torch, torch_to_numpy
 
 MAX_DENSITY = 0.35  # above about this, a dense float32 product is faster
@@ -34,8 +37,11 @@ ACTIVATIONS: dict[str | None, Callable[[Any], Any]] = {
 }
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter, FakeTensor, FunctionalTensor)  # the last two while compiling
-_MOST_PIXELS = 1 << 30  # a kernel counts them in 32 bits
 _REMEMBERED_SHAPES = 64
+_RECYCLED_BYTES = range(4 << 20, 256 << 20)
+_CPU = torch.device("cpu")
+
+_results = Recycler()
 
 
 class Rounded(NamedTuple):
@@ -73,7 +79,7 @@ class SparseKernel:
 
     def __init__(self, packed: LayerWeight, dtype: Any) -> None:
         self.packed, self._dtype = packed, dtype
-        self._programs: dict[Any, tuple[Callable[..., None], tuple[int, ...]]] = {}
+        self._programs: dict[Any, tuple[Callable[..., None], Callable[[], Any]]] = {}
 
     @classmethod
     def of(cls, weight: Rounded) -> SparseKernel:
@@ -98,8 +104,8 @@ class SparseKernel:
     ) -> Any:
         """Compute a linear layer, or a convolution if its geometry is given."""
         key = input.shape, input.dtype, None if bias is None else bias.dtype, geometry, activation, dtype
-        program, shape = self._programs.get(key) or self._prepare(key)
-        operand, result = input.contiguous(), torch.empty(shape, dtype=dtype, device="cpu")
+        program, new_result = self._programs.get(key) or self._prepare(key)
+        operand, result = input.contiguous(), new_result()
         if bias is None:
             program(((operand.data_ptr(), 0), (result.data_ptr(), 0)))
         else:
@@ -107,7 +113,7 @@ class SparseKernel:
             program(((bias.data_ptr(), 0), (operand.data_ptr(), 0), (result.data_ptr(), 0)))
         return _laid_out_like(input, result) if geometry else result
 
-    def _prepare(self, key: tuple[Any, ...]) -> tuple[Callable[..., None], tuple[int, ...]]:
+    def _prepare(self, key: tuple[Any, ...]) -> tuple[Callable[..., None], Callable[[], Any]]:
         shape, operand, bias, geometry, activation, result = key
         packed, call = self.packed, Call(_name(operand), _name(result), bias and _name(bias), activation)
         if geometry:
@@ -119,7 +125,7 @@ class SparseKernel:
             stages, shape = packed.linear(call, math.prod(shape[:-1])), (*shape[:-1], packed.shape[0])
         if len(self._programs) >= _REMEMBERED_SHAPES:
             self._programs.clear()
-        self._programs[key] = prepared = packed.program(stages), shape
+        self._programs[key] = prepared = packed.program(stages), _allocator(shape, result)
         return prepared
 
 
@@ -247,7 +253,7 @@ def result_dtype(input: Any, bias: Any, shape: Sequence[int], dtype: Any, geomet
     if not geometry:
         fits = bool(sizes) and sizes[-1] == shape[1]
     else:
-        fits = len(sizes) in (3, 4) and sizes[-3] == shape[1] and 0 < math.prod(sizes[-2:]) < _MOST_PIXELS
+        fits = len(sizes) in (3, 4) and sizes[-3] == shape[1] and 0 < math.prod(sizes[-2:]) < MOST_PIXELS
         fits = fits and min(*geometry.stride, *geometry.dilation) > 0 and min(geometry.before) >= 0
         fits = fits and min(geometry.result_shape(sizes, shape)[-2:]) > 0
     if bias is not None:
@@ -259,6 +265,13 @@ def result_dtype(input: Any, bias: Any, shape: Sequence[int], dtype: Any, geomet
         is_cast = input.dtype in DTYPES and bias_dtype in DTYPES
         return torch.get_autocast_dtype("cpu") if is_cast else None
     return dtype if input.dtype == bias_dtype == dtype else None
+
+
+def _allocator(shape: tuple[int, ...], dtype: Any) -> Callable[[], Any]:
+    """Return a function that makes results. malloc would fault the pages of large ones in anew."""
+    if math.prod(shape) * dtype.itemsize not in _RECYCLED_BYTES:
+        return partial(torch.empty, *shape, dtype=dtype, device=_CPU)
+    return lambda: numpy_to_torch(_results.empty(shape, numpy_dtype(dtype)))
 
 
 def _pair(numbers: Any) -> tuple[int, ...]:

@@ -19,6 +19,7 @@ from autosparse.runtime.torch_tensors import is_transformed
 from autosparse.torch import packed_state
 from autosparse.torch.attention import attention_with
 from autosparse.torch.layer_kernels import (
+    ACTIVATIONS,
     Product,
     Rounded,
     empty_result,
@@ -164,7 +165,15 @@ def _refuse_gradient(*args: Any, **kwargs: Any) -> NoReturn:
     raise InputError("a compressed layer has no gradient: call autosparse.torch.restore(model) first")
 
 
-def _multiply(input: Any, weight: Any, bias: Any, geometry: Geometry | None, inputs_first: bool) -> Any:
+def multiply(
+    input: Any,
+    weight: Any,
+    bias: Any,
+    geometry: Geometry | None,
+    inputs_first: bool,
+    activation: str | None = None,
+) -> Any:
+    """Return a layer's result, or `NotImplemented` if the kernels do not cover the call."""
     if type(weight) is not PackedWeight or is_transformed():
         return NotImplemented
     store = weight.store
@@ -173,9 +182,10 @@ def _multiply(input: Any, weight: Any, bias: Any, geometry: Geometry | None, inp
     if (dtype := result_dtype(input, bias, store.shape, store.dtype, geometry)) is None:
         return NotImplemented
     if not (torch.is_grad_enabled() or torch.compiler.is_compiling() or torch.jit.is_tracing()):
-        return store.product.run(input, bias, geometry, None, dtype)
+        return store.product.run(input, bias, geometry, activation, dtype)
     anchor = _ANCHOR if store.was_trainable else None
-    return packed_layer(input, weight.handle, bias, anchor, store.shape, flat_geometry(geometry), dtype)
+    result = packed_layer(input, weight.handle, bias, anchor, store.shape, flat_geometry(geometry), dtype)
+    return ACTIVATIONS[activation](result)
 
 
 with torch.inference_mode(False):
@@ -199,11 +209,11 @@ gradient_of(packed_layer)(_refuse_gradient)
 
 
 def _linear(input: Any, weight: Any, bias: Any = None) -> Any:
-    return _multiply(input, weight, bias, None, False)
+    return multiply(input, weight, bias, None, False)
 
 
 def _addmm(input: Any, mat1: Any, mat2: Any, **others: Any) -> Any:
-    return NotImplemented if others or mat1.dim() != 2 else _multiply(mat1, mat2, input, None, True)
+    return NotImplemented if others or mat1.dim() != 2 else multiply(mat1, mat2, input, None, True)
 
 
 def _conv2d(
@@ -217,7 +227,7 @@ def _conv2d(
 ) -> Any:
     if type(weight) is not PackedWeight or groups != 1 or len(weight.store.shape) != 4:
         return NotImplemented
-    return _multiply(
+    return multiply(
         input, weight, bias, geometry_of(weight.store.shape[2:], stride, padding, dilation), False
     )
 

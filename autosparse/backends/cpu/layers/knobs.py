@@ -70,7 +70,7 @@ def short_schedule(device: Cpu, precision: str, config: Config, tokens: int) -> 
     """Return the fields of the spec for `FEW_TOKENS` or fewer."""
     lanes = _widest_lanes(device, precision)
     if tokens <= config["lookup_tokens"] and device.widest("permute_bytes") == 32 * lanes == 32 * SLICE:
-        return {"looks_up": True, "lanes": SLICE, "band": FEW_TOKENS, "prefetch": config["prefetch"]}
+        return {"looks_up": True, "lanes": SLICE, "band": FEW_TOKENS}
     lanes = min(lanes, FEW_TOKENS // PER_WORD[precision])
     return _with_tokens_in_lanes(device, lanes, FEW_TOKENS // lanes, 4)
 

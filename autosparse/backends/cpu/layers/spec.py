@@ -13,6 +13,7 @@ PER_WORD = {"int8": 4, "bfloat16": 2, "float32": 1}  # the values of each precis
 INT8_LIMIT = 127  # -128 is never used, so that two products cannot saturate 16 bits
 LEAST_PEAK = 2.0**-120  # of the numbers that share a scale. The limit divided by this is still finite
 MAX_HEIGHT = 256
+MOST_PIXELS = 1 << 30  # of one image, which a kernel counts in 32 bits
 
 # Where a kernel finds its tokens. A convolution's tokens are its output pixels, and its columns are the input
 # channels of each tap. "shifted" is for one whose every tap reads the flattened image at a fixed distance.
@@ -43,11 +44,15 @@ class LayerSpec:
     lanes: int
     band: int  # the most tokens of one task
     group_rows: int = 1  # that are summed at once
-    prefetch: int = 0  # steps ahead
+    prefetch: int  # steps ahead. Unless it is 0, the next tokens' operands and results are prefetched too
 
     @property
     def per_word(self) -> int:
         return PER_WORD[self.precision]
+
+    @property
+    def offsets_per_word(self) -> int:
+        return 1 if self.blocks else self.per_word
 
     @property
     def accumulator(self) -> str:

@@ -21,6 +21,8 @@ from autosparse.matrix.integers import ceil_div
 from autosparse.runtime.arrays import address_of, aligned_empty
 from autosparse.runtime.launch import Launch
 
+_CONVOLUTION_ROWS = 128
+_LEAST_TASK = 100_000  # entries for one token. Fewer do not repay waking a thread
 _PACKING_IN_ENTRIES = 8  # packing a column takes about as long as multiplying by so many entries
 
 
@@ -55,12 +57,22 @@ class LayerWeight:
         key = f"layer {values.shape} {values.dtype} {sparsity} {usual['blocks']} {device} {threads}"
         config = knobs.remembered(key) or usual
         row_arrays = () if scales is None else (scales, -zero_point(device) * dense.sum(1, np.int32))
-        return cls(values.shape, _tiled(dense, config, threads), row_arrays, device, threads, config, key)
+        return cls(
+            values.shape,
+            _tiled(dense, values.shape, config, threads),
+            row_arrays,
+            device,
+            threads,
+            config,
+            key,
+        )
 
     def with_config(self, config: Config) -> LayerWeight:
         if all(config[name] == self.config[name] for name in ("chunk_rows", "panel", "blocks")):
             return replace(self, config=config)
-        return replace(self, config=config, matrix=_tiled(self.matrix.to_dense(), config, self.threads))
+        return replace(
+            self, config=config, matrix=_tiled(self.matrix.to_dense(), self.shape, config, self.threads)
+        )
 
     @property
     def precision(self) -> str:
@@ -124,6 +136,7 @@ class LayerWeight:
             panel=self.matrix.panel,
             blocks=self.matrix.blocks,
             is_ragged=source == "rows" and any(size % SLICE for size in self.shape[:2]),
+            prefetch=self.config["prefetch"],
             **schedule,
         )
 
@@ -131,15 +144,20 @@ class LayerWeight:
         self, spec: LayerSpec, first: int, end: int, images: Any, windows: Sequence[int] = ()
     ) -> Stage:
         matrix, bands = self.matrix, images * ceil_div(end - first, spec.band)
-        parts = self._parts(spec, bands if isinstance(bands, int) else ceil_div(end - first, spec.band))
+        parts = self._parts(spec, end - first, images if isinstance(images, int) else 1)
         rows, channels = self.shape[:2]
         sizes = Sizes(rows, channels, matrix.height, matrix.chunks, matrix.panels, parts, first, end)
         arguments = np.array([*sizes, *windows], np.int64), *matrix.arrays, *self.row_arrays
         return Stage(spec, bands * parts, arguments, sum(sizes.scratch_words(spec).values()))
 
-    def _parts(self, spec: LayerSpec, bands: int) -> int:
+    def _parts(self, spec: LayerSpec, tokens: int, images: int) -> int:
         """Return among how many tasks a band is best shared. Each of them packs the band."""
         chunks, entries = self.matrix.chunks, self.matrix.values.size + self.shape[0] * _PACKING_IN_ENTRIES
+        bands, work = (
+            images * ceil_div(tokens, spec.band),
+            entries * (tokens if spec.looks_up else spec.band / 4),
+        )
+        most = min(chunks, self.threads, math.ceil(work / _LEAST_TASK))
         packing = 0 if spec.looks_up else self.matrix.shape[1] * _PACKING_IN_ENTRIES
 
         def duration(parts: int) -> float:
@@ -147,7 +165,7 @@ class LayerWeight:
                 packing + entries / chunks * ceil_div(chunks, parts)
             )
 
-        return min(range(1, min(chunks, self.threads) + 1), key=duration)
+        return min(range(1, most + 1), key=duration)
 
 
 def _as_matrix(weight: np.ndarray) -> np.ndarray:
@@ -158,9 +176,11 @@ def _as_matrix(weight: np.ndarray) -> np.ndarray:
     return np.pad(np.moveaxis(weight, 1, -1), [(0, 0)] * 3 + [(0, gap)]).reshape(len(weight), -1)
 
 
-def _tiled(dense: np.ndarray, config: Config, threads: int) -> TiledMatrix:
+def _tiled(dense: np.ndarray, shape: Sequence[int], config: Config, threads: int) -> TiledMatrix:
     """Pack a matrix in chunks that the threads can share equally."""
     chunks = threads * ceil_div(len(dense), threads * config["chunk_rows"])
+    if len(shape) > 2:  # a convolution with few channels has many pixels, which the threads share instead
+        chunks = min(chunks, ceil_div(len(dense), min(config["chunk_rows"], _CONVOLUTION_ROWS)))
     return TiledMatrix.of(
         dense, SLICE * ceil_div(len(dense), SLICE * chunks), config["panel"], config["blocks"]
     )

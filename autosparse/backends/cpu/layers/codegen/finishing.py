@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from autosparse.backends.codegen.compiler import T
 from autosparse.backends.codegen.ir import Array, Expr, i64, let, splat, transposed
 from autosparse.backends.cpu.codegen.arithmetic import Arithmetic
+from autosparse.backends.cpu.codegen.builder import prefetch
 from autosparse.backends.cpu.codegen.views import rolled_loop
 from autosparse.backends.cpu.layers.codegen.builder import LayerBuilder
 from autosparse.backends.cpu.layers.codegen.instructions import bits_as, load_where, store_where
 from autosparse.backends.cpu.layers.spec import MAX_HEIGHT
+
+_TOKENS_AHEAD = 4
 
 # Abramowitz and Stegun's formula 7.1.26, which gives erfc to 1.5e-7.
 _ERFC_RATE, _ERFC_SERIES = 0.3275911, (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592)
@@ -45,10 +49,9 @@ def _write_token(builder: LayerBuilder, token: Expr, first_row: Expr, rows: Expr
     scale = let(splat(builder.scratch["scales"].load(token), lanes))
     target = builder.result + let((builder.first_token + token) * builder.sizes.rows + first_row)
     for row, mask in builder.vectors(rows, lanes, builder.spec.is_ragged):
-
-        def of_rows(array: Array) -> Expr:
-            return load_where(array + first_row + row, lanes, mask)  # noqa: B023
-
+        if builder.spec.prefetch:
+            prefetch(target + _TOKENS_AHEAD * builder.sizes.rows + row)
+        of_rows = partial(_load_rows, first_row + row, lanes, mask)
         store_where(
             target + row, lanes, mask, _finished(builder, lanes, sums.load(row, lanes), scale, of_rows)
         )
@@ -59,14 +62,19 @@ def write_image(builder: LayerBuilder, first_row: Expr, rows: Expr) -> None:
     spec, lanes = builder.spec, builder.spec.lanes
     for row in rolled_loop(rows):
         target = builder.result + let((first_row + row) * builder.sizes.end_token + builder.first_token)
-
-        def of_rows(array: Array) -> Expr:
-            return splat(array.load(first_row + row), lanes)  # noqa: B023
-
+        of_rows = partial(_load_row, first_row + row, lanes)
         for pixel, mask in builder.vectors(builder.tokens, lanes, True):
             sums = builder.scratch["sums"].load(row * spec.band + pixel, lanes)
             scales = builder.scratch["scales"].load(pixel, lanes)
             store_where(target + pixel, lanes, mask, _finished(builder, lanes, sums, scales, of_rows))
+
+
+def _load_rows(first: Expr, lanes: int, mask: Expr, array: Array) -> Expr:
+    return load_where(array + first, lanes, mask)
+
+
+def _load_row(row: Expr, lanes: int, array: Array) -> Expr:
+    return splat(array.load(row), lanes)
 
 
 def _finished(

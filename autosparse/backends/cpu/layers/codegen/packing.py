@@ -25,11 +25,13 @@ from autosparse.backends.codegen.ir import (
     transposed,
     vector_type,
 )
+from autosparse.backends.cpu.codegen.builder import prefetch
 from autosparse.backends.cpu.codegen.views import rolled_loop
 from autosparse.backends.cpu.layers.codegen.builder import LayerBuilder
 from autosparse.backends.cpu.layers.codegen.instructions import bits_as, lane_numbers, load_where
 from autosparse.backends.cpu.layers.spec import INT8_LIMIT, LEAST_PEAK, LayerSpec, zero_point
 
+_TOKENS_AHEAD = 2
 _INFINITY_BITS = 0x7F800000
 _ROUNDER = 1.5 * 2**23  # added to a small float, it leaves the nearest integer in the low bits
 
@@ -54,15 +56,14 @@ class _Rounding:
 
     def scale(self) -> Expr:
         """Return the bits of the scale for what has been observed, and prepare to round by it."""
-        c, scale = partial(constant, dtype="float32", lanes=self._lanes), None
+        c = partial(constant, dtype="float32", lanes=self._lanes)
+        scale = c(1)
         if self._spec.precision == "int8":
             peak = let(T.max(bits_as("float32", self._lanes, self._peak.value), c(LEAST_PEAK)))
             self._factor.set(c(INT8_LIMIT) / peak)
             scale = peak * c(1 / INT8_LIMIT)
         is_finite = self._peak.value < constant(_INFINITY_BITS, "int32", self._lanes)
-        return bits_as(
-            "int32", self._lanes, T.Select(is_finite, c(1) if scale is None else scale, c(math.nan))
-        )
+        return bits_as("int32", self._lanes, T.Select(is_finite, scale, c(math.nan)))
 
     def narrow(self, floats: Expr) -> Expr:
         """Return the bits of the floats in the kernel's precision. For int8 the scale must be known."""
@@ -93,6 +94,8 @@ def pack_line(builder: LayerBuilder, token: Expr, line: Array) -> None:
             rounding.observe(load_where(source + first, lanes, mask))
         store_scale()
     for first, mask in builder.vectors(columns, lanes, spec.is_ragged):
+        if spec.prefetch:
+            prefetch(source + _TOKENS_AHEAD * columns + first)
         narrow = rounding.narrow(load_where(source + first, lanes, mask))
         line.store(bits_as("int32", words, narrow), first // spec.per_word, words)
     if spec.precision != "int8":
@@ -127,18 +130,18 @@ def pack_image(builder: LayerBuilder) -> Expr:
             builder.scratch["scales"].store(rounding.scale(), n * lanes, lanes)
 
     if spec.precision == "int8":
-        for _, load in _taps(builder):
+        for _, loads in _taps(builder):
             for channel in rolled_loop(builder.sizes.channels):
                 for n, rounding in enumerate(roundings):
-                    rounding.observe(load(channel, n))
+                    rounding.observe(loads[n](channel))
         store_scales()
-    for tap, load in _taps(builder):
+    for tap, loads in _taps(builder):
         for word in rolled_loop(words):
             last = builder.sizes.channels - 1  # it also fills a last word, where the weights are zero
             channels = [let(T.min(word * spec.per_word + at, last)) for at in range(spec.per_word)]
             for n, rounding in enumerate(roundings):
                 parts = [
-                    T.cast(rounding.narrow(load(channel, n)), vector_type("int32", lanes))
+                    T.cast(rounding.narrow(loads[n](channel)), vector_type("int32", lanes))
                     << constant(at * bits, "int32", lanes)
                     for at, channel in enumerate(channels)
                 ]
@@ -149,12 +152,15 @@ def pack_image(builder: LayerBuilder) -> Expr:
     return let(words * builder.down.taps * builder.across.taps)
 
 
-def _taps(builder: LayerBuilder) -> Iterator[tuple[Expr, Callable[[Expr, int], Expr]]]:
-    """Loop over the filter's taps. Yield each with a function that loads a channel's nth vector of pixels."""
+def _taps(builder: LayerBuilder) -> Iterator[tuple[Expr, list[Callable[[Expr], Expr]]]]:
+    """Loop over the filter's taps. Yield each with the functions that load a channel's vectors."""
     spec, lanes, down, across = builder.spec, builder.spec.lanes, builder.down, builder.across
 
     def every(number: Expr) -> Expr:
         return splat(T.cast(i64(number), "int32"), lanes)
+
+    def load(shift: Expr, mask: Expr, indices: Expr, channel: Expr) -> Expr:
+        return load_where(builder.operand + channel * (down.size * across.size) + shift, lanes, mask, indices)
 
     corners = []
     for first in range(0, spec.band, lanes):
@@ -165,17 +171,16 @@ def _taps(builder: LayerBuilder) -> Iterator[tuple[Expr, Callable[[Expr, int], E
     for tap in rolled_loop(let(down.taps * across.taps)):
         dy = let(tap // across.taps * down.dilation - down.padding)
         dx = let(tap % across.taps * across.dilation - across.padding)
-        places = [(let(y + every(dy)), let(x + every(dx))) for y, x in corners]
-        masks = [
-            T.And(T.And(y >= every(0), y < every(down.size)), T.And(x >= every(0), x < every(across.size)))
-            for y, x in places
-        ]
-
-        def load(channel: Expr, n: int) -> Expr:
-            plane, (y, x) = builder.operand + channel * (down.size * across.size), places[n]  # noqa: B023
+        loads = []
+        for n, (top, left) in enumerate(corners):
+            y, x = let(top + every(dy)), let(left + every(dx))
+            is_inside = T.And(
+                T.And(y >= every(0), y < every(down.size)), T.And(x >= every(0), x < every(across.size))
+            )
             if spec.source == "gathered":
-                return load_where(plane, lanes, masks[n], y * every(across.size) + x)  # noqa: B023
-            shift = builder.first_token + n * lanes + dy * across.size + dx  # noqa: B023
-            return load_where(plane + shift, lanes, masks[n])  # noqa: B023
-
-        yield tap, load
+                loads.append(partial(load, 0, is_inside, y * every(across.size) + x))
+            else:
+                loads.append(
+                    partial(load, builder.first_token + n * lanes + dy * across.size + dx, is_inside, None)
+                )
+        yield tap, loads

@@ -33,6 +33,7 @@ def multiply_band(builder: LayerBuilder, tile: Expr, panel: Expr) -> None:
             ]
             totals = [[_total(spec, row + at) for at in range(0, spec.band, lanes)] for row in rows]
             for step in rolled_loop(steps):
+                _prefetch_weights(builder, first + step * SLICE)
                 for n, registers in enumerate(totals):
                     word = first + step * SLICE + n
                     weights = let(splat(builder.values.load(word), lanes))
@@ -41,6 +42,13 @@ def multiply_band(builder: LayerBuilder, tile: Expr, panel: Expr) -> None:
             for row, registers in zip(rows, totals, strict=True):
                 for n, total in enumerate(registers):
                     row.store(bits_as("int32", lanes, total.value), n * lanes, lanes)
+
+
+def _prefetch_weights(builder: LayerBuilder, word: Expr) -> None:
+    if builder.spec.prefetch:
+        ahead = word + builder.spec.prefetch * SLICE
+        prefetch(builder.values + ahead)
+        prefetch(builder.offsets + ahead * builder.spec.offsets_per_word)
 
 
 def _total(spec: LayerSpec, start: Array) -> Register:
@@ -52,7 +60,7 @@ def _total(spec: LayerSpec, start: Array) -> Register:
 def _operands(builder: LayerBuilder, columns: Array, word: Expr) -> list[Expr]:
     """Return, for each token of the band, the word of its elements that a word of weights multiplies."""
     spec, lanes = builder.spec, builder.spec.lanes
-    count = 1 if spec.blocks else spec.per_word
+    count = spec.offsets_per_word
     lines = [columns + let(builder.offsets[word * count + n] * (spec.band // count)) for n in range(count)]
     loaded = ([line.load(at, lanes) for line in lines] for at in range(0, spec.band // count, lanes))
     return [vector for vectors in loaded for vector in _interleaved(vectors, lanes)]
@@ -111,7 +119,7 @@ def multiply_by_lookup(builder: LayerBuilder, tile: Expr, panel: Expr) -> None:
     A token's part of the panel stays in registers, from which permutes pick what each step needs.
     """
     spec, sizes, by_place = builder.spec, builder.sizes, builder.scratch["turned"]
-    slices, count = let(sizes.height // SLICE), 1 if spec.blocks else spec.per_word
+    slices, count = let(sizes.height // SLICE), spec.offsets_per_word
     for token in rolled_loop(builder.tokens):
         table = builder.scratch["lines"] + let(
             token * sizes.line_words(spec) + panel * (spec.panel // spec.per_word)
@@ -122,9 +130,7 @@ def multiply_by_lookup(builder: LayerBuilder, tile: Expr, panel: Expr) -> None:
             total = Register(spec.accumulator, SLICE, constant(0, spec.accumulator, SLICE))
             for step in rolled_loop(let(builder.starts[tile * slices + n + 1] - first)):
                 word = let((first + step) * SLICE)
-                if spec.prefetch:
-                    prefetch(builder.values + word + spec.prefetch * SLICE)
-                    prefetch(builder.offsets + (word + spec.prefetch * SLICE) * count)
+                _prefetch_weights(builder, word)
                 operand = look_up(vectors, WORD // count, builder.offsets + word * count)
                 total.set(dot(spec, total.value, operand, builder.values.load(word, SLICE)))
             by_place.store(bits_as("int32", SLICE, total.value), n * SLICE, SLICE)

@@ -9,6 +9,7 @@ import pytest
 import torch
 from torch import nn
 from torch.ao.pruning import WeightNormSparsifier
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.utils import parametrize, prune
 from transformers.pytorch_utils import Conv1D
 
@@ -220,7 +221,9 @@ def test_writes_and_gradients_are_refused(misuse):
     compress(model, x, measure=False)
     with torch.enable_grad(), pytest.raises((InputError, RuntimeError), match="restore"):
         misuse(model)
-    assert torch.equal(model.to("cpu").float()[0].weight, weight) and kernels_in(lambda: model(x))
+    assert torch.equal(model.to("cpu").float().share_memory()[0].weight, weight) and kernels_in(
+        lambda: model(x)
+    )
 
 
 def test_the_packed_weight_is_the_only_copy_and_small():
@@ -289,12 +292,32 @@ def test_a_failure_leaves_the_model_as_it_was():
 
 
 @pytest.mark.parametrize("change", [accelerate, compress])
-@pytest.mark.parametrize("name", ["zeros", "convolutions"])
+@pytest.mark.parametrize("name", ["zeros", "convolutions", "encoder"])
 def test_the_compiler_keeps_the_kernels(name, change):
     model, x = MODELS[name](), example_for(name)
     expected = model(x)
+    torch.compiler.reset()
     compiled = torch.compile(change(model, x, measure=False), fullgraph=True, backend="aot_eager")
-    assert error_of(compiled(x), expected) < 1e-5 and len(kernels_in(lambda: compiled(x))) == 2
+    assert error_of(compiled(x), expected) < 1e-5
+    assert len(kernels_in(lambda: compiled(x))) == len(kernels_in(lambda: model(x))) > 0
+
+
+@pytest.mark.parametrize("change", [accelerate, compress])
+def test_a_traced_graph_holds_the_layers_and_checks_its_input(change):
+    original, x = mlp(), example_for("")
+    model = change(copy.deepcopy(original), x, measure=False)
+    graph = make_fx(model)(x)
+    assert error_of(graph(x + 1), original(x + 1)) < 1e-5
+    with pytest.raises(InputError, match="cannot take"):
+        graph(x[..., :39])
+
+
+def test_a_compiled_model_refuses_gradients_only_when_asked():
+    model, x = compress(mlp(), example_for(""), measure=False), example_for("")
+    with torch.enable_grad():
+        loss = torch.compile(model, backend="aot_eager")(x).sum()
+    with pytest.raises(InputError, match="restore"):
+        loss.backward()
 
 
 def test_kernels_are_chosen_and_tuned_by_measuring():

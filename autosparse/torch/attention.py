@@ -33,6 +33,7 @@ def attention_with(linear: Callable[[Any, Any, Any], Any]) -> Callable[..., Any]
         "_in_projection": project_apart,
         "_in_projection_packed": project_together,
     }
+    del names["__name__"]  # or the compiler would look for these names in torch's module
     return FunctionType(original.__code__, names, original.__name__, original.__defaults__)
 
 

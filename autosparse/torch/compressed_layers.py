@@ -62,7 +62,7 @@ class Slot:
                 self._load_packed(module, fields)
             elif store and key in state:
                 _load_dense(store, state[key])
-            elif self.is_saved:
+            elif self.is_saved or not store:
                 return
         except InputError as error:
             errors.append(f"{key} cannot be loaded: {error}")

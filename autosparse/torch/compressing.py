@@ -18,7 +18,8 @@ from autosparse.torch.checking import outputs_of
 from autosparse.torch.compressed_layers import Slot, new_store, slots_of
 from autosparse.torch.example import Example
 from autosparse.torch.fusing import fuse_activations
-from autosparse.torch.layer_kernels import DTYPES, MAX_DENSITY, DenseKernel, SparseKernel
+from autosparse.torch.layer_calls import DTYPES
+from autosparse.torch.layer_kernels import MAX_DENSITY, DenseKernel, SparseKernel
 from autosparse.torch.packed_weight import Store, parameter_for
 from autosparse.torch.report import Layer, Report
 from autosparse.torch.selection import undo

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from autosparse.runtime.torch_tensors import is_transformed
 from autosparse.torch import tiled
-from autosparse.torch.layer_kernels import DTYPES, geometry_of, has_channels_last
+from autosparse.torch.layer_calls import DTYPES, geometry_of, has_channels_last
 from autosparse.torch.linear import LazilyMasked
 from autosparse.torch.masks import weight_and_mask
 

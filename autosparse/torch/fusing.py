@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from autosparse.torch.compressed_layers import store_of
-from autosparse.torch.layer_kernels import geometry_of
+from autosparse.torch.layer_calls import geometry_of
 from autosparse.torch.packed_weight import multiply
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
@@ -12,11 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch._subclasses.fake_tensor import FakeTensor
-from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.nn import functional
 
-from autosparse.backends.cpu.layers.spec import INT8_LIMIT, LEAST_PEAK, MOST_PIXELS, Call, Geometry
+from autosparse.backends.cpu.layers.spec import INT8_LIMIT, LEAST_PEAK, Call, Geometry
 from autosparse.backends.cpu.layers.weight import LayerWeight
 from autosparse.dtypes import numpy_dtype
 from autosparse.hardware.devices import host_cpu
@@ -24,9 +22,9 @@ from autosparse.hardware.threads import allowed_threads
 from autosparse.knobs import Config
 from autosparse.runtime.arrays import Recycler
 from autosparse.runtime.torch_tensors import numpy_to_torch, torch_to_numpy
+from autosparse.torch.layer_calls import laid_out_like
 
 MAX_DENSITY = 0.35  # above about this, a dense float32 product is faster
-DTYPES = (torch.float32, torch.bfloat16, torch.float16)  # of the tensors that a kernel reads and writes
 
 ACTIVATIONS: dict[str | None, Callable[[Any], Any]] = {
     None: lambda x: x,
@@ -36,7 +34,6 @@ ACTIVATIONS: dict[str | None, Callable[[Any], Any]] = {
     "silu": functional.silu,
 }
 
-_PLAIN = (torch.Tensor, torch.nn.Parameter, FakeTensor, FunctionalTensor)  # the last two while compiling
 _REMEMBERED_SHAPES = 64
 _RECYCLED_BYTES = range(4 << 20, 256 << 20)
 _CPU = torch.device("cpu")
@@ -105,13 +102,13 @@ class SparseKernel:
         """Compute a linear layer, or a convolution if its geometry is given."""
         key = input.shape, input.dtype, None if bias is None else bias.dtype, geometry, activation, dtype
         program, new_result = self._programs.get(key) or self._prepare(key)
-        operand, result = input.contiguous(), new_result()
+        operand, result = input.resolve_neg().contiguous(), new_result()
         if bias is None:
             program(((operand.data_ptr(), 0), (result.data_ptr(), 0)))
         else:
-            bias = bias.contiguous()
+            bias = bias.resolve_neg().contiguous()
             program(((bias.data_ptr(), 0), (operand.data_ptr(), 0), (result.data_ptr(), 0)))
-        return _laid_out_like(input, result) if geometry else result
+        return laid_out_like(input, result) if geometry else result
 
     def _prepare(self, key: tuple[Any, ...]) -> tuple[Callable[..., None], Callable[[], Any]]:
         shape, operand, bias, geometry, activation, result = key
@@ -159,7 +156,7 @@ class DenseKernel:
                 images, (stride, before, after, dilation) = input, geometry
                 if before != after:
                     input = functional.pad(input, (0, after[1] - before[1], 0, after[0] - before[0]))
-                result = _laid_out_like(
+                result = laid_out_like(
                     images, functional.conv2d(input, values, bias, stride, before, dilation)
                 )
             else:
@@ -206,77 +203,11 @@ def timing_products() -> Iterator[dict[Product, float]]:
         _SECONDS.reset(token)
 
 
-def geometry_of(taps: Sequence[int], stride: Any, padding: Any, dilation: Any) -> Geometry:
-    """Return the geometry for the arguments of torch's `conv2d`."""
-    stride, dilation = _pair(stride), _pair(dilation)
-    if padding != "same":
-        padding = _pair(0 if padding == "valid" else padding)
-        return Geometry(stride, padding, padding, dilation)
-    totals = [gap * (count - 1) for gap, count in zip(dilation, taps, strict=True)]
-    return Geometry(stride, tuple(n // 2 for n in totals), tuple(n - n // 2 for n in totals), dilation)
-
-
-def flat_geometry(geometry: Geometry | None) -> list[int]:
-    """Return a geometry as an op takes it."""
-    return [number for pair in geometry or () for number in pair]
-
-
-def geometry_from(flat: Sequence[int]) -> Geometry | None:
-    return Geometry(*zip(flat[::2], flat[1::2], strict=True)) if flat else None
-
-
-def empty_result(input: Any, shape: Sequence[int], geometry: Geometry | None, dtype: Any) -> Any:
-    """Return a tensor like the product with a weight of this shape, for a compiler."""
-    if not geometry:
-        return input.new_empty(*input.shape[:-1], shape[0], dtype=dtype)
-    return _laid_out_like(input, input.new_empty(geometry.result_shape(input.shape, shape), dtype=dtype))
-
-
-def has_channels_last(tensor: Any) -> bool:
-    return not tensor.is_contiguous() and tensor.is_contiguous(memory_format=torch.channels_last)
-
-
-def _laid_out_like(images: Any, result: Any) -> Any:
-    """Give a convolution's result its input's memory format, as torch does."""
-    is_last = has_channels_last(images)
-    return result.contiguous(memory_format=torch.channels_last if is_last else torch.contiguous_format)
-
-
-def result_dtype(input: Any, bias: Any, shape: Sequence[int], dtype: Any, geometry: Geometry | None) -> Any:
-    """Return the dtype that torch gives a product with a weight of this shape, outputs first, and dtype.
-
-    Return None if the kernels do not cover the call. They check nothing, so that includes every invalid one.
-    """
-    if type(input) not in _PLAIN or not input.is_cpu or input.layout is not torch.strided or input.is_nested:
-        return None
-    sizes = input.shape
-    if not geometry:
-        fits = bool(sizes) and sizes[-1] == shape[1]
-    else:
-        fits = len(sizes) in (3, 4) and sizes[-3] == shape[1] and 0 < math.prod(sizes[-2:]) < MOST_PIXELS
-        fits = fits and min(*geometry.stride, *geometry.dilation) > 0 and min(geometry.before) >= 0
-        fits = fits and min(geometry.result_shape(sizes, shape)[-2:]) > 0
-    if bias is not None:
-        fits = fits and type(bias) in _PLAIN and bias.is_cpu and bias.shape == (shape[0],)
-    if not fits:
-        return None
-    bias_dtype = dtype if bias is None else bias.dtype
-    if torch.is_autocast_enabled("cpu"):
-        is_cast = input.dtype in DTYPES and bias_dtype in DTYPES
-        return torch.get_autocast_dtype("cpu") if is_cast else None
-    return dtype if input.dtype == bias_dtype == dtype else None
-
-
 def _allocator(shape: tuple[int, ...], dtype: Any) -> Callable[[], Any]:
     """Return a function that makes results. malloc would fault the pages of large ones in anew."""
     if math.prod(shape) * dtype.itemsize not in _RECYCLED_BYTES:
         return partial(torch.empty, *shape, dtype=dtype, device=_CPU)
     return lambda: numpy_to_torch(_results.empty(shape, numpy_dtype(dtype)))
-
-
-def _pair(numbers: Any) -> tuple[int, ...]:
-    listed = tuple(numbers) if isinstance(numbers, Sequence) else (numbers,)
-    return listed * 2 if len(listed) == 1 else listed
 
 
 def _name(dtype: Any) -> str:

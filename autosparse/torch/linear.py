@@ -9,7 +9,8 @@ from torch.nn.utils import parametrize
 
 from autosparse.runtime.torch_tensors import is_transformed, plain_address
 from autosparse.torch import masks, tiled
-from autosparse.torch.layer_kernels import DTYPES, MAX_DENSITY
+from autosparse.torch.layer_calls import DTYPES
+from autosparse.torch.layer_kernels import MAX_DENSITY
 from autosparse.torch.pruned import pruned_linear
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-import itertools
+import secrets
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -18,20 +18,18 @@ from autosparse.errors import InputError
 from autosparse.runtime.torch_tensors import is_transformed
 from autosparse.torch import packed_state
 from autosparse.torch.attention import attention_with
-from autosparse.torch.layer_kernels import (
-    ACTIVATIONS,
-    Product,
-    Rounded,
+from autosparse.torch.layer_calls import (
     empty_result,
     flat_geometry,
     geometry_from,
     geometry_of,
+    is_recorded,
+    require_fit,
     result_dtype,
-    usual_kernel,
 )
+from autosparse.torch.layer_kernels import ACTIVATIONS, Product, Rounded, usual_kernel
 from autosparse.torch.library import define, gradient_of
 
-_numbers = itertools.count()
 _stores: weakref.WeakValueDictionary[int, Store] = weakref.WeakValueDictionary()
 
 
@@ -50,7 +48,7 @@ class Store:
     handle: Any = field(init=False)  # a tensor, by which an op finds the store
 
     def __post_init__(self) -> None:
-        _stores[number := next(_numbers)] = self
+        _stores[number := secrets.randbits(63)] = self  # so that no other process has a store of this number
         self.handle = torch.tensor(number, device="cpu")
 
     @property
@@ -177,13 +175,13 @@ def multiply(
     if type(weight) is not PackedWeight or is_transformed():
         return NotImplemented
     store = weight.store
-    if store.inputs_first != inputs_first or len(store.shape) != (4 if geometry else 2) or not store.product:
+    if store.inputs_first != inputs_first or not store.product:
         return NotImplemented
     if (dtype := result_dtype(input, bias, store.shape, store.dtype, geometry)) is None:
         return NotImplemented
-    if not (torch.is_grad_enabled() or torch.compiler.is_compiling() or torch.jit.is_tracing()):
+    if not torch.is_grad_enabled() and not is_recorded():
         return store.product.run(input, bias, geometry, activation, dtype)
-    anchor = _ANCHOR if store.was_trainable else None
+    anchor = _ANCHOR if store.was_trainable and torch.is_grad_enabled() else None
     result = packed_layer(input, weight.handle, bias, anchor, store.shape, flat_geometry(geometry), dtype)
     return ACTIVATIONS[activation](result)
 
@@ -200,12 +198,27 @@ with torch.inference_mode(False):
     ),
 )
 def packed_layer(X: Any, handle: Any, bias: Any, anchor: Any, shape: Any, geometry: Any, dtype: Any) -> Any:
-    product = _stores[int(handle)].product
-    assert product
-    return product.run(X, bias, geometry_from(geometry), None, dtype)
+    store = _stores.get(int(handle))
+    if store is None or store.product is None:
+        raise InputError(
+            "this graph's compressed model is gone: export after autosparse.torch.restore(model)"
+        )
+    require_fit(X, bias, store.shape, geometry_from(geometry))
+    return store.product.run(X, bias, geometry_from(geometry), None, dtype)
 
 
-gradient_of(packed_layer)(_refuse_gradient)
+@define("(Tensor G, Tensor like) -> Tensor", lambda G, like: torch.empty_like(like))
+def refused_gradient(G: Any, like: Any) -> NoReturn:
+    """Raise when a backward pass runs, and not when a compiler traces it."""
+    _refuse_gradient()
+
+
+@gradient_of(packed_layer)
+def _packed_layer(
+    wanted: set[str], G: Any, X: Any, handle: Any, bias: Any, anchor: Any, *others: Any
+) -> dict[str, Any]:
+    arguments = {"X": X, "bias": bias, "anchor": anchor}
+    return {name: refused_gradient(G, arguments[name]) for name in wanted}
 
 
 def _linear(input: Any, weight: Any, bias: Any = None) -> Any:
@@ -250,6 +263,7 @@ _HANDLERS: dict[Any, Callable[..., Any]] = {
     torch.autograd.grad: _refuse_gradient,
     torch.Tensor.requires_grad_: _set_requires_grad,
     torch.Tensor.requires_grad.__set__: _set_requires_grad,
+    torch.Tensor.share_memory_: lambda weight: weight,  # nothing can change it, and it has no storage
     torch.Tensor.data.__set__: _set_data,
     torch._has_compatible_shallow_copy_type: lambda weight, converted: True,
 }

@@ -17,18 +17,16 @@ from torch.utils.weak import WeakIdKeyDictionary
 from autosparse.backends.cpu.layers.spec import Geometry
 from autosparse.backends.cpu.layers.witness import Witness
 from autosparse.runtime.torch_tensors import torch_to_numpy
-from autosparse.torch.layer_kernels import (
+from autosparse.torch.layer_calls import (
     DTYPES,
-    MAX_DENSITY,
-    DenseKernel,
-    Product,
-    Rounded,
-    SparseKernel,
     empty_result,
     flat_geometry,
     geometry_from,
+    is_recorded,
+    require_fit,
     result_dtype,
 )
+from autosparse.torch.layer_kernels import MAX_DENSITY, DenseKernel, Product, Rounded, SparseKernel
 from autosparse.torch.library import define, has_no_gradient, is_exporting
 from autosparse.torch.masks import density_of, masked
 from autosparse.torch.memo import version_of
@@ -46,14 +44,14 @@ def multiply(
     needs_gradient = torch.is_grad_enabled() and any(
         tensor is not None and tensor.requires_grad for tensor in (input, weight, mask, bias)
     )
-    is_compiling = torch.compiler.is_compiling()
-    if needs_gradient or weight.dtype not in DTYPES or not weight.is_cpu or (is_compiling and is_exporting()):
+    is_exported = torch.compiler.is_compiling() and is_exporting()
+    if needs_gradient or weight.dtype not in DTYPES or not weight.is_cpu or is_exported:
         return None
     if mask is not None and (mask.shape != weight.shape or not mask.is_cpu):
         return None
     if (dtype := result_dtype(input, bias, _shape(weight, inputs_first), weight.dtype, geometry)) is None:
         return None
-    if is_compiling or torch.jit.is_tracing():
+    if is_recorded():
         return tiled_layer(input, weight, mask, bias, flat_geometry(geometry), inputs_first, dtype, frozen)
     return _product(weight, mask, inputs_first, dtype, frozen).run(input, bias, geometry, None, dtype)
 
@@ -68,6 +66,7 @@ def multiply(
 def tiled_layer(
     X: Any, weight: Any, mask: Any, bias: Any, geometry: Any, inputs_first: bool, dtype: Any, frozen: bool
 ) -> Any:
+    require_fit(X, bias, _shape(weight, inputs_first), geometry_from(geometry))
     return _product(weight, mask, inputs_first, dtype, frozen).run(
         X, bias, geometry_from(geometry), None, dtype
     )

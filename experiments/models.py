@@ -163,29 +163,6 @@ def pruned(model):
 
 
 @torch.no_grad()
-def distilbert(args):
-    from torch.utils.mkldnn import MkldnnLinear
-    from transformers import AutoModel
-
-    original = pruned(AutoModel.from_pretrained("distilbert/distilbert-base-uncased"))
-    prepacked, int8 = copy.deepcopy(original), torch.ao.quantization.quantize_dynamic(original, {nn.Linear})
-    for name, layer in original.named_modules():
-        if isinstance(layer, nn.Linear):
-            prepacked.set_submodule(name, MkldnnLinear(layer, torch.float32))
-    tokens = torch.randint(1000, 20000, (8, 128))
-    fast = accelerate(copy.deepcopy(original), tokens[:1], budget=args.budget and 6 * args.budget)
-    frozen = accelerate(copy.deepcopy(original), tokens[:1], frozen=True)
-    for ids in (tokens[:1], tokens):
-        peers = {
-            "dense": partial(original, ids),
-            "oneDNN_prepacked": partial(prepacked, ids),
-            "int8": partial(int8, ids),
-        }
-        race(f"DistilBERT, {len(ids)}x128", partial(fast, ids), rounds=5, **peers)
-        race(f"DistilBERT, {len(ids)}x128, frozen", partial(frozen, ids), rounds=5, dense=peers["dense"])
-
-
-@torch.no_grad()
 def mlp(args):
     import tvm
 
@@ -237,7 +214,7 @@ def cora(args):
         print(f"Cora's test accuracy with {name}:", ", ".join(f"{score:.1%}" for score in scores))
 
 
-JOBS = {job.__name__: job for job in (gcn, gat, sage, small_graphs, distilbert, mlp, jacobi)}
+JOBS = {job.__name__: job for job in (gcn, gat, sage, small_graphs, mlp, jacobi)}
 
 
 def main():

@@ -171,7 +171,7 @@ def _taps(builder: LayerBuilder) -> Iterator[tuple[Expr, list[Callable[[Expr], E
     for tap in rolled_loop(let(down.taps * across.taps)):
         dy = let(tap // across.taps * down.dilation - down.padding)
         dx = let(tap % across.taps * across.dilation - across.padding)
-        loads = []
+        loads: list[Callable[[Expr], Expr]] = []
         for n, (top, left) in enumerate(corners):
             y, x = let(top + every(dy)), let(left + every(dx))
             is_inside = T.And(

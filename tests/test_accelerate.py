@@ -14,7 +14,7 @@ from torch_geometric.nn import GATConv, GCNConv, GINConv, SAGEConv
 
 import autosparse.torch
 from autosparse.torch.layer_kernels import timing_products
-from autosparse.torch.message_passing import layers, rules
+from autosparse.torch.message_passing import layers, node_tensor, rules
 
 accelerate = partial(autosparse.torch.accelerate, measure=False)  # these models are too small to gain
 
@@ -22,8 +22,9 @@ accelerate = partial(autosparse.torch.accelerate, measure=False)  # these models
 @pytest.fixture(autouse=True)
 def seeded(monkeypatch):
     """Small graphs take the path of large ones."""
-    monkeypatch.setattr(layers, "_LARGE", 0)
-    monkeypatch.setattr(layers, "_TINY", 0)
+    for name in ("_HUGE", "_LARGE", "_TINY"):
+        monkeypatch.setattr(layers, name, 0)
+    monkeypatch.setattr(node_tensor, "_LEAST_ELEMENTS", 0)
     with torch.random.fork_rng():
         torch.manual_seed(0)
         yield

@@ -348,6 +348,7 @@ def test_a_checkpoint_draws_the_same_dropout_twice_on_a_new_graph(reentrant, mon
 )
 def test_a_small_graph_is_not_sorted_or_hashed_until_it_comes_again(make, monkeypatch):
     fast, original = both(make(), *inputs_named("x edges"))
+    monkeypatch.setattr(layers, "_HUGE", 1000)
     monkeypatch.setattr(layers, "_LARGE", 1000)
     monkeypatch.setattr("autosparse.torch.memo.xxhash", None)
     for _ in range(2):
@@ -359,9 +360,10 @@ def test_a_small_graph_is_not_sorted_or_hashed_until_it_comes_again(make, monkey
 
 @pytest.mark.parametrize("end", [0, 1])
 @pytest.mark.parametrize("node", [-1, NODES, -(2**63)])
-def test_a_new_graph_with_a_node_that_does_not_exist(end, node, monkeypatch):
-    fast = accelerate(gnn.GINConv(nn.Linear(8, 8)), inputs_named("x edges"))
-    monkeypatch.setattr(layers, "_LARGE", 1000)
+@pytest.mark.parametrize("make", [lambda: gnn.GINConv(nn.Linear(8, 8)), lambda: gnn.GCNConv(8, 8)])
+def test_a_new_graph_with_a_node_that_does_not_exist(make, end, node, monkeypatch):
+    fast = accelerate(make(), inputs_named("x edges"))
+    monkeypatch.setattr(layers, "_HUGE", 1000)
     x, edges = inputs_named("x edges")
     edges[end, 5] = node
     with pytest.raises(IndexError, match="below 14"):

@@ -20,7 +20,7 @@ def add_rows(k: PassBuilder, tasks: Any, count: Any, rows: Any, cols: Any, width
     is_invalid, vectors = k.variable(0), k.let(width // _LANES)
     for edge in k.range(0, count):
         row, column = k.let(target[edge]), k.let(source[edge])
-        is_valid = k.let(k.select(k.is_within(row, rows), k.select(k.is_within(column, cols), 1, 0), 0))
+        is_valid = _are_nodes(k, row, rows, column, cols)
         is_invalid.set(is_invalid.value | (1 - is_valid))
         with k.when(k.is_within(row - first, share * is_valid)):
             for start, stop, lanes in ((0, vectors, _LANES), (vectors * _LANES, width, 1)):
@@ -31,6 +31,39 @@ def add_rows(k: PassBuilder, tasks: Any, count: Any, rows: Any, cols: Any, width
                     place = k.let(row * width + step * lanes)
                     result.store(result.load(place, lanes) + message, place, lanes)
     return is_invalid.value
+
+
+def normalize(k: PassBuilder, tasks: Any, given: Any, nodes: Any, target_line: Any, *arrays: Any) -> Any:
+    """List the edges that are no loops, then a loop for each node, and weight them as a GCN does.
+
+    Return their number, or -1 if an edge names no node. Both lists have two lines, one of them the targets.
+    """
+    old, new, weights, scales = arrays
+    count, is_invalid = k.variable(nodes), k.variable(0)
+    for edge in k.range(0, given):
+        first, second = k.let(old[edge]), k.let(old[given + edge])
+        is_invalid.set(is_invalid.value | (1 - _are_nodes(k, first, nodes, second, nodes)))
+        count.set(count.value + k.select(first != second, 1, 0))
+    total, place = k.let(count.value), k.variable(0)
+    with k.when(is_invalid.value < 1):
+        for edge in k.range(0, given):
+            first, second = k.let(old[edge]), k.let(old[given + edge])
+            new[place.value], new[total + place.value] = first, second
+            place.set(place.value + k.select(first != second, 1, 0))
+        for node in k.range(0, nodes):
+            new[total - nodes + node], new[2 * total - nodes + node], scales[node] = node, node, 0
+        for edge in k.range(0, total):
+            target = k.let(new[target_line * total + edge])
+            scales.store(scales.load(target) + 1, target)
+        for node in k.range(0, nodes):
+            scales.store(1 / k.sqrt(scales.load(node)), node)
+        for edge in k.range(0, total):
+            weights.store(scales.load(new[edge]) * scales.load(new[total + edge]), edge)
+    return k.select(is_invalid.value < 1, total, -1)
+
+
+def _are_nodes(k: PassBuilder, row: Any, rows: Any, column: Any, cols: Any) -> Any:
+    return k.let(k.select(k.is_within(row, rows), k.select(k.is_within(column, cols), 1, 0), 0))
 
 
 def draw_dropout(

@@ -69,6 +69,9 @@ class PassBuilder(Protocol):
 
     def minimum(self, a: Any, b: Any) -> Any: ...
 
+    def sqrt(self, number: Any) -> Any:
+        """Return the square root of a float."""
+
 
 class Launcher(Protocol):
     """A launcher builds passes and runs them on one device."""

@@ -23,6 +23,7 @@ from autosparse.torch.ops import Matrix, apply
 
 _SPMV, _SPMM, _LINEAR = (OPERATORS[name].bind(1).json for name in ("spmv", "spmm", "linear"))
 _DOT, _SUM = (OPERATORS["gsddmm"].bind(2, message=message).json for message in ("dot", "add"))
+_THROUGH_RELU = f"where(less(0, {RESULT}[row]), {GRADIENT}[row], 0)"
 
 
 def _remember(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
@@ -137,6 +138,8 @@ class _BackwardPass:
                 return gradient.new_full((), part.value)
             return gradient.new_ones(()) if (array := self._array(part.name)) is None else array
 
+        if repr(term) == _THROUGH_RELU:  # in one pass, where the general way takes four
+            return torch.ops.aten.threshold_backward(gradient, self._arrays[RESULT], 0)
         return term.evaluate(leaf, _IN_TORCH)
 
     def _run(self, step: KernelStep) -> Any:

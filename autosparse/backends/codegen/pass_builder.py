@@ -40,5 +40,8 @@ class PassBuilder:
     def maximum(self, a: Expr, b: Expr) -> Expr:
         return T.max(i64(a), i64(b))
 
+    def sqrt(self, number: Expr) -> Expr:
+        return T.sqrt(number)
+
     def minimum(self, a: Expr, b: Expr) -> Expr:
         return T.min(i64(a), i64(b))

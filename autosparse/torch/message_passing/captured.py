@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch_geometric import EdgeIndex
 from torch_geometric import nn as gnn
+from torch_geometric.nn.conv.gcn_conv import gcn_norm
 
 from autosparse.ops import OPERATORS
 from autosparse.ops.graph_attention import GRAPH_ATTENTION
@@ -79,8 +80,11 @@ def _gcn(layer: Any, x: Any, edge_index: Any, edge_weight: Any = None) -> Any:
         return None
     graph = layer._cached_edge_index if layer.normalize else (edge_index, edge_weight)
     if graph is None:
-        settings = x.shape[0], layer.improved, layer.add_self_loops, layer.flow, x.dtype
-        graph = self_loops.gcn_norm_keeping_loops(edge_index, edge_weight, *settings)
+        given = edge_index, edge_weight, x.shape[0], layer.improved
+        if layer.add_self_loops:
+            graph = self_loops.gcn_norm_keeping_loops(*given, layer.flow, x.dtype)
+        else:
+            graph = gcn_norm(*given, False, layer.flow, x.dtype)
         if layer.cached:
             layer._cached_edge_index = graph
     view = _LayerView(layer, normalize=False, propagate=partial(_product, "sum"))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import torch
@@ -52,7 +53,7 @@ class Edges:
     def index(self) -> dict[str, Any]:
         """Each edge's target, which is its row, and its source."""
         if len(self.pattern) == 1:
-            first, second = self.pattern[0]
+            first, second = self.pattern[0].unbind()
         else:
             first, second = ptr2index(self.pattern[0], output_size=self.count), self.pattern[1]
         return {"row": second, "column": first} if self._transposed else {"row": first, "column": second}
@@ -80,11 +81,24 @@ class Edges:
         is_exposed = torch.is_grad_enabled() and tensor.untyped_storage().data_ptr() in self._gathered
         return tensor.clone() if is_exposed else tensor
 
-    def shares(self, dtype: Any) -> Any:
-        """Return one over the number of edges of each edge's target."""
-        target, ones = self.index["row"], torch.ones(self.count, dtype=torch.float64)
-        counts = ones.new_zeros(self.size("row")).index_add_(0, target, ones)
-        return counts.reciprocal_().to(dtype).index_select(0, target)
+    def rows_for_step(self, side: str, tensor: Any, *parameters: Any) -> Any:
+        """Return one side's rows for a step that was written for edges, but runs once for each node.
+
+        The gradient of a node that no edge reads is zero, but zero times NaN or Inf is not. So if there may
+        be either, such nodes are zeroed and cut off from the gradient.
+        """
+        if side not in ("row", "column") or not torch.is_grad_enabled():
+            return tensor
+        if not self.on_gpu and all(math.isfinite(each.detach().sum()) for each in (tensor, *parameters)):
+            return self.safe_to_save(tensor)
+        is_read = tensor.new_zeros(len(tensor), dtype=torch.bool).scatter_(0, self.index[side].long(), True)
+        return tensor.where(is_read.view(-1, *[1] * (tensor.dim() - 1)), 0)
+
+    @cached_property
+    def degrees(self) -> Any:
+        """The number of edges of each target, in float64."""
+        ones = torch.ones(self.count, dtype=torch.float64)
+        return ones.new_zeros(self.size("row")).index_add_(0, self.index["row"], ones)
 
     def matrix(self) -> Matrix:
         """Return the matrix, on a copy of the pattern that all its kernels share, forward and backward."""

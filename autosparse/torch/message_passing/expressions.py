@@ -111,6 +111,12 @@ def walk(node: Node | float) -> Iterator[Node | float]:
             yield from walk(arg)
 
 
+def factors_of(node: Any) -> list[Node]:
+    if isinstance(node, Call) and node.function == "mul":
+        return [factor for arg in node.args for factor in factors_of(arg)]
+    return [node]
+
+
 def map_leaves(node: Any, function: Callable[[Any], Node]) -> Any:
     """Return the tree with each `Leaf` and `Weights` replaced."""
     if isinstance(node, Concatenation):

@@ -3,20 +3,16 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
 import torch
 
-from autosparse.ops import OPERATORS
 from autosparse.ops.derived import operator_for
 from autosparse.ops.formulas import Formula, PerEntry, Softmax
 from autosparse.ops.gspmm import gspmm
 from autosparse.ops.terms import Operand
-from autosparse.torch.memo import derived, seal
-from autosparse.torch.message_passing import unsorted
 from autosparse.torch.message_passing.edges import Edges
 from autosparse.torch.message_passing.expressions import (
     Call,
@@ -26,8 +22,10 @@ from autosparse.torch.message_passing.expressions import (
     Node,
     Unsupported,
     Weights,
+    factors_of,
     map_leaves,
 )
+from autosparse.torch.message_passing.products import Product
 
 _WHERE: Any = np.where  # it takes terms too, although its type does not say so
 
@@ -80,10 +78,9 @@ def aggregated(edges: Edges, expression: Expression, reduce: str) -> Any:
     node, dtype = expression.node, expression.dtype
     if isinstance(node, Concatenation):
         return torch.cat([aggregated(edges, part, reduce) for part in node.parts], -1)
-    factors = _factors(node)
-    if product := _as_product(factors):
-        result = multiplied(edges, *(None if t is None else t.to(dtype) for t in product), reduce=reduce)
-    elif reduce == "sum" and (attention := _as_attention(factors)):
+    if product := Product.of(edges, expression, reduce):
+        result = product.run()
+    elif reduce == "sum" and (attention := _as_attention(factors_of(node))):
         result = _run(edges, "softmax", dtype, *attention)
         if result.requires_grad:  # its gradient reads it, and a sum's caller may edit it in place
             result = result.clone()
@@ -91,65 +88,6 @@ def aggregated(edges: Edges, expression: Expression, reduce: str) -> Any:
         result = _run(edges, reduce, dtype, node)
     shape = len(result), *expression.features
     return result if result.shape == shape else result.reshape(shape)
-
-
-def multiplied(edges: Edges, weights: Any, sources: Any, *, reduce: str) -> Any:
-    """Reduce the sources' rows times the edges' weights, by the built-in operators, which users tune."""
-    needs_sorting = not unsorted.covers(edges, weights, sources, reduce)
-    edges.kernels.add("sorted" if needs_sorting else "unsorted")
-    if edges.avoids_sorting and not needs_sorting:
-        return unsorted.multiplied(edges, weights, sources, reduce)
-    if reduce == "mean" and not edges.on_gpu and unsorted.takes(weights, sources):
-        weights, reduce = _shares(edges, weights, sources.dtype), "sum"
-    if weights is not None and reduce == "sum":
-        op = OPERATORS["spmm"].bind(1)
-    else:
-        op = gspmm.bind(1, message="copy" if weights is None else "mul", reduce=reduce)
-    if reduce in ("max", "min") or (weights is not None and weights.requires_grad):
-        sources = edges.safe_to_save(sources)
-    elif sources.requires_grad:
-        sources = _Unwatched.apply(sources)
-    return edges.matrix().apply(op.json, weights, sources)
-
-
-def _shares(edges: Edges, weights: Any, dtype: Any) -> Any:
-    """Return the weights that make a sum a mean. The gradient is then one product, with no division."""
-
-    def build() -> Any:
-        shares = edges.shares(dtype)
-        return seal(shares if weights is None else shares * weights)
-
-    matrix = edges.matrix()
-    return derived(("shares", *matrix[1:], dtype), [*matrix.pattern, weights], build)
-
-
-class _Unwatched(torch.autograd.Function):
-    """The same memory with its own version counter, for an operand that is saved but never read again."""
-
-    @staticmethod
-    def forward(ctx: Any, tensor: Any) -> Any:
-        return tensor.data
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Any) -> Any:
-        return gradient
-
-
-def _factors(node: Any) -> list[Node]:
-    if isinstance(node, Call) and node.function == "mul":
-        return [factor for arg in node.args for factor in _factors(arg)]
-    return [node]
-
-
-def _as_product(factors: list[Any]) -> tuple[Any, Any] | None:
-    """Return the edges' weights, or None for ones, and the sources' rows, if the message is their product."""
-    leaves = {factor.index: factor for factor in factors if isinstance(factor, Leaf)}
-    if len(leaves) != len(factors) or leaves.keys() - {"entry"} != {"column"}:
-        return None
-    weights, sources = leaves.get("entry"), leaves["column"].current()
-    if weights and math.prod(weights.features) != 1:
-        return None
-    return weights and weights.current().reshape(-1), sources.reshape(len(sources), -1)
 
 
 def _as_attention(factors: list[Node]) -> tuple[Node, Node] | None:

@@ -21,23 +21,28 @@ from torch_geometric.nn import MessagePassing, aggr
 import autosparse.torch.message_passing.rules  # noqa: F401 (registers the rules)
 from autosparse.dispatch.determinism import is_deterministic
 from autosparse.dispatch.usage import USES
+from autosparse.errors import InputError
 from autosparse.runtime.torch_tensors import is_transformed
 from autosparse.torch.message_passing import captured, kernels
-from autosparse.torch.message_passing.edge_tensor import (
+from autosparse.torch.message_passing.edge_tensor import EdgeTensor, is_pending
+from autosparse.torch.message_passing.edges import Edges, is_graph, plain
+from autosparse.torch.message_passing.expressions import Expression, Leaf, Refusal
+from autosparse.torch.message_passing.node_tensor import deferred
+from autosparse.torch.message_passing.products import Product
+from autosparse.torch.message_passing.self_loops import can_keep_loops
+from autosparse.torch.message_passing.tracing import (
     TRACE,
-    EdgeTensor,
+    LazyTensor,
     Trace,
     all_computed,
+    is_dense,
     is_dense_float,
-    is_pending,
 )
-from autosparse.torch.message_passing.edges import Edges, is_graph, plain
-from autosparse.torch.message_passing.expressions import Expression, Refusal
-from autosparse.torch.message_passing.self_loops import can_keep_loops
 from autosparse.torch.message_passing.utilities import with_stand_ins
 from autosparse.torch.sparse_buffers import pattern_of
 
-_LARGE = 50_000  # edges, from which sorting a graph pays within one call
+_HUGE = 2_000_000  # edges, from which a graph is sorted when it first comes
+_LARGE = 50_000  # edges, from which that pays for a layer that is more than products
 _TINY = 8_000  # edges, below which a product is faster unsorted, however often the graph comes
 _RECENT_GRAPHS = 8
 _USER_STEPS = ("forward", "message", "aggregate", "message_and_aggregate", "update", "edge_update")
@@ -62,6 +67,16 @@ class _History:
     stored_for: list[str] = field(default_factory=list)
     refusal: str | None = None
     needs_sorting: bool = False  # its latest trace was more than products that can run unsorted
+    may_defer: bool = True
+
+    def note(self, trace: Trace) -> None:
+        self.stored_for = trace.stored_for
+        if trace.refusal and trace.has_deferred:  # which may have been the cause
+            self.may_defer = False
+        else:
+            self.refusal = trace.refusal
+        if trace.edges:
+            self.needs_sorting = "sorted" in trace.edges.kernels or not trace.edges.kernels
 
 
 _histories: weakref.WeakKeyDictionary[Any, _History] = weakref.WeakKeyDictionary()
@@ -118,7 +133,7 @@ class _Traced:
         return sizes
 
     def _index_select(self: Any, src: Any, index: Any) -> Any:
-        trace = _trace_of(self)
+        trace, src = _trace_of(self), all_computed(src)
         if trace and (edges := trace.edges) and is_dense_float(src) and self.node_dim in (0, -src.dim()):
             side = edges.side_of(index)
             if side and src.device == edges.device and edges.accepts(side, src.shape[0]):
@@ -157,7 +172,9 @@ def _aggregate(self: Any, inputs: Any, index: Any, ptr: Any = None, dim_size: An
         is_hooked = module._forward_hooks or module._forward_pre_hooks
         is_plain = message and not is_hooked and self.node_dim in (0, -1 - len(message.features))
         if message and is_plain and edges.side_of(index) == "row" and edges.accepts("row", dim_size):
-            return kernels.aggregated(edges, message, _REDUCTIONS[type(module)])
+            reduce = _REDUCTIONS[type(module)]
+            product = Product.of(edges, message, reduce) if len(message.features) == 1 else None
+            return deferred(trace, product) if product else kernels.aggregated(edges, message, reduce)
     return MessagePassing.aggregate(self, inputs, index, ptr, dim_size)
 
 
@@ -194,8 +211,9 @@ def _entry_point(untraced: Callable[..., Any], traced: Callable[..., Any]) -> Ca
         if options.get("return_attention_weights") is not None and torch.is_grad_enabled():
             return untraced(self, *args, **options)  # the caller may want the gradient of those weights
         history = _histories.get(self) or _histories.setdefault(self, _History())
-        if trace := _new_trace(self, history, args, options):
+        while trace := _new_trace(self, history, args, options):
             random_states = [(each, each.get_state()) for each in _generators(args, options)]
+            inputs = [Leaf("entry", value) for value in (*args, *options.values()) if is_dense(value)]
             try:
                 return _run_traced(trace, traced, args, options)
             except Refusal as refusal:
@@ -204,9 +222,9 @@ def _entry_point(untraced: Callable[..., Any], traced: Callable[..., Any]) -> Ca
                 if not trace.refusal:
                     raise
             finally:
-                history.stored_for, history.refusal = trace.stored_for, trace.refusal
-                if trace.edges:
-                    history.needs_sorting = trace.edges.kernels != {"unsorted"}
+                history.note(trace)
+            if any(leaf.is_edited for leaf in inputs):
+                raise InputError(f"the layer has edited its input in place, and {trace.refusal}: edit a copy")
             for generator, state in random_states:
                 generator.set_state(state)
         return untraced(self, *args, **options)
@@ -235,12 +253,13 @@ def _run_traced(trace: Trace, function: Callable[..., Any], args: Any, options: 
     layer, token = trace.layer, TRACE.set(trace)
     try:
         result = function(layer, *args, **options)
-        trace.close()
+        has_kept_tensors = trace.close()
     finally:
         trace.is_open = False
         TRACE.reset(token)
-    attributes = vars(layer)
-    attributes.update({name: v.computed() for name, v in attributes.items() if isinstance(v, EdgeTensor)})
+    if has_kept_tensors:
+        attributes = vars(layer)
+        attributes.update({name: v.computed() for name, v in attributes.items() if isinstance(v, LazyTensor)})
     return _for_caller(result)
 
 
@@ -264,18 +283,28 @@ def _new_trace(layer: Any, history: _History, args: Any, options: dict[str, Any]
     """Return a trace for a call with these arguments, or None if it should run as before."""
     if history.refusal or is_transformed() or torch.jit.is_tracing() or reason_to_skip(layer):
         return None
+    trace = Trace(layer)
     if _on_gpu(args, options):
-        return Trace(layer, keeps_loops=can_keep_loops(layer, args, options))
+        trace.keeps_loops = can_keep_loops(layer, args, options)
+        return trace
+    # In inference mode nothing would show that an operand has been edited meanwhile.
+    trace.may_defer = history.may_defer and (trace.is_pygs or not torch.is_inference_mode_enabled())
     graph: Any = next(filter(is_graph, (*args, *options.values())), None)
-    is_used_once = is_tiny = False
-    if graph is not None and graph.is_cpu:
-        indices = plain(graph) if graph.layout is torch.strided else pattern_of(graph)[-1]
-        is_new = indices.shape[-1] < _LARGE and _is_new(indices, history)
-        if not _must_repeat(layer):
-            is_used_once, is_tiny = is_new, indices.shape[-1] < _TINY
-    if is_used_once and (history.needs_sorting or graph.layout is not torch.strided):
-        return None
-    return Trace(layer, avoids_sorting=is_used_once or is_tiny)
+    if graph is None or not graph.is_cpu:
+        return trace
+    is_listed = graph.layout is torch.strided
+    indices = plain(graph) if is_listed else pattern_of(graph)[-1]
+    count, can_skip_sorting = indices.shape[-1], is_listed and not history.needs_sorting
+    if can_skip_sorting and count < _TINY:
+        trace.avoids_sorting = not _must_repeat(layer)
+    elif (
+        count < (_HUGE if can_skip_sorting else _LARGE)
+        and _is_new(indices, history)
+        and not _must_repeat(layer)
+    ):
+        trace.avoids_sorting = True
+        return trace if can_skip_sorting else None
+    return trace
 
 
 def _is_new(indices: Any, history: _History) -> bool:

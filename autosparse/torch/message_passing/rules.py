@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import inspect
-import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -15,7 +14,7 @@ from torch.nn import functional as F
 
 from autosparse.ops.graph_passes import draw_dropout
 from autosparse.torch.message_passing import kernels
-from autosparse.torch.message_passing.edge_tensor import RULES, EdgeTensor, is_dense, is_dense_float
+from autosparse.torch.message_passing.edge_tensor import RULES, EdgeTensor
 from autosparse.torch.message_passing.edges import Edges, plain
 from autosparse.torch.message_passing.expressions import (
     Call,
@@ -29,6 +28,7 @@ from autosparse.torch.message_passing.expressions import (
     walk,
 )
 from autosparse.torch.message_passing.passes import run_pass
+from autosparse.torch.message_passing.tracing import is_dense, is_dense_float
 
 Rule = Callable[..., Any]
 
@@ -102,28 +102,18 @@ def _elementwise(name: str, *args: Any, inplace: bool = False, **options: Any) -
 
     node = Call(name, (*(operand.node for operand in operands), *_parameters(name, args[count:], options)))
     _require(name not in _ONLY_ON_NODES and len(list(walk(node))) <= _MOST_NODES)
-    try:
-        features = np.broadcast_shapes(*(operand.features for operand in operands))
-    except ValueError:
-        raise Unsupported from None
+    features = tuple(map(max, operands[0].features, operands[-1].features))
+    _require(
+        all(
+            size in (1, full) for each in operands for size, full in zip(each.features, features, strict=True)
+        )
+    )
     dtype = functools.reduce(torch.promote_types, [operand.dtype for operand in operands])
     return tensors[0].like(Expression(node, features, dtype))
 
 
 def _rows_for_step(edges: Edges, leaf: Leaf, *parameters: Any) -> Any:
-    """Return a leaf's tensor for a step that was written for edges, but runs once for each node.
-
-    The gradient of a node that no edge reads is zero, but zero times NaN or Inf is not. So if there may be
-    either, such nodes are zeroed and cut off from the gradient.
-    """
-    tensor = leaf.current()
-    if leaf.index not in ("row", "column") or not torch.is_grad_enabled():
-        return tensor
-    if not edges.on_gpu and all(math.isfinite(operand.detach().sum()) for operand in (tensor, *parameters)):
-        return edges.safe_to_save(tensor)
-    is_read = tensor.new_zeros(len(tensor), dtype=torch.bool)
-    is_read.scatter_(0, edges.index[leaf.index].long(), True)
-    return tensor.where(is_read.view(-1, *[1] * len(leaf.features)), 0)
+    return edges.rows_for_step(leaf.index, leaf.current(), *parameters)
 
 
 def _operand(value: Any, like: EdgeTensor, rank: int) -> Expression:
@@ -139,8 +129,10 @@ def _operand(value: Any, like: EdgeTensor, rank: int) -> Expression:
     dtype = value.dtype if value.dim() and value.is_floating_point() else like.expression.dtype
     if value.dim() < rank:
         value = value.reshape(*[1] * (rank - value.dim()), *value.shape)
-    _require(len(value) in (1, like.edges.count))
-    return Expression(Leaf("shared" if len(value) == 1 else "entry", value), tuple(value.shape[1:]), dtype)
+    _require(value.shape[0] in (1, like.edges.count))
+    return Expression(
+        Leaf("shared" if value.shape[0] == 1 else "entry", value), tuple(value.shape[1:]), dtype
+    )
 
 
 def _parameters(name: str, args: Sequence[Any], options: dict[str, Any]) -> list[float]:

@@ -29,17 +29,9 @@ def can_keep_loops(layer: Any, args: Any, options: dict[str, Any]) -> bool:
 
 
 def gcn_norm_keeping_loops(
-    edge_index: Any,
-    edge_weight: Any = None,
-    num_nodes: int | None = None,
-    improved: bool = False,
-    add_self_loops: bool = True,
-    flow: str = "source_to_target",
-    dtype: Any = None,
+    edge_index: Any, edge_weight: Any, num_nodes: int | None, improved: bool, flow: str, dtype: Any
 ) -> Any:
-    """Do as `gcn_norm` does, except that a node's old loops share the new one's weight."""
-    if not add_self_loops or edge_index.layout is not torch.strided:
-        return gcn_norm(edge_index, edge_weight, num_nodes, improved, add_self_loops, flow, dtype)
+    """Do as `gcn_norm` does with self-loops, except that a node's old loops share the new one's weight."""
     edges, nodes = plain(edge_index), maybe_num_nodes(edge_index, num_nodes)
     node, is_loop = edges[0], edges[0] == edges[1]
     if edge_weight is None:

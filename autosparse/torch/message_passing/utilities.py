@@ -14,10 +14,13 @@ from torch_geometric.nn.conv.gcn_conv import gcn_norm
 from torch_geometric.nn.conv.rgcn_conv import masked_edge_index
 
 from autosparse.torch.memo import derived, fingerprint, seal
-from autosparse.torch.message_passing import kernels, self_loops
-from autosparse.torch.message_passing.edge_tensor import TRACE, EdgeTensor, is_dense_float, is_pending
+from autosparse.torch.message_passing import self_loops, unsorted
+from autosparse.torch.message_passing.edge_tensor import EdgeTensor, is_pending
 from autosparse.torch.message_passing.edges import Edges, is_graph, plain
 from autosparse.torch.message_passing.expressions import Concatenation, Expression, Weights
+from autosparse.torch.message_passing.node_tensor import deferred
+from autosparse.torch.message_passing.products import Product
+from autosparse.torch.message_passing.tracing import TRACE, all_computed, is_dense_float
 from autosparse.torch.sparse_buffers import LAYOUTS, pattern_of, values_of
 
 
@@ -38,7 +41,7 @@ def _softmax(src: Any, index: Any = None, ptr: Any = None, num_nodes: Any = None
 
 
 def _spmm(src: Any, other: Any, reduce: str = "sum") -> Any:
-    reduction = "sum" if reduce == "add" else reduce
+    reduction, other = "sum" if reduce == "add" else reduce, all_computed(other)
     is_sparse = is_graph(src) and src.layout in LAYOUTS and src.dim() == 2
     if not is_sparse or src.requires_grad or torch.is_autocast_enabled(src.device.type):
         return utils.spmm(src, other, reduce)
@@ -49,13 +52,30 @@ def _spmm(src: Any, other: Any, reduce: str = "sum") -> Any:
         return utils.spmm(src, other, reduce)
     edges = Edges(src)
     edges.note_gathered(other)
-    return kernels.multiplied(edges, values_of(src), other, reduce=reduction)
+    return deferred(TRACE.get(), Product(edges, values_of(src), other, reduction))
 
 
-def _gcn_norm(*args: Any, **options: Any) -> Any:
-    if (trace := TRACE.get()) and trace.keeps_loops:
-        return self_loops.gcn_norm_keeping_loops(*args, **options)
-    return _once_for_a_graph(gcn_norm, *args, **options)
+def _gcn_norm(
+    edge_index: Any,
+    edge_weight: Any = None,
+    num_nodes: Any = None,
+    improved: bool = False,
+    add_self_loops: bool = True,
+    flow: str = "source_to_target",
+    dtype: Any = None,
+) -> Any:
+    trace, args = TRACE.get(), (edge_index, edge_weight, num_nodes, improved, add_self_loops, flow, dtype)
+    if trace and add_self_loops and is_graph(edge_index) and edge_index.layout is torch.strided:
+        if trace.keeps_loops:
+            return self_loops.gcn_norm_keeping_loops(
+                edge_index, edge_weight, num_nodes, improved, flow, dtype
+            )
+        is_plain = (
+            type(edge_index) is torch.Tensor and edge_index.is_cpu and edge_weight is None and not improved
+        )
+        if trace.avoids_sorting and is_plain and num_nodes and dtype in (torch.float32, torch.float64):
+            return unsorted.gcn_normalized(edge_index, num_nodes, flow, dtype)
+    return _once_for_a_graph(gcn_norm, *args)
 
 
 def _remove_self_loops(edge_index: Any, edge_attr: Any = None) -> Any:

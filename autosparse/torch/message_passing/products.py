@@ -1,0 +1,191 @@
+"""Aggregating the sources' rows times the edges' weights, with the steps that follow that in a layer."""
+
+from __future__ import annotations
+
+import functools
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch.nn import functional as F
+
+from autosparse.ops import OPERATORS
+from autosparse.ops.derived import operator_for
+from autosparse.ops.formulas import Reduction
+from autosparse.ops.gspmm import gspmm
+from autosparse.ops.terms import VALUE, Operand, at_column
+from autosparse.torch.memo import derived, seal
+from autosparse.torch.message_passing import unsorted
+from autosparse.torch.message_passing.edges import Edges
+from autosparse.torch.message_passing.expressions import Expression, Leaf, factors_of
+
+_SPARSE_COST = 4  # of a multiply-add along an edge, over that of one in a dense product
+_FEW_TARGETS = 0.6  # the share of nodes with an edge, under which a linear map is applied to those alone
+
+
+@dataclass(frozen=True)
+class Epilogue:
+    """What is done to an aggregation's result, in this order."""
+
+    linear: Leaf | None = None  # the weight of a linear map
+    addends: tuple[Leaf, ...] = ()  # each has a row for every target, or one that they share
+    relu: bool = False
+
+    def applied_in_place(self, total: Any) -> Any:
+        """Apply it in torch. Unless there is a linear map, that overwrites `total`."""
+        if self.linear:
+            total = F.linear(total, self.linear.tensor)
+        for addend in self.addends:
+            total.add_(addend.tensor)
+        return total.relu_() if self.relu else total
+
+
+_NOTHING = Epilogue()
+
+
+@dataclass
+class Product:
+    """The "sum", "mean", "max" or "min" of the weighted sources, over each target's edges."""
+
+    edges: Edges
+    weights: Any  # a vector, or None for ones
+    sources: Any  # a matrix
+    reduce: str
+
+    @classmethod
+    def of(cls, edges: Edges, message: Expression, reduce: str) -> Product | None:
+        """Return the aggregation of a message, if it is such a product."""
+        factors = factors_of(message.node)
+        leaves = {factor.index: factor for factor in factors if isinstance(factor, Leaf)}
+        if len(leaves) != len(factors) or leaves.keys() - {"entry"} != {"column"}:
+            return None
+        weights, sources = leaves.get("entry"), leaves["column"].current()
+        if weights and math.prod(weights.features) != 1:
+            return None
+        vector = weights and _as(weights.current().reshape(-1), message.dtype)
+        matrix = sources if sources.dim() == 2 else sources.reshape(sources.shape[0], -1)
+        return cls(edges, vector, _as(matrix, message.dtype), reduce)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is a sum or a mean with constant weights, in full precision on the CPU."""
+        return (
+            self.reduce in ("sum", "mean")
+            and not (self.weights is not None and self.weights.requires_grad)
+            and self.sources.dtype in (torch.float32, torch.float64)
+            and not self.edges.on_gpu
+        )
+
+    def run(self, epilogue: Epilogue = _NOTHING) -> Any:
+        """Return the result as a new tensor. Only a plain product may have an epilogue."""
+        edges = self.edges
+        needs_sorting = not (self.is_plain and len(edges.pattern) == 1)
+        edges.kernels.add("sorted" if needs_sorting else "unsorted")
+        is_sorted = needs_sorting or not edges.avoids_sorting
+        if not epilogue.linear:
+            return self._sorted(epilogue) if is_sorted else epilogue.applied_in_place(self._unsorted())
+        weight, rest = epilogue.linear.tensor, replace(epilogue, linear=None)
+        if not is_sorted and len(targets := edges.degrees.nonzero()[:, 0]) < _FEW_TARGETS * edges.size("row"):
+            return self._mapped_at(targets, weight, rest)
+        if self._is_cheaper_to_map_first(weight):
+            sources = F.linear(edges.rows_for_step("column", self.sources, weight), weight)
+            return replace(self, sources=sources).run(rest)
+        return epilogue.applied_in_place(self.run())
+
+    def _is_cheaper_to_map_first(self, weight: Any) -> bool:
+        def cost(nodes: int, width: int, has_gradient: bool) -> int:
+            passes = 2 if has_gradient and torch.is_grad_enabled() else 1
+            return passes * (nodes * weight.numel() + _SPARSE_COST * self.edges.count * width)
+
+        (outputs, inputs), learns = weight.shape, self.sources.requires_grad
+        first = cost(self.sources.shape[0], outputs, learns or weight.requires_grad)
+        return first < 0.9 * cost(self.edges.size("row"), inputs, learns)
+
+    def _unsorted(self) -> Any:
+        return unsorted.multiplied(
+            self.sources, self._weights_of_sum(), *self._ends(), self.edges.size("row")
+        )
+
+    def _mapped_at(self, targets: Any, weight: Any, rest: Epilogue) -> Any:
+        """Apply a linear map only to these targets, since others have no edge, as the leaves of a sample."""
+        (target, source), rows = self._ends(), self.edges.size("row")
+        places = target.new_empty(rows).index_copy_(
+            0, targets, torch.arange(len(targets), dtype=target.dtype)
+        )
+        total = unsorted.multiplied(
+            self.sources, self._weights_of_sum(), places.index_select(0, target), source, len(targets)
+        )
+        result = sum((addend.tensor for addend in rest.addends), weight.new_zeros(1, len(weight)))
+        if len(result) != rows:
+            result = result.repeat(rows, 1)
+        result.index_add_(0, targets, F.linear(total, weight))
+        return result.relu_() if rest.relu else result
+
+    def _ends(self) -> tuple[Any, Any]:
+        self.edges.listing.current()
+        return self.edges.index["row"], self.edges.index["column"]
+
+    def _weights_of_sum(self) -> Any:
+        """Return the weights that make a plain product a sum. Its gradient then needs no division."""
+        if self.reduce == "sum":
+            return self.weights
+        shares = (
+            self.edges.degrees.reciprocal().to(self.sources.dtype).index_select(0, self.edges.index["row"])
+        )
+        return shares if self.weights is None else shares * self.weights
+
+    def _sorted(self, epilogue: Epilogue) -> Any:
+        matrix, weights, sources, reduce = self.edges.matrix(), self.weights, self.sources, self.reduce
+        if reduce == "mean" and self.is_plain:
+            tag = "mean", *matrix[1:], sources.dtype
+            weights = derived(tag, [*matrix.pattern, weights], lambda: seal(self._weights_of_sum()))
+            reduce = "sum"
+        if reduce in ("max", "min") or (weights is not None and weights.requires_grad):
+            sources = self.edges.safe_to_save(sources)
+        else:
+            sources = _unwatched(sources)
+        operands = {"sources": sources} | {
+            str(n): _unwatched(a.tensor) for n, a in enumerate(epilogue.addends)
+        }
+        indices = tuple(addend.index for addend in epilogue.addends)
+        operator, order = _operator(weights is not None, reduce, indices, epilogue.relu)
+        return matrix.apply(operator, weights, *(operands[name] for name in order))
+
+
+@functools.lru_cache(maxsize=64)
+def _operator(is_weighted: bool, reduce: str, addends: tuple[Any, ...], relu: bool) -> tuple[str, list[str]]:
+    """Without an epilogue it is a built-in operator, which users may have tuned."""
+    if addends or relu:
+
+        def finish(total: Any, count: Any) -> Any:
+            for number, index in enumerate(addends):
+                total = total + Operand(str(number), index)
+            return np.maximum(total, 0) if relu else total
+
+        sources = at_column("sources")
+        op, order = operator_for(Reduction(VALUE * sources if is_weighted else sources, finish=finish))
+        return op.json, order
+    if is_weighted and reduce == "sum":
+        return OPERATORS["spmm"].bind(1).json, ["sources"]
+    return gspmm.bind(1, message="mul" if is_weighted else "copy", reduce=reduce).json, ["sources"]
+
+
+def _as(tensor: Any, dtype: Any) -> Any:
+    return tensor if tensor.dtype is dtype else tensor.to(dtype)  # `to` takes microseconds to do nothing
+
+
+def _unwatched(tensor: Any) -> Any:
+    """Return the same memory with its own version counter, for an operand that no gradient reads."""
+    return _Unwatched.apply(tensor) if tensor.requires_grad else tensor.data
+
+
+class _Unwatched(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, tensor: Any) -> Any:
+        return tensor.data
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Any) -> Any:
+        return gradient

@@ -149,11 +149,14 @@ def race_on_batches(title, original, batches, labels, chosen):
     rng = np.random.default_rng(0)
     fast = accelerate(copy.deepcopy(original), batches[0])
     print(fast.autosparse_report)
-    ours, theirs = (
+    floor = copy.deepcopy(original)
+    for layer in (floor.first, floor.second):
+        layer.propagate = lambda edges, x, **others: x[0] if isinstance(x, tuple) else x
+    ours, theirs, dense = (
         lambda step=step: [step(x, edges.roll(rng.integers(9999), 1)) for x, edges in batches]
-        for step in (trainer(model, labels, chosen) for model in (fast, original))
+        for step in (trainer(model, labels, chosen) for model in (fast, original, floor))
     )
-    race(title, ours, rounds=5, PyG=theirs)
+    race(title, ours, rounds=9, PyG=theirs, PyG_without_propagate=dense)
 
 
 def pruned(model):

@@ -3,6 +3,7 @@
 import copy
 import pickle
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -13,6 +14,10 @@ from torch.utils.checkpoint import checkpoint
 from torch_geometric.nn import GATConv, GCNConv, GINConv, SAGEConv
 
 import autosparse.torch
+from autosparse.backends.cpu.program import CpuBoundKernel
+from autosparse.backends.defaults import with_defaults
+from autosparse.knobs import Config
+from autosparse.torch import timing
 from autosparse.torch.layer_kernels import timing_products
 from autosparse.torch.message_passing import layers, node_tensor, rules
 
@@ -213,7 +218,35 @@ def test_one_budget_tunes_forward_and_backward(db):
     accelerate(model, (x, edges), budget=8)
     assert torch.equal(torch.get_rng_state(), state)
     assert (model.training, [p.grad for p in model.parameters()]) == (True, [None, None])
-    assert [row["op"] for row in logged(db, "workloads")] in (["spmm"], ["spmm", "spmm"])
+    assert sorted(row["op"] for row in logged(db, "workloads")) in (["gspmm"], ["spmm"], ["gspmm", "spmm"])
+
+
+@pytest.mark.parametrize("tuning_wins", [False, True])
+def test_a_tuned_kernel_stays_only_if_the_whole_step_is_faster(tuning_wins, monkeypatch):
+    def tune_together(uses, budget):
+        for use in uses:
+            use.adopt(with_defaults(Config(format="sell"), use.workload))
+
+    def prepare(bound, *args):
+        call, format = original(bound, *args), bound._kernel.plan.config.format
+        return SimpleNamespace(run=lambda *given: launched.append(format) or call.run(*given))
+
+    def formats_in(call):
+        launched.clear()
+        call()
+        return set(launched)
+
+    def seconds(module, call, inputs=()):
+        formats = formats_in(call)
+        return 9 if not formats else 1 if (formats == {"sell"}) == tuning_wins else 2
+
+    launched, original = [], CpuBoundKernel.prepare
+    monkeypatch.setattr(CpuBoundKernel, "prepare", prepare)
+    monkeypatch.setattr("autosparse.torch.example.tune_together", tune_together)
+    monkeypatch.setattr(timing, "time_step", seconds)
+    x, edges = graph(50, 400 + tuning_wins)
+    model = autosparse.torch.accelerate(GCNConv(8, 5, bias=False).eval(), (x, edges), budget=1)
+    assert formats_in(lambda: model(x, edges)) == {"sell" if tuning_wins else "csr"}
 
 
 @pytest.mark.parametrize("name", ["mlp", "sage", "gcn", "gat mean", "buffer"])

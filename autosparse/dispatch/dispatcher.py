@@ -113,6 +113,11 @@ class Dispatcher:
             self._linear_configs[workload.dtype, workload.device] = config
         self._forget_calls()
 
+    def reinstate(self, tier: Tier, earlier: Tier) -> None:
+        """Give a tier the kernel that an earlier copy of it has."""
+        vars(tier).update(vars(earlier))
+        self._forget_calls()
+
     def passes(self, name: str) -> Launcher:
         """Return what runs an operator that moves entries. Patterns are on the host, so the CPU does."""
         if (name, host_cpu()) not in self._passes:

@@ -6,6 +6,7 @@ import math
 import time
 import weakref
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -77,7 +78,8 @@ class KernelCache:
         seconds = time.perf_counter() - start
         tier: Any = self._binder.select(op, types_of(op, operands))[1].tier
         adopt = partial(self._dispatcher.adopt, tier.workload)
-        return WorkloadCost(tier.workload, self._dispatcher.pin, seconds, adopt)
+        reinstate = partial(self._dispatcher.reinstate, tier, replace(tier))
+        return WorkloadCost(tier.workload, self._dispatcher.pin, seconds, adopt, reinstate)
 
 
 class Binder:

@@ -18,6 +18,7 @@ class WorkloadCost:
     pin: Pin
     cost: float  # in any unit that the other uses share
     adopt: Callable[[Config], None] = field(default=lambda config: None)  # serves later calls with the winner
+    reinstate: Callable[[], None] = field(default=lambda: None)  # serves them with this call's kernel again
 
 
 USES: ContextVar[list[WorkloadCost] | None] = ContextVar("uses", default=None)

@@ -27,8 +27,8 @@ def accelerate(
 
     `example_inputs` is a tensor, a tuple of arguments, or a dict of them, for the model's `method`. With a
     `budget` of seconds, the kernels that it calls are tuned. `frozen` promises that no weight will be edited
-    behind torch's back. A replacement stays only if it is faster on the example, unless `measure` is false.
-    Lazy modules are initialised. If anything is raised, the model is left as it was.
+    behind torch's back. A replacement or a tuned kernel stays only if it is faster on the example, unless
+    `measure` is false. Lazy modules are initialised. If anything is raised, the model is left as it was.
     """
     require_module(model)
     with Example(model, example_inputs, method) as example:
@@ -36,7 +36,7 @@ def accelerate(
         selection.keep_correct()
         if budget is not None:
             selection.apply()
-            example.tune(budget)
+            example.tune(budget, measure)
             example.reset()
         if measure:
             selection.keep_faster()

@@ -26,7 +26,7 @@ from autosparse.schedule.workload import Workload
 from autosparse.torch.device_sorting import sorted_pattern
 from autosparse.torch.graphs import is_own, read_pattern
 
-_tuned: dict[Hashable, Config] = {}  # the winners of `accelerate`, which serve all graphs of like density
+_tuned: dict[Hashable, Config | None] = {}  # the winners of `accelerate`, for all graphs of like density
 
 
 class _Prepared(NamedTuple):
@@ -55,7 +55,10 @@ def run(
     if (uses := USES.get()) is not None:
         workload = replace(prepared.workload, pattern=read_pattern(pattern, rows, cols, transposed))
         seconds = _seconds(workload, functools.partial(prepared.call.run, matrix, inputs))
-        uses.append(WorkloadCost(workload, UNPACKED, seconds, functools.partial(_adopt, _kind_of(workload))))
+        adopt = functools.partial(_adopt, kind := _kind_of(workload))
+        uses.append(
+            WorkloadCost(workload, UNPACKED, seconds, adopt, functools.partial(adopt, _tuned.get(kind)))
+        )
     return prepared.call.run(matrix, inputs)
 
 
@@ -92,7 +95,7 @@ def _kind_of(workload: Workload) -> Hashable:
     return workload.signature, workload.device, power_below(workload.pattern.row_mean)
 
 
-def _adopt(kind: Hashable, config: Config) -> None:
+def _adopt(kind: Hashable, config: Config | None) -> None:
     _tuned[kind] = config
     _prepare.cache_clear()
 

@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Mapping
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import torch
@@ -34,6 +35,7 @@ class Example:
         if not isinstance(method, str) or not callable(getattr(model, method, None)):
             raise InputError(f"method must name a method of the model, got {method!r}")
         self.model, self._inputs, self._method = model, inputs, method
+        self._is_training = model.training
         self._original = self._start = Snapshot(model)
 
     def __enter__(self) -> Example:
@@ -68,7 +70,7 @@ class Example:
         """Return the seconds of one call, with its backward pass if gradients are enabled."""
         return timing.time_step(self.model, self.run)
 
-    def tune(self, budget: float) -> None:
+    def tune(self, budget: float, measure: bool) -> None:
         """Tune the kernels that a call uses. Layer kernels and the others share the seconds by their cost."""
         limits = Limits(time.monotonic(), budget, None)
         with timing_products() as seconds:
@@ -78,10 +80,22 @@ class Example:
             own, others = sum(products.values()), sum(use.cost for use in uses)
             layer_tuning.tune_layers(self.run, products, limits.seconds_left * own / (own + others or 1))
         tune_together(uses, max(limits.seconds_left, _LEAST_BUDGET))
+        if measure and uses:
+            self._keep_faster_kernels(uses, self._kernels_used())
+
+    def _keep_faster_kernels(
+        self, untuned: list[usage.WorkloadCost], tuned: list[usage.WorkloadCost]
+    ) -> None:
+        """A kernel that wins alone may lose among the model's other steps, so time the whole call."""
+        with torch.set_grad_enabled(self._is_training):
+            gain = timing.gain(
+                self.model, partial(_reinstate, tuned), self.time_step, partial(_reinstate, untuned)
+            )
+        _reinstate(tuned if gain > 1 else untuned)
 
     def _kernels_used(self) -> list[usage.WorkloadCost]:
         """Record the kernels of one call and, in training, of its backward pass."""
-        with usage.recording() as uses, torch.set_grad_enabled(self.model.training):
+        with usage.recording() as uses, torch.set_grad_enabled(self._is_training):
             self.time_step()
         return uses
 
@@ -110,6 +124,11 @@ class Example:
         if initialised:
             random_state.restore()
             self._start = Snapshot(self.model)
+
+
+def _reinstate(uses: list[usage.WorkloadCost]) -> None:
+    for use in uses:
+        use.reinstate()
 
 
 def _has_lazy_tensors(module: Any) -> bool:

@@ -52,23 +52,26 @@ def time_step(module: Any, call: Callable[[], Any], inputs: Sequence[Any] = ()) 
     return _now() - start
 
 
-def gain(module: Any, replace: Callable[[], None], step: Callable[[], float]) -> float:
-    """Return how many times faster `step` is after `replace`, by the best of alternating rounds.
+def gain(
+    module: Any, change: Callable[[], None], step: Callable[[], float], undo: Callable[[], None] | None = None
+) -> float:
+    """Return how many times faster `step` is after a change, by the best of alternating rounds.
 
     Each round starts from the module's present state, and times a second step, which has what a first caches.
+    `undo` is for a change that is not to the module.
     """
-    snapshot, original, replaced = Snapshot(module), list[float](), list[float]()
+    snapshot, before, after = Snapshot(module), list[float](), list[float]()
     start = time.perf_counter()
-    while len(original) < _MOST_ROUNDS:
-        original.append(min(step(), step()))
-        snapshot.restore()
-        replace()
-        replaced.append(min(step(), step()))
-        snapshot.restore()
-        is_settled = len(original) >= _LEAST_ROUNDS or min(original) > _CLEAR_GAIN * min(replaced)
+    while len(before) < _MOST_ROUNDS:
+        for prepare, seconds in ((undo, before), (change, after)):
+            if prepare:
+                prepare()
+            seconds.append(min(step(), step()))
+            snapshot.restore()
+        is_settled = len(before) >= _LEAST_ROUNDS or min(before) > _CLEAR_GAIN * min(after)
         if is_settled and time.perf_counter() - start > _SECONDS:
             break
-    return min(original) / min(replaced) if min(replaced) else 1.0
+    return min(before) / min(after) if min(after) else 1.0
 
 
 def _now() -> float:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
 import torch
 from torch_geometric import EdgeIndex, Index
 from torch_geometric.index import ptr2index
@@ -99,6 +100,11 @@ class Edges:
         """The number of edges of each target, in float64."""
         ones = torch.ones(self.count, dtype=torch.float64)
         return ones.new_zeros(self.size("row")).index_add_(0, self.index["row"], ones)
+
+    @cached_property
+    def targets(self) -> Any:
+        """The nodes that some edge leads to."""
+        return torch.from_numpy(np.flatnonzero(self.degrees.numpy()))  # torch takes ten times as long
 
     def matrix(self) -> Matrix:
         """Return the matrix, on a copy of the pattern that all its kernels share, forward and backward."""

@@ -84,11 +84,13 @@ class Product:
         needs_sorting = not (self.is_plain and len(edges.pattern) == 1)
         edges.kernels.add("sorted" if needs_sorting else "unsorted")
         is_sorted = needs_sorting or not edges.avoids_sorting
+        if not epilogue.linear and is_sorted:
+            return self._sorted(epilogue)
         if not epilogue.linear:
-            return self._sorted(epilogue) if is_sorted else epilogue.applied_in_place(self._unsorted())
+            return epilogue.applied_in_place(self._unsorted(edges.index["row"], edges.size("row")))
         weight, rest = epilogue.linear.tensor, replace(epilogue, linear=None)
-        if not is_sorted and len(targets := edges.degrees.nonzero()[:, 0]) < _FEW_TARGETS * edges.size("row"):
-            return self._mapped_at(targets, weight, rest)
+        if not is_sorted and len(edges.targets) < _FEW_TARGETS * edges.size("row"):
+            return self._mapped_at_targets(weight, rest)
         if self._is_cheaper_to_map_first(weight):
             sources = F.linear(edges.rows_for_step("column", self.sources, weight), weight)
             return replace(self, sources=sources).run(rest)
@@ -103,37 +105,28 @@ class Product:
         first = cost(self.sources.shape[0], outputs, learns or weight.requires_grad)
         return first < 0.9 * cost(self.edges.size("row"), inputs, learns)
 
-    def _unsorted(self) -> Any:
-        return unsorted.multiplied(
-            self.sources, self._weights_of_sum(), *self._ends(), self.edges.size("row")
-        )
+    def _unsorted(self, target: Any, rows: int) -> Any:
+        self.edges.listing.current()
+        source = self.edges.index["column"]
+        return unsorted.multiplied(self.sources, self._weights_of_sum(), target, source, rows)
 
-    def _mapped_at(self, targets: Any, weight: Any, rest: Epilogue) -> Any:
-        """Apply a linear map only to these targets, since others have no edge, as the leaves of a sample."""
-        (target, source), rows = self._ends(), self.edges.size("row")
-        places = target.new_empty(rows).index_copy_(
-            0, targets, torch.arange(len(targets), dtype=target.dtype)
-        )
-        total = unsorted.multiplied(
-            self.sources, self._weights_of_sum(), places.index_select(0, target), source, len(targets)
-        )
+    def _mapped_at_targets(self, weight: Any, rest: Epilogue) -> Any:
+        """Apply a linear map only to the nodes that have an edge. In a sampled graph most are leaves."""
+        targets, rows = self.edges.targets, self.edges.size("row")
+        places = targets.new_empty(rows).index_copy_(0, targets, torch.arange(len(targets)))
+        total = self._unsorted(places.index_select(0, self.edges.index["row"]), len(targets))
         result = sum((addend.tensor for addend in rest.addends), weight.new_zeros(1, len(weight)))
         if len(result) != rows:
             result = result.repeat(rows, 1)
         result.index_add_(0, targets, F.linear(total, weight))
         return result.relu_() if rest.relu else result
 
-    def _ends(self) -> tuple[Any, Any]:
-        self.edges.listing.current()
-        return self.edges.index["row"], self.edges.index["column"]
-
     def _weights_of_sum(self) -> Any:
         """Return the weights that make a plain product a sum. Its gradient then needs no division."""
         if self.reduce == "sum":
             return self.weights
-        shares = (
-            self.edges.degrees.reciprocal().to(self.sources.dtype).index_select(0, self.edges.index["row"])
-        )
+        of_targets = self.edges.degrees.reciprocal().to(self.sources.dtype)
+        shares = of_targets.index_select(0, self.edges.index["row"])
         return shares if self.weights is None else shares * self.weights
 
     def _sorted(self, epilogue: Epilogue) -> Any:
@@ -146,9 +139,8 @@ class Product:
             sources = self.edges.safe_to_save(sources)
         else:
             sources = _unwatched(sources)
-        operands = {"sources": sources} | {
-            str(n): _unwatched(a.tensor) for n, a in enumerate(epilogue.addends)
-        }
+        operands = {str(number): _unwatched(leaf.tensor) for number, leaf in enumerate(epilogue.addends)}
+        operands["sources"] = sources
         indices = tuple(addend.index for addend in epilogue.addends)
         operator, order = _operator(weights is not None, reduce, indices, epilogue.relu)
         return matrix.apply(operator, weights, *(operands[name] for name in order))

@@ -65,7 +65,7 @@ register_with_threadpoolctl()
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("torch", "relax"):
+    if name in ("torch", "relax", "linalg"):
         return import_module(f"autosparse.{name}")
     if name not in _HOMES:
         return _operator_function(name)

@@ -19,6 +19,7 @@ def kernels_for_any_size(monkeypatch):
     """Products with SciPy's matrices run on kernels, however small they are."""
     monkeypatch.setattr("autosparse.scipy.live_matrix.LEAST_WORK", 0)
     monkeypatch.setattr("autosparse.scipy.live_matrix.LEAST_TOTAL_WORK", 0)
+    monkeypatch.setattr("autosparse.scipy.sparse_products.LEAST_WORK", 0)
 
 
 @pytest.fixture(scope="session")

@@ -9,10 +9,10 @@ import scipy.sparse as sp
 import scipy.sparse.linalg
 
 import autosparse as asp
-from autosparse.scipy import live_matrix
+from autosparse.scipy import live_matrix, sparse_products
 
-live_matrix.LEAST_WORK = live_matrix.LEAST_TOTAL_WORK = 0
-live_matrix.CALLS_BEFORE_SNAPSHOT = 3
+live_matrix.LEAST_WORK = live_matrix.LEAST_TOTAL_WORK = sparse_products.LEAST_WORK = 0
+live_matrix.QUIET_CALLS = live_matrix.CALLS_BEFORE_SNAPSHOT = 3
 
 SWAPS = {"csr_array": (sp.csr_array, asp.csr_array), "csc_array": (sp.csc_array, asp.csc_array)}
 

@@ -3,6 +3,7 @@ import os
 import pickle
 import subprocess
 import sys
+import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -14,9 +15,12 @@ import scipy.sparse as sp
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.sparse import csgraph, linalg
+from support import log_trials, workload_of
 
 import autosparse as asp
+from autosparse.hardware.devices import host_cpu
 from autosparse.scipy import live_matrix
+from autosparse.scipy.live_pattern import product_signature
 
 pytestmark = [
     pytest.mark.usefixtures("kernels_for_any_size"),
@@ -31,6 +35,7 @@ CLASSES = [asp.csr_array, asp.csc_array]
 @pytest.fixture(autouse=True)
 def early_snapshots(monkeypatch):
     monkeypatch.setattr(live_matrix, "CALLS_BEFORE_SNAPSHOT", 2)
+    monkeypatch.setattr(live_matrix, "QUIET_CALLS", 2)
 
 
 def is_on_snapshot(A):
@@ -87,6 +92,30 @@ def test_derived_arrays_stay_in_the_class():
     assert type(A.T) is type(A.tocsc()) is type(A.transpose(copy=True)) is asp.csc_array
     assert type(A.T.tocsr()) is type(A @ A.T) is asp.csr_array
     assert (asp.csr_array(asp.SparseTensor(TALL)) != TALL).nnz == 0
+
+
+@pytest.mark.parametrize("index", ["i4", "i8"])
+@pytest.mark.parametrize("left", ["csr", "csc"])
+@pytest.mark.parametrize("right", ["csr", "csc", "coo"])
+def test_sparse_products_are_scipys(left, right, index, monkeypatch):
+    signs = (TALL * 4).floor().astype("f4") - 2 * TALL.sign()  # whose products often cancel
+    S, T = signs.asformat(left), signs.T.asformat(right)
+    S.indices, S.indptr = S.indices.astype(index), S.indptr.astype(index)
+    expected, A = S @ T, getattr(asp, f"{left}_array")(S)
+    monkeypatch.setattr(type(S), "_matmul_sparse", None)
+    for product, cls in [(A @ T, type(A)), (S @ type(A)(T), type(S))]:
+        assert (type(product), product.dtype, product.nnz) == (cls, expected.dtype, expected.nnz)
+        assert product.indices.dtype == product.indptr.dtype == expected.indices.dtype
+        assert product.toarray().tolist() == expected.toarray().tolist()
+        product.data *= 2
+
+
+@pytest.mark.parametrize("features", [(), (3,), (20,)])
+def test_scattered_columns_are_prefetched(features):
+    S = sp.random_array((50, 600_000), density=1e-4, rng=0, format="csr")
+    A, X, Y = asp.csr_array(S), RNG.random((600_000, *features)), RNG.random((50, *features))
+    np.testing.assert_allclose(A @ X, S @ X)
+    np.testing.assert_allclose((A.T @ Y)[S.indices], (S.T @ Y)[S.indices])
 
 
 def set_data(A):
@@ -179,11 +208,25 @@ def test_spoilt_indices(cls):
         A @ x
 
 
-def test_a_logged_winner_serves_the_first_product():
-    asp.tune("spmv", TALL, trials=1, format="sell")
+def test_a_width_gets_its_own_kernel_in_the_background(monkeypatch):
+    monkeypatch.setattr("autosparse.scipy.live_pattern._LARGE_WORK", 0)
+    A, X = asp.csr_array(TALL), RNG.random((60, 11))
+    A.T @ X[:, :2], A.T @ X[:, :7], A.T @ X
+    call = A._live._pattern._call_for(True, X.shape, X.dtype)
+    deadline = time.monotonic() + 60
+    while not call._tier.is_final and time.monotonic() < deadline:
+        np.testing.assert_allclose(A.T @ X, TALL.T @ X)
+        time.sleep(0.01)
+    assert call._tier.is_final
+
+
+def test_a_logged_winner_serves_the_first_product(db):
+    journal, configs = log_trials(db, workload_of(asp.SparseTensor(TALL)))
+    journal.add_runoff({configs[1]: 1.0}, {})
     A, x = asp.csr_array(TALL, copy=True), RNG.random(40)
     np.testing.assert_allclose(A @ x, TALL @ x)
-    assert is_on_snapshot(A)
+    tier = A._live._loan.snapshot.structure.dispatcher.tier_for(product_signature((), x.dtype), host_cpu())
+    assert tier.kernel.plan.config.format == "bsr"
 
 
 @pytest.mark.parametrize("cls", CLASSES)

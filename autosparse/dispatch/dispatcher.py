@@ -64,6 +64,8 @@ class Dispatcher:
         self.new_values: Any = None  # its `NewValues`, once it has served values
         self.widths_vary = True  # so that a kernel for any width may spare many compiles
         self.upgrades = 0  # how many of its kernels came from the background
+        self.earlier_calls = 0.0  # that the matrix has had elsewhere, which count towards an upgrade
+        self.may_predict = True  # unless the pattern only stands in for one with the same row lengths
         self._expected_calls = 1.0  # of each operator
         self._tier = functools.lru_cache(_CAPACITY)(_new_tier)
         self._passes: dict[tuple[str, Device], Launcher] = {}

@@ -55,6 +55,10 @@ class KernelCache:
                 return result
         return self._calls.run(op, operands, out)
 
+    def bind(self, kernel: PackedKernel) -> BoundKernel:
+        """Return a kernel with the values packed for it, which calls here share while it is held."""
+        return self._binder.bind(kernel)
+
     @cached_property
     def _binder(self) -> Binder:
         return Binder(self._dispatcher, self._values)

@@ -51,7 +51,7 @@ class TieredCall:
         self._dispatcher, self._tier, self._values, self._prepare = dispatcher, tier, values, prepare
         self._workload, self._kernel, self._call = tier.workload, tier.kernel, prepare(tier.kernel)
         self._break_even = backend_for(self._workload.device).break_even(self._workload)
-        self._calls_left = max(self._break_even, 2)  # until `_advance` has something to do
+        self._calls_left = max(self._break_even - dispatcher.earlier_calls, 2)  # until `_advance` has work
         self._job: tuple[int, Future[list[Contender]]] | None = None  # with the process that has its thread
         self._contest: _Contest | None = None
         self._lock = threading.Lock()
@@ -98,7 +98,7 @@ class TieredCall:
             return [(each, self._prepare(each)) for each in kernels]
         configs = [usual_config(workload, pin)]
         has_room = workload.pattern.nnz * _BYTES_PER_ENTRY <= _SHARE_OF_MEMORY * memory_limit()
-        if has_room and self._dispatcher.upgrades < _MOST_UPGRADES:
+        if has_room and self._dispatcher.may_predict and self._dispatcher.upgrades < _MOST_UPGRADES:
             configs.append(
                 choice.choose(workload, pin, None, self._break_even * _CALLS_TO_COME, self._values)[0]
             )

@@ -75,7 +75,7 @@ class Features:
         each_length = np.flatnonzero(counts)[::-1]
         descending = np.repeat(each_length, counts[each_length])
         third_moment = float((each_length - mean) ** 3 @ counts[each_length]) / len(lengths)
-        sample, groups = _Sample(pattern), row_groups(pattern)
+        sample, groups = Sample(pattern), row_groups(pattern)
         features = cls(
             rows=rows,
             cols=cols,
@@ -105,7 +105,7 @@ class Features:
         """Return these features with the fill of one more block shape, sampled from their pattern."""
         if (shape := f"{block_rows}x{block_cols}") in self.block_fill:
             return self
-        sample = _Sample(pattern, stripe=ceil_div(_STRIPE, block_rows) * block_rows)
+        sample = Sample(pattern, stripe=ceil_div(_STRIPE, block_rows) * block_rows)
         fill = block_rows * block_cols * sample.blocks_per_entry(block_rows, block_cols)
         return replace(self, block_fill={**self.block_fill, shape: fill})
 
@@ -179,7 +179,7 @@ def row_histogram(pattern: Pattern) -> list[int]:
     return np.bincount(np.frexp(pattern.row_lengths)[1]).tolist()
 
 
-class _Sample:
+class Sample:
     """A sample of stripes of rows, drawn at evenly spaced entries and weighted to stand for all entries."""
 
     def __init__(self, pattern: Pattern, stripe: int = _STRIPE) -> None:

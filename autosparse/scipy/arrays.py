@@ -17,6 +17,7 @@ import scipy.sparse as sp
 
 from autosparse.api.tensor import SparseTensor
 from autosparse.scipy.live_matrix import ARRAYS, LiveMatrix
+from autosparse.scipy.sparse_products import multiply_sparse
 
 
 def _array_attribute(name: str) -> Any:
@@ -62,12 +63,15 @@ class _Accelerated:
         return other
 
     def __matmul__(self, other: Any) -> Any:
-        product = multiply(self._live, self, False, other)
+        product = (
+            multiply_sparse(self, other) if sp.issparse(other) else multiply(self._live, self, False, other)
+        )
         return super().__matmul__(other) if product is None else product  # type: ignore[misc]
 
     def __rmatmul__(self, other: Any) -> Any:
         if sp.issparse(other):  # Python asks a subclass first, but the left operand sets the result's format
-            return NotImplemented
+            product = multiply_sparse(other, self) if other.format in ("csr", "csc") else None
+            return NotImplemented if product is None else product
         product = multiply(self._live, self, True, other.T) if type(other) is np.ndarray else None
         return super().__rmatmul__(other) if product is None else product.T  # type: ignore[misc]
 
@@ -121,3 +125,11 @@ def multiply(live: LiveMatrix, matrix: Any, transposed: bool, X: Any) -> np.ndar
         product = live.multiply(shape, transposed, X[:, 0])
         return None if product is None else product[:, None]
     return live.multiply(shape, transposed, X)
+
+
+def tensor_for_solve(A: _Accelerated) -> SparseTensor | None:
+    """Return a copy that keeps its kernels between solves. A first solve gets None, as it may be the last."""
+    A._live.solves += 1
+    if A._live.solves == 1:
+        return None
+    return A._live.snapshot(A.shape) if A.format == "csr" else A._live.snapshot(A.shape[::-1]).T

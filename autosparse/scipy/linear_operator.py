@@ -71,7 +71,7 @@ class _Operator(linalg.LinearOperator):
         if isinstance(source, SparseTensor) and source.stored.is_absent:
             source = source.astype(np.float64)  # as SciPy reads a pattern
         super().__init__(source.dtype, source.shape)
-        self._source = source
+        self.sparse_matrix = source
         self._options: dict[str, Any] = {"threads": threads, "expected_calls": expected_calls}
         self.matrix: _Snapshot | _Follower
         if not isinstance(source, SparseTensor):
@@ -93,7 +93,7 @@ class _Operator(linalg.LinearOperator):
         return self.matrix @ x if type(x) is np.ndarray and x.ndim == 1 else super().matvec(x)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return partial(aslinearoperator, **self._options), (self._source,)
+        return partial(aslinearoperator, **self._options), (self.sparse_matrix,)
 
     def _matvec(self, x: Any) -> Any:
         return self.matrix @ np.asarray(x).reshape(-1)
@@ -107,7 +107,7 @@ class _Operator(linalg.LinearOperator):
     def _rmatmat(self, X: Any) -> Any:
         if sp.issparse(X):
             return self.matrix.to_scipy().T.conj() @ X
-        if self._source.dtype.kind == "c":
+        if self.sparse_matrix.dtype.kind == "c":
             return (self.transpose_matrix @ np.asarray(X).conj()).conj()
         return self.transpose_matrix @ np.asarray(X)
 

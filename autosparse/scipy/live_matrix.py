@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 
 from autosparse.api.tensor import SparseTensor
-from autosparse.dispatch import lookups
 from autosparse.dispatch.determinism import is_deterministic
 from autosparse.dtypes import name_of
-from autosparse.matrix.pattern import MAX_SIZE, MatrixSize, Pattern
+from autosparse.matrix.integers import ceil_div
+from autosparse.matrix.pattern import MAX_SIZE, Pattern
 from autosparse.ops.formulas import Shape
 from autosparse.scipy.live_pattern import KERNEL_DTYPES, LivePattern
 
@@ -24,7 +24,10 @@ ARRAYS = ("indptr", "indices", "data")
 
 # Multiplications, below which SciPy is as fast: in one product, and in all of a new pattern's so far.
 LEAST_WORK, LEAST_TOTAL_WORK = 15_000, 1_000_000
-CALLS_BEFORE_SNAPSHOT = 32  # in a row with no array handed out. A snapshot costs about five
+# A snapshot needs so many products in a row with no array handed out, to repay comparing or packing values,
+# and so many with a vector in one direction, or fewer with blocks, to repay copying and packing the pattern.
+QUIET_CALLS, CALLS_BEFORE_SNAPSHOT = 32, 256
+_COLUMNS_IN_A_CALL = 8  # of a block, which cost about as much as one vector
 
 
 class LiveMatrix:
@@ -38,6 +41,8 @@ class LiveMatrix:
         self._arrays: dict[str, Any] = {}
         self._pattern: LivePattern | None = None
         self._work = 0  # that SciPy has done on these indices
+        self._calls = [0, 0]  # on these indices, with the matrix and with its transpose
+        self.solves = 0
         self._snapshot: SparseTensor | None = None  # of the arrays at some time
         self._loan = _Loan()
 
@@ -55,7 +60,8 @@ class LiveMatrix:
         other._arrays = {**self._arrays, name: array}
         self._loan = _Loan()  # the other hands out two of these arrays
         if name == "data":
-            other._pattern, other._work, other._snapshot = self._pattern, self._work, self._snapshot
+            other._pattern, other._snapshot = self._pattern, self._snapshot
+            other._work, other._calls, other.solves = self._work, self._calls, self.solves
         return other
 
     @property
@@ -68,7 +74,8 @@ class LiveMatrix:
 
     def multiply(self, shape: Shape, transposed: bool, X: np.ndarray) -> np.ndarray | None:
         """Return the product with an array that fits, or None where SciPy should compute it."""
-        work = len(self._arrays["data"]) * (X.shape[1] if X.ndim == 2 else 1)
+        width = X.shape[1] if X.ndim == 2 else 1
+        work = len(self._arrays["data"]) * width
         if work < LEAST_WORK or not X.size or X.dtype.kind not in "biufc":
             return None
         dtype = np.promote_types(self.dtype, X.dtype)
@@ -78,8 +85,11 @@ class LiveMatrix:
             self._work += work
             if self._work < LEAST_TOTAL_WORK:
                 return None
-        if (snapshot := self._current_snapshot(shape)) is not None:
-            return (snapshot.T if transposed else snapshot) @ X
+        self._calls[transposed] += ceil_div(width, _COLUMNS_IN_A_CALL)
+        if (snapshot := self._current_snapshot(shape, self._calls[transposed])) is not None:
+            tensor = snapshot.T if transposed else snapshot
+            tensor.structure.dispatcher.earlier_calls = self._calls[transposed]
+            return tensor @ X
         return self.pattern(shape).multiply(transposed, map(self._arrays.get, ARRAYS), X, dtype)
 
     def fits_kernels(self, shape: Shape) -> bool:
@@ -94,6 +104,8 @@ class LiveMatrix:
 
     def snapshot(self, shape: Shape) -> SparseTensor:
         """Return a tensor of the arrays as they are now. It keeps the last one's kernels if it can."""
+        if (current := self._loan.snapshot) is not None and current.shape == shape:
+            return current
         indptr, indices, data = (self._arrays[name] for name in ARRAYS)
         indices, data = indices[: indptr[-1]], data[: indptr[-1]]
         if (old := self._snapshot) is None or not _has_pattern(old.pattern, indptr, indices, shape):
@@ -105,20 +117,18 @@ class LiveMatrix:
         self._snapshot = new
         return new
 
-    def _current_snapshot(self, shape: Shape) -> SparseTensor | None:
+    def _current_snapshot(self, shape: Shape, calls: int) -> SparseTensor | None:
         """Return a snapshot that is known to equal the arrays, if there is one or it is time to take one."""
         loan = self._loan
-        if is_deterministic():
+        loan.calls += 1
+        is_logged = self.pattern(shape).may_be_logged
+        if is_deterministic() or not (is_logged or calls >= CALLS_BEFORE_SNAPSHOT):
             return None
         if loan.snapshot is not None and loan.snapshot.shape == shape:
             return loan.snapshot
-        loan.calls += 1
-        is_due = loan.calls >= CALLS_BEFORE_SNAPSHOT or (
-            self._pattern is None and lookups.may_be_logged(MatrixSize(shape[0], shape[1], self.nnz), None)
-        )
+        is_due = loan.calls >= QUIET_CALLS or (is_logged and self._snapshot is None)
         if not is_due or not all(_is_private(self._arrays, name) for name in ARRAYS):
             return None
-        self.pattern(shape)
         loan.snapshot = self.snapshot(shape)
         return loan.snapshot
 

@@ -62,6 +62,10 @@ def layer_code(spec: LayerSpec) -> bytes:
     return _object_code(layer_module(spec))
 
 
+def code_of(functions: dict[str, Any], device: Cpu) -> bytes:
+    return _object_code(_build(functions, device, ""))
+
+
 def pool_code() -> bytes:
     return _object_code(pool_module(extra_source=pool_source("python_caller.ll")))
 

@@ -124,7 +124,7 @@ def variations(config: Config, workload: Workload) -> list[dict[str, Value]]:
     if features.cols * row_bytes > device.l2 * 1024:
         changes.append({"prefetch": max(4, min(16, 4096 // row_bytes))})
     if features.cols * row_bytes > device.l3 * 1024 // 4:
-        changes.append({"prefetch": _far_prefetch(row_bytes)})
+        changes.append({"prefetch": far_prefetch(row_bytes)})
     for kib in (device.l1 * 3 // 4, device.l2 // 2):
         columns = kib * 1024 / (config.get("tile", partial_config.band) * partial_config.itemsize)
         if columns * features.density >= 3 or (kib > device.l1 and features.row_mean >= 30):
@@ -170,7 +170,7 @@ def _for_locality(workload: Workload) -> list[dict[str, Value]]:
         start = {
             "format": "csr",
             **start,
-            "prefetch": _far_prefetch(row_bytes),
+            "prefetch": far_prefetch(row_bytes),
             "stream": outgrows_l3(workload),
         }
     changes = [start] if start else []
@@ -181,7 +181,7 @@ def _for_locality(workload: Workload) -> list[dict[str, Value]]:
     return changes
 
 
-def _far_prefetch(row_bytes: int) -> int:
+def far_prefetch(row_bytes: int) -> int:
     """Return how many entries ahead to fetch rows that come from memory, which takes long to answer."""
     return max(16, min(128, 16384 // row_bytes))
 

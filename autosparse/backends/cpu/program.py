@@ -28,7 +28,7 @@ from autosparse.runtime.values import Values
 class CpuBoundKernel:
     def __init__(self, kernel: PackedKernel, values: Values, plain: Callable[[], PackedKernel]) -> None:
         """`plain` builds the default kernel, for the rare call in which padding meets an Inf or a NaN."""
-        self._kernel, self._values, self._plain = kernel, values, plain
+        self.kernel, self._values, self._plain = kernel, values, plain
         self.written_dtype = numpy_dtype(kernel.plan.spec.result_dtype)
         self._scales = scales_of(kernel, values)
         self._read_values = pack_values(kernel, Values() if self._scales else values)
@@ -36,7 +36,7 @@ class CpuBoundKernel:
     @cached_property
     def packed_values(self) -> dict[str, np.ndarray]:
         """The kernel's arguments that hold the values, with any scales multiplied in."""
-        return pack_values(self._kernel, self._values) if self._scales else self._read_values
+        return pack_values(self.kernel, self._values) if self._scales else self._read_values
 
     def prepare(self, operands: Operands, dtype: np.dtype) -> Call:
         if operands.target != "cpu":
@@ -48,12 +48,12 @@ class CpuBoundKernel:
             return CpuBoundKernel(self._plain(), self._values, self._plain).program(operands.shapes)
 
         program = self.program(operands.shapes) if math.prod(operands.result_shape) else _do_nothing
-        dtypes = self._kernel.workload.dtype, self.written_dtype, dtype
+        dtypes = self.kernel.workload.dtype, self.written_dtype, dtype
         return host_call(program, exact, operands.types, operands.result_shape, dtypes, operands.in_torch)
 
     def program(self, shapes: Mapping[str, Shape]) -> Program:
         """Return the program for operands of these shapes."""
-        kernel = self._kernel
+        kernel = self.kernel
         program = program_for(kernel, shapes, self._read_values)
         if self._scales:
             return ScaledProgram(program, self._scales, kernel.workload, kernel.plan.config["threads"]).run

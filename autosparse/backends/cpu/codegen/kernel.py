@@ -20,13 +20,18 @@ _GENERATORS: dict[str, Callable[[CpuBuilder], Expr | None]] = {
 }
 
 
+def intrinsics() -> Any:
+    """Return a context in which generated code may call the functions of intrinsics.ll."""
+    return T.attr(0, "pragma_import_llvm", files(__package__).joinpath("intrinsics.ll").read_text())
+
+
 def generate(spec: CpuSpec) -> dict[str, Any]:
     """Return the kernel's TVM functions by name."""
     emit = _GENERATORS[spec.formula.kind]
 
     def body() -> None:
         builder = segments.SegmentBuilder(spec) if spec.id_dtype else CpuBuilder(spec)
-        with T.attr(0, "pragma_import_llvm", files(__package__).joinpath("intrinsics.ll").read_text()):
+        with intrinsics():
             suspect = (
                 segments.emit(builder) if isinstance(builder, segments.SegmentBuilder) else emit(builder)
             )

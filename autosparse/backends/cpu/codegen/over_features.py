@@ -8,12 +8,14 @@ from autosparse.backends.codegen.entry import Entry
 from autosparse.backends.codegen.ir import Expr, let, splat, when
 from autosparse.backends.cpu.codegen.accumulators import Accumulators, NanCheck
 from autosparse.backends.cpu.codegen.arithmetic import Arithmetic
-from autosparse.backends.cpu.codegen.builder import CpuBuilder
+from autosparse.backends.cpu.codegen.builder import CpuBuilder, prefetch
 from autosparse.backends.cpu.codegen.row_block import RowBlock, Run
 from autosparse.backends.cpu.codegen.values import ValueReader
 from autosparse.backends.cpu.codegen.views import Views
 from autosparse.ops.formulas import Reduction
+from autosparse.ops.iteration import RESULT
 from autosparse.ops.terms import VALUE
+from autosparse.runtime.arrays import CACHE_LINE
 
 _CHAINS = 8  # independent sums that keep the FMA units busy: two units, four cycles each
 
@@ -60,9 +62,17 @@ class _Tile:
         [run] = self.row_block.runs
         for step in run.steps():
             [entry], accumulators = self.builder.entries(self.row_block, run, step), self._new_accumulators()
+            if self.spec.prefetch:
+                self._prefetch_result(run, step)
             accumulators.load([entry.row])
             self._add_column(accumulators, [entry])
             accumulators.store([entry.row])
+
+    def _prefetch_result(self, run: Run, step: Expr) -> None:
+        pieces_in_a_line = max(1, CACHE_LINE // (self.pieces[0].lanes * self.spec.itemsize))
+        for row in self.builder.later_columns(run, step):
+            for piece in self.pieces[::pieces_in_a_line]:
+                prefetch(piece[RESULT].line(self.builder.first_row + row))
 
     def _new_accumulators(self) -> Accumulators:
         return Accumulators(self.builder, self.pieces, len(self.row_block.rows))

@@ -7,7 +7,6 @@ call writes to Y, unless its library takes no output: then it returns its result
 
 import ctypes
 import os
-import sys
 import sysconfig
 import warnings
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import scipy.sparse as sp
+from mkl_sparse import MklMatrix, mkl_library, owned, pointer
 from racing import THREAD_COUNTS
 
 import autosparse as asp
@@ -146,61 +146,6 @@ def dense_peer(case, A, X, Y, plain, db):
             partial(np.matmul, dense, X, out=Y),
             lambda: dense @ plain,
         )
-
-
-class MklDescription(ctypes.Structure):
-    _fields_ = (("type", ctypes.c_int), ("mode", ctypes.c_int), ("diag", ctypes.c_int))
-
-
-def mkl_library():
-    return next(Path(sys.prefix, "lib").glob("libmkl_rt.so*"), None)
-
-
-class MklMatrix:
-    """A CSR matrix that MKL has optimised for very many calls of one kind."""
-
-    GENERAL, PLAIN, ROW_MAJOR, AGGRESSIVE, CALLS = MklDescription(20, 40, 50), 10, 101, 81, 1_000_000
-
-    def __init__(self, mkl, A, width):
-        self.mkl, self.A, self.width, self.handle = mkl, A, width, ctypes.c_void_p()
-        self.kind, real = ("s", ctypes.c_float) if A.dtype == np.float32 else ("d", ctypes.c_double)
-        self.one, self.zero = real(1), real(0)
-        arrays = [pointer(a) for a in (A.indptr, A.indptr[1:], A.indices, A.data)]
-        status = mkl[f"mkl_sparse_{self.kind}_create_csr"](ctypes.byref(self.handle), 0, *A.shape, *arrays)
-        if width:
-            status |= mkl.mkl_sparse_set_mm_hint(
-                self.handle, self.PLAIN, self.GENERAL, self.ROW_MAJOR, width, self.CALLS
-            )
-        else:
-            status |= mkl.mkl_sparse_set_mv_hint(self.handle, self.PLAIN, self.GENERAL, self.CALLS)
-        status |= mkl.mkl_sparse_set_memory_hint(self.handle, self.AGGRESSIVE) | mkl.mkl_sparse_optimize(
-            self.handle
-        )
-        assert status == 0, f"MKL returned status {status}"
-        self.multiply = mkl[f"mkl_sparse_{self.kind}_{'mm' if width else 'mv'}"]
-
-    def bound(self, x, y):
-        head, n = (self.PLAIN, self.one, self.handle, self.GENERAL), self.width
-        rest = (self.ROW_MAJOR, x, n, n, self.zero, y, n) if n else (x, self.zero, y)
-        return owned(partial(self.multiply, *head, *rest), self)
-
-    def product(self, X):
-        Y = np.empty((self.A.shape[0], *X.shape[1:]), X.dtype)
-        self.bound(pointer(X), pointer(Y))()
-        return Y
-
-    def __del__(self):
-        self.mkl.mkl_sparse_destroy(self.handle)
-
-
-def owned(call, matrix):
-    """Keep the matrix, whose handle the call uses, for as long as the call."""
-    call.matrix = matrix
-    return call
-
-
-def pointer(array):
-    return ctypes.byref(ctypes.c_char.from_buffer(array))
 
 
 def mkl_peer(case, A, X, Y, plain, db):

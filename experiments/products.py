@@ -18,7 +18,8 @@ from pathlib import Path
 
 import numpy as np
 import scipy.sparse as sp
-from peers import MklDescription, MklMatrix, keep_freed_memory, mkl_library, pointer
+from mkl_sparse import MklDescription, MklMatrix, mkl_library, pointer
+from peers import keep_freed_memory
 from racing import THREAD_COUNTS, Peer, race
 from scipy.sparse.linalg import spsolve_triangular
 

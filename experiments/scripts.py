@@ -1,12 +1,14 @@
 """Whole scripts as a SciPy user writes them, each in a new process, with and without autosparse.
 
-    python experiments/scripts.py [SCRIPT ...]
+    python experiments/scripts.py [SCRIPT ...] [--runs N] [--folder FOLDER]
 
 A script's time is that of its process, from start to exit. The kernel cache and Python's bytecode are
 warm from one earlier run, and the log is empty.
 Times are medians of alternating runs, and each result is compared with SciPy's.
+The jobs on `asp.csr_array` and `asp.linalg` also run on MKL's products, in the fastest of `MKL_SETTINGS`.
 """
 
+import argparse
 import json
 import os
 import resource
@@ -19,15 +21,23 @@ from pathlib import Path
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.sparse import linalg
 
-RUNS = 5
 MATRICES = {
     "small": "gen:fem:side=6",
     "mesh": "gen:fem:side=32",
     "grid": "gen:stencil:side=700",
     "graph": "gen:rmat:scale=18,degree=16",
     "medium": "gen:rmat:scale=13,degree=16",
+    "elements": "gen:fem:side=51",
+    "web": "gen:rmat:scale=20,degree=10",
+    "friends": "gen:social:nodes=1000000,degree=10",
+    "documents": "gen:words:rows=100000,cols=50000,length=120",
+}
+POISSON = {"square": (1000, 1000), "cube": (100, 100, 100)}
+MKL_SETTINGS = {
+    "mkl, optimised": {},
+    "mkl": {},
+    "mkl, optimised, one thread": {"MKL_NUM_THREADS": "1"},
 }
 
 
@@ -36,6 +46,7 @@ class Script:
 
     def __init__(self, folder, library):
         self.folder, self.uses_autosparse, self.figures = Path(folder), library == "autosparse", {}
+        self.library = library
 
     def load(self, name):
         return sp.load_npz(self.folder / f"{name}.npz")
@@ -53,6 +64,39 @@ class Script:
         import autosparse as asp
 
         return asp.aslinearoperator(matrix)
+
+    def array(self, matrix):
+        if self.library in MKL_SETTINGS:
+            from mkl_sparse import mkl_array
+
+            return mkl_array(matrix, optimise="optimised" in self.library)
+        if not self.uses_autosparse:
+            return matrix
+        import autosparse as asp
+
+        return asp.csr_array(matrix)
+
+    def jacobi_cg(self, name):
+        A = self.load(name)
+        b, M = np.random.default_rng(0).random(A.shape[0]), sp.diags_array(1 / A.diagonal())
+        if self.uses_autosparse:
+            import autosparse as asp
+
+            x, info = asp.linalg.cg(A, b, M=M, rtol=1e-8)
+        else:
+            x, info = sp.linalg.cg(self.array(A), b, M=M, rtol=1e-8)
+        assert info == 0
+        return x
+
+    def pagerank(self, name):
+        """100 steps, as NetworkX writes them."""
+        A = self.array(self.load(name))
+        dangling, x = np.flatnonzero(A.sum(axis=1) == 0), np.full(A.shape[0], 1 / A.shape[0])
+        for _ in range(100):
+            last, x = x, 0.85 * (x @ A + x[dangling].sum() / len(x)) + 0.15 / len(x)
+            change = np.abs(x - last).sum()
+        assert change < 1e-6
+        return x
 
 
 def megabytes():
@@ -93,22 +137,22 @@ def widths(script):
 
 def cg(script):
     A = script.operator(script.load("mesh"))
-    return linalg.cg(A, np.arange(A.shape[0]) % 7.0, rtol=0, maxiter=180)[0]
+    return sp.linalg.cg(A, np.arange(A.shape[0]) % 7.0, rtol=0, maxiter=180)[0]
 
 
 def cg_on_a_grid(script):
     A = script.operator(script.load("grid"))
-    return linalg.cg(A, np.arange(A.shape[0]) % 7.0, rtol=0, maxiter=450)[0]
+    return sp.linalg.cg(A, np.arange(A.shape[0]) % 7.0, rtol=0, maxiter=450)[0]
 
 
 def bicgstab(script):
     A = script.operator(script.load("mesh"))
-    return linalg.bicgstab(A, np.arange(A.shape[0]) % 7.0, rtol=0, maxiter=90)[0]
+    return sp.linalg.bicgstab(A, np.arange(A.shape[0]) % 7.0, rtol=0, maxiter=90)[0]
 
 
 def svds(script):
     A = script.operator(script.load("graph"))
-    return linalg.svds(A, k=16, rng=0, return_singular_vectors=False)
+    return sp.linalg.svds(A, k=16, rng=0, return_singular_vectors=False)
 
 
 def pagerank(script):
@@ -145,7 +189,30 @@ def changing_values(script):
     return y
 
 
-SCRIPTS = {
+def truncated_svd(script):
+    from sklearn.decomposition import TruncatedSVD
+
+    X = script.array(script.load("documents"))
+    return TruncatedSVD(100, random_state=0).fit(X).singular_values_
+
+
+def logistic_regression(script):
+    from sklearn.linear_model import LogisticRegression
+
+    X, y = script.array(script.load("documents")), np.load(script.folder / "topics.npy")
+    return LogisticRegression(max_iter=1000).fit(X, y).predict_proba(X)
+
+
+JOBS = {
+    "poisson_2d": lambda script: script.jacobi_cg("square"),
+    "poisson_3d": lambda script: script.jacobi_cg("cube"),
+    "elements": lambda script: script.jacobi_cg("elements"),
+    "pagerank_web": lambda script: script.pagerank("web"),
+    "pagerank_friends": lambda script: script.pagerank("friends"),
+    "truncated_svd": truncated_svd,
+    "logistic_regression": logistic_regression,
+}
+SCRIPTS = JOBS | {
     function.__name__: function
     for function in (
         first_product,
@@ -164,22 +231,39 @@ SCRIPTS = {
 
 
 def write_matrices(folder):
-    """Square matrices are made symmetric and barely diagonally dominant, so that solvers keep iterating."""
+    """The solvers' matrices are made symmetric and barely diagonally dominant, to keep them iterating."""
+    from sklearn.feature_extraction.text import TfidfTransformer
+
     import autosparse as asp
 
+    def save(name, matrix):
+        matrix = sp.csr_array(matrix, dtype=np.float64)
+        matrix.indices, matrix.indptr = sp.safely_cast_index_arrays(matrix)
+        sp.save_npz(folder / f"{name}.npz", matrix, compressed=False)
+        print(f"{name}: {matrix.shape[0]:,} rows, {matrix.nnz:,} entries")
+
+    for name, sides in POISSON.items():
+        save(name, -sp.linalg.LaplacianNd(sides, boundary_conditions="dirichlet").tosparse())
     for name, source in MATRICES.items():
         matrix = sp.csr_array(abs(asp.load(source).to_scipy()), dtype=np.float64)
-        if name in ("mesh", "grid"):
+        if name in ("mesh", "grid", "elements"):
             matrix = matrix + matrix.T
             matrix = sp.diags_array(matrix.sum(axis=1) + 1e-6, format="csr") - matrix
-        sp.save_npz(folder / f"{name}.npz", matrix, compressed=False)
-        print(f"{name}: {source}, {matrix.shape[0]:,} rows, {matrix.nnz:,} entries")
+        elif name in ("web", "friends"):
+            matrix = sp.diags_array(1 / np.maximum(np.diff(matrix.indptr), 1)) @ matrix.sign()
+            matrix.sort_indices()
+        elif name == "documents":
+            matrix = TfidfTransformer().fit_transform(matrix.ceil())
+            scores = matrix @ np.random.default_rng(0).standard_normal((matrix.shape[1], 10))
+            np.save(folder / "topics.npy", (scores - scores.mean(axis=0)).argmax(axis=1))
+        save(name, matrix)
 
 
 def run(name, library, folder, cache="cache"):
     places = {"AUTOSPARSE_CACHE": cache, "AUTOSPARSE_DB": "log.db", "AUTOSPARSE_MODEL": "model.ubj"}
     environment = os.environ | {variable: str(folder / place) for variable, place in places.items()}
     environment |= {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(folder / "bytecode")}
+    environment |= MKL_SETTINGS.get(library, {})
     start = time.perf_counter()
     output = subprocess.check_output(
         [sys.executable, __file__, "--run", name, library, folder], env=environment
@@ -190,19 +274,28 @@ def run(name, library, folder, cache="cache"):
 def report(label, runs):
     medians = {figure: statistics.median(each[figure] for each in runs) for figure in runs[0]}
     print(
-        f"  {label:12}", ", ".join(f"{value:.3g} {figure}" for figure, value in medians.items()), flush=True
+        f"  {label:26}", ", ".join(f"{value:.3g} {figure}" for figure, value in medians.items()), flush=True
     )
 
 
-def compare(name, folder):
+def compare(name, folder, runs):
     run(name, "autosparse", folder)
-    rounds = [(run(name, "scipy", folder), run(name, "autosparse", folder)) for _ in range(RUNS)]
-    ours, theirs = np.load(folder / "autosparse.npy"), np.load(folder / "scipy.npy")
-    print(f"{name}: the results differ by {np.linalg.norm(ours - theirs) / np.linalg.norm(theirs):.0e}")
-    for label, runs in zip(("SciPy", "autosparse"), zip(*rounds, strict=True), strict=True):
-        report(label, runs)
+    rounds = {"scipy": [], "autosparse": []}
+    if name in JOBS:
+        trials = {library: run(name, library, folder) for library in MKL_SETTINGS}
+        fastest = min(trials, key=lambda library: trials[library]["seconds"])
+        rounds[fastest] = [trials[fastest]]
+    for done in range(runs):
+        for library, results in rounds.items():
+            if len(results) == done:
+                results.append(run(name, library, folder))
+    theirs, *others = (np.load(folder / f"{library}.npy") for library in rounds)
+    error = max(np.linalg.norm(each - theirs) for each in others) / np.linalg.norm(theirs)
+    print(f"{name}: the results differ by {error:.0e}")
+    for library, results in rounds.items():
+        report(library, results)
     if name == "first_product":
-        report("empty cache", [run(name, "autosparse", folder, f"empty{n}") for n in range(RUNS)])
+        report("empty cache", [run(name, "autosparse", folder, f"empty{n}") for n in range(runs)])
 
 
 def main():
@@ -212,10 +305,17 @@ def main():
         np.save(Path(folder, f"{library}.npy"), SCRIPTS[name](script))
         print(json.dumps(script.figures))
         return
-    with tempfile.TemporaryDirectory() as folder:
-        write_matrices(Path(folder))
-        for name in sys.argv[1:] or SCRIPTS:
-            compare(name, Path(folder))
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("scripts", nargs="*", default=list(SCRIPTS))
+    parser.add_argument("--runs", type=int, default=5)
+    parser.add_argument("--folder", type=Path, help="keeps the matrices and the kernel cache for another run")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as temporary:
+        (folder := arguments.folder or Path(temporary)).mkdir(exist_ok=True)
+        if not (folder / "documents.npz").exists():
+            write_matrices(folder)
+        for name in arguments.scripts:
+            compare(name, folder, arguments.runs)
 
 
 if __name__ == "__main__":

@@ -83,12 +83,12 @@ STEPS = {
 }
 
 
-@pytest.fixture(params=["sorted", "unsorted", "few targets"])
+@pytest.fixture(params=["sorted", "unsorted", "sorted, few targets", "unsorted, few targets"])
 def inputs(request, monkeypatch):
     x, edges = inputs_named("x edges")
-    if request.param != "sorted":
+    if "unsorted" in request.param:
         monkeypatch.setattr(layers, "_TINY", 1000)
-    if request.param == "few targets":
+    if "few" in request.param:
         edges[1] %= 4
     return x, edges
 
@@ -126,6 +126,14 @@ def test_a_node_that_no_edge_reads_reaches_no_gradient(inputs):
     pair = both(Then(STEPS["matmul"]), *inputs)
     inputs[0].data[NODES - 1] = torch.nan
     assert_same_step(*pair, *inputs)
+
+
+def test_a_hook_gets_ordinary_tensors():
+    inputs, seen = inputs_named("x edges"), []
+    fast, _ = both(gnn.SAGEConv(8, 2), *inputs)
+    fast.lin_l.register_forward_hook(lambda module, args, result: seen.extend([*args, result]))
+    fast(*inputs)
+    assert list(map(type, seen)) == [torch.Tensor] * 2
 
 
 def test_a_layer_that_edits_its_input_is_never_run_twice():

@@ -101,9 +101,8 @@ class Edges:
         ones = torch.ones(self.count, dtype=torch.float64)
         return ones.new_zeros(self.size("row")).index_add_(0, self.index["row"], ones)
 
-    @cached_property
     def targets(self) -> Any:
-        """The nodes that some edge leads to."""
+        """Return the nodes that some edge leads to."""
         return torch.from_numpy(np.flatnonzero(self.degrees.numpy()))  # torch takes ten times as long
 
     def matrix(self) -> Matrix:

@@ -25,10 +25,18 @@ _ADD_IN_PLACE, _RELU_IN_PLACE = {torch.Tensor.add_, torch.Tensor.__iadd__}, {tor
 def deferred(trace: Trace | None, product: Product) -> Any:
     """Return the product's result, as a `NodeTensor` where waiting may pay."""
     is_large = product.sources.numel() >= _LEAST_ELEMENTS and product.sources.shape[1] > 1
-    if not (is_large and trace and trace.may_defer and trace.can_record and product.is_plain):
+    can_wait = is_large and product.is_plain and trace and trace.may_defer and trace.can_record
+    if not trace or not can_wait or any(map(_has_hooks, trace.layer.children())):
         return product.run()
     trace.has_deferred = True
     return NodeTensor(trace, _Aggregation(product), Epilogue())
+
+
+def _has_hooks(root: Any) -> bool:
+    """Return whether a user's hook could keep what goes into or comes out of a module's parts."""
+    tables = (table for m in root.modules() for table in (m._forward_pre_hooks, m._forward_hooks))
+    owners = (getattr(hook, "__module__", None) or "" for table in tables for hook in table.values())
+    return not all(owner.startswith("autosparse.") for owner in owners)
 
 
 class _Aggregation:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -22,7 +23,7 @@ from autosparse.torch.message_passing.edges import Edges
 from autosparse.torch.message_passing.expressions import Expression, Leaf, factors_of
 
 _SPARSE_COST = 4  # of a multiply-add along an edge, over that of one in a dense product
-_FEW_TARGETS = 0.6  # the share of nodes with an edge, under which a linear map is applied to those alone
+_FEW_TARGETS = 0.6  # of all nodes, as in a sampled graph. Below this a linear map skips the other nodes
 
 
 @dataclass(frozen=True)
@@ -89,8 +90,10 @@ class Product:
         if not epilogue.linear:
             return epilogue.applied_in_place(self._unsorted(edges.index["row"], edges.size("row")))
         weight, rest = epilogue.linear.tensor, replace(epilogue, linear=None)
-        if not is_sorted and len(edges.targets) < _FEW_TARGETS * edges.size("row"):
-            return self._mapped_at_targets(weight, rest)
+        targets = self._for_graph("targets", edges.targets) if is_sorted else edges.targets()
+        if len(targets) < _FEW_TARGETS * edges.size("row"):
+            total = self.run().index_select(0, targets) if is_sorted else self._unsorted_at(targets)
+            return _spread(F.linear(total, weight), targets, edges.size("row"), rest)
         if self._is_cheaper_to_map_first(weight):
             sources = F.linear(edges.rows_for_step("column", self.sources, weight), weight)
             return replace(self, sources=sources).run(rest)
@@ -110,16 +113,15 @@ class Product:
         source = self.edges.index["column"]
         return unsorted.multiplied(self.sources, self._weights_of_sum(), target, source, rows)
 
-    def _mapped_at_targets(self, weight: Any, rest: Epilogue) -> Any:
-        """Apply a linear map only to the nodes that have an edge. In a sampled graph most are leaves."""
-        targets, rows = self.edges.targets, self.edges.size("row")
-        places = targets.new_empty(rows).index_copy_(0, targets, torch.arange(len(targets)))
-        total = self._unsorted(places.index_select(0, self.edges.index["row"]), len(targets))
-        result = sum((addend.tensor for addend in rest.addends), weight.new_zeros(1, len(weight)))
-        if len(result) != rows:
-            result = result.repeat(rows, 1)
-        result.index_add_(0, targets, F.linear(total, weight))
-        return result.relu_() if rest.relu else result
+    def _unsorted_at(self, targets: Any) -> Any:
+        """Return the rows of these targets, which must be all that have an edge."""
+        places = targets.new_empty(self.edges.size("row")).index_copy_(0, targets, torch.arange(len(targets)))
+        return self._unsorted(places.index_select(0, self.edges.index["row"]), len(targets))
+
+    def _for_graph(self, name: Hashable, build: Callable[[], Any], *others: Any) -> Any:
+        """Return what `build` makes of the graph and these other tensors, from a cache."""
+        pattern, *placement = self.edges.matrix()
+        return derived((name, *placement), [*pattern, *others], lambda: seal(build()))
 
     def _weights_of_sum(self) -> Any:
         """Return the weights that make a plain product a sum. Its gradient then needs no division."""
@@ -132,8 +134,7 @@ class Product:
     def _sorted(self, epilogue: Epilogue) -> Any:
         matrix, weights, sources, reduce = self.edges.matrix(), self.weights, self.sources, self.reduce
         if reduce == "mean" and self.is_plain:
-            tag = "mean", *matrix[1:], sources.dtype
-            weights = derived(tag, [*matrix.pattern, weights], lambda: seal(self._weights_of_sum()))
+            weights = self._for_graph(("mean", sources.dtype), self._weights_of_sum, weights)
             reduce = "sum"
         if reduce in ("max", "min") or (weights is not None and weights.requires_grad):
             sources = self.edges.safe_to_save(sources)
@@ -144,6 +145,15 @@ class Product:
         indices = tuple(addend.index for addend in epilogue.addends)
         operator, order = _operator(weights is not None, reduce, indices, epilogue.relu)
         return matrix.apply(operator, weights, *(operands[name] for name in order))
+
+
+def _spread(mapped: Any, targets: Any, rows: int, epilogue: Epilogue) -> Any:
+    """Apply an epilogue to a tensor that has these rows at the targets, and zeros elsewhere."""
+    result = sum((addend.tensor for addend in epilogue.addends), mapped.new_zeros(1, mapped.shape[1]))
+    if len(result) != rows:
+        result = result.repeat(rows, 1)
+    result.index_add_(0, targets, mapped)
+    return result.relu_() if epilogue.relu else result
 
 
 @functools.lru_cache(maxsize=64)

@@ -44,6 +44,7 @@ from autosparse.dtypes import COMPLEX
 from autosparse.matrix.pattern import MAX_SIZE
 
 _BITS_AT_ONCE = 4  # which are listed without asking whether a word has so many
+_LONG_ROW = 32  # entries
 _AHEAD = 8  # the entries of A by which a row of B is prefetched
 _GOLDEN_RATIO = 0x9E3779B1  # times 2**32, for Fibonacci hashing
 _EMPTY, _SET = -1, 0xFF
@@ -160,8 +161,8 @@ class Dense(Accumulator):
         for _, b_row in self._marked_rows(row):
             for word, bits in self._words(b_row) if self._is_compressed else ():
                 self._mark_word(word, bits)
-            for _, column in () if self._is_compressed else self.slots(b_row):
-                self._mark_column(column)
+            for _ in () if self._is_compressed else self._marked_columns(b_row):
+                pass
         length = self.k.variable(0)
         for _, bits in self._take_marks():
             length.set(length.value + i64(T.popcount(bits.value)))
@@ -175,9 +176,8 @@ class Dense(Accumulator):
                 for word, bits in self._words(b_row):
                     self._mark_word(word, bits)
             else:
-                for place, column in self.slots(b_row):
+                for place, column in self._marked_columns(b_row):
                     self._add(column, factor, place)
-                    self._mark_column(column)
         length = self.k.variable(0)
         for word, bits in self._take_marks():
             end = let(length.value + i64(T.popcount(bits.value)))
@@ -217,8 +217,19 @@ class Dense(Accumulator):
                 self._highest.set(k.maximum(self._highest.value, args.b_indices[stop - 1]))
                 yield entry, b_row
 
-    def _mark_column(self, column: Expr) -> None:
-        self.args.marks[column] = self.args.touched[column // WORD] = _SET
+    def _marked_columns(self, b_row: Expr) -> Iterator[tuple[Expr, Expr]]:
+        """Loop as `slots` does, and mark the columns. A row of B that is in most words touches all at once."""
+        args, start, stop = self.args, let(self.args.b_indptr[b_row]), let(self.args.b_indptr[b_row + 1])
+        first = let(args.b_indices[start] // WORD)
+        words = let(args.b_indices[stop - 1] // WORD + 1 - first)
+        for is_in_most in branch(stop - start >= self.k.maximum(words // 2, _LONG_ROW)):
+            for word in loop(words) if is_in_most else ():
+                args.touched[first + word] = _SET
+            for place, column in self.slots(b_row):
+                yield place, column
+                args.marks[column] = _SET
+                if not is_in_most:
+                    args.touched[column // WORD] = _SET
 
     def _mark_word(self, word: Expr, bits: Expr) -> None:
         self.args.marks.store(self.args.marks.load(word) | bits, word)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from autosparse.backends.cpu import modules
@@ -34,6 +34,9 @@ class NamedPass:
         return routines.emit(self.name, builder, given)
 
 
+_named_pass = functools.cache(NamedPass)
+
+
 class CpuRoutine(ABC):
     """A routine under one config."""
 
@@ -41,7 +44,7 @@ class CpuRoutine(ABC):
         self.config, self.dtype, self.threads = config, workload.dtype, config["threads"]
         self.device = workload.cpu
         self.passes = Passes(
-            partial(modules.load_pass, workload.cpu),
+            functools.partial(modules.load_pass, workload.cpu),
             self.threads,
             self.threads * config.get("chunks", 1),
             follows_limits=workload.follows_limits,
@@ -65,10 +68,10 @@ class CpuRoutine(ABC):
         self, name: str, tasks: int, arguments: Mapping[str, Any], in_torch: bool, **options: Value
     ) -> int:
         """Run a pass, which gets its options and its arguments by name."""
-        function = NamedPass(name, tuple(options.items()), tuple(arguments))
+        function = _named_pass(name, tuple(options.items()), tuple(arguments))
         return self.passes.beside(in_torch)(function, tasks, *arguments.values())
 
     def load(self, name: str, arguments: Mapping[str, Any], **options: Value) -> Code:
         """Return the code of a pass, for arguments like these."""
-        function = NamedPass(name, tuple(options.items()), tuple(arguments))
+        function = _named_pass(name, tuple(options.items()), tuple(arguments))
         return self.passes.load(function, kinds_of(list(arguments.values())))

@@ -21,7 +21,7 @@ from autosparse.backends.codegen.pass_builder import PassBuilder
 from autosparse.backends.cpu.codegen.routines import Number, Total, between, load, masked, store, zero
 from autosparse.backends.cpu.codegen.row_accumulators import ResultRow, b_row_of
 from autosparse.backends.cpu.codegen.sorting import LANES, sort
-from autosparse.backends.cpu.routines.spgemm import BATCH
+from autosparse.backends.cpu.routines.spgemm_scratch import BATCH
 from autosparse.dtypes import COMPLEX
 
 _READ_LANES = 8  # wider loads would touch cache lines that short rows of B do not have

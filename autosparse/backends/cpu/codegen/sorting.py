@@ -10,8 +10,7 @@ from autosparse.backends.codegen.compiler import T
 from autosparse.backends.codegen.ir import Array, Expr, as_long_as, constant, let, pick, splat
 from autosparse.backends.codegen.pass_builder import PassBuilder
 from autosparse.backends.cpu.codegen.routines import between
-
-LANES = 16
+from autosparse.backends.cpu.routines.spgemm_scratch import SORT_LANES as LANES
 
 # In each step, lane `n` is compared with lane `n ^ step`.
 _SORT_VECTOR = (1, 3, 1, 7, 2, 1, 15, 4, 2, 1)

@@ -9,6 +9,7 @@ from typing import Any
 from autosparse.backends.codegen.compiler import T
 from autosparse.backends.codegen.ir import Array, Expr, Register, as_long_as, branch, i64, let, loop, when
 from autosparse.backends.codegen.pass_builder import PassBuilder
+from autosparse.backends.cpu.codegen.dense_accumulator import Dense, bit_of
 from autosparse.backends.cpu.codegen.listing import Listing
 from autosparse.backends.cpu.codegen.routines import (
     Total,
@@ -22,8 +23,11 @@ from autosparse.backends.cpu.codegen.routines import (
     wait_for,
     zero,
 )
-from autosparse.backends.cpu.codegen.row_accumulators import ResultRow, accumulator_for, bit_of
-from autosparse.backends.cpu.routines.spgemm import BATCH, SCRATCH, WORD, ZEROED
+from autosparse.backends.cpu.codegen.row_accumulators import Accumulator, Hash, Merge, ResultRow
+from autosparse.backends.cpu.routines.spgemm_scratch import BATCH, SCRATCH, WORD, ZEROED
+from autosparse.matrix.pattern import MAX_SIZE
+
+_ACCUMULATORS: dict[str, Callable[..., Accumulator]] = {"dense": Dense, "hash": Hash, "merge": Merge}
 
 
 def count_products(k: PassBuilder, args: Any) -> None:
@@ -40,10 +44,10 @@ def count_products(k: PassBuilder, args: Any) -> None:
 def count_entries(k: PassBuilder, args: Any) -> None:
     """Add the task's entries to those that its thread has `found`, until they are over the limit."""
     _take_scratch(k, args)
-    accumulator: Any = accumulator_for(k, args)
+    accumulator = Dense(k, args) if args.accumulator == "dense" else Hash(k, args)
     total = k.variable(args.found[k.thread])
     for row in places(args.bounds, k.task):
-        with when(total.value <= args.limit):
+        with when(total.value <= MAX_SIZE):
             total.set(total.value + accumulator.count(row))
     args.found[k.thread] = total.value
 
@@ -51,8 +55,8 @@ def count_entries(k: PassBuilder, args: Any) -> None:
 def fill(k: PassBuilder, args: Any) -> Expr:
     """Write all of C, and return 1 if a value is zero.
 
-    A share's place in C is known only once all shares before it have told their `lengths`. So it is staged in
-    the thread's cache, and copied out after the thread's next share, by when those are seldom still at work.
+    A share's place in C is known only once all shares before it have told their `lengths`, plus one. So it is
+    staged in the thread's cache, and copied out after the thread's next share, when those are usually done.
     """
     _take_scratch(k, args)
     shares, half = args.bounds.shape[0] - 1, k.variable(0)
@@ -60,19 +64,17 @@ def fill(k: PassBuilder, args: Any) -> Expr:
     summed, start = k.variable(0), k.variable(0)  # so many shares have so many entries
     is_at_work = k.variable(1)
     with as_long_as(is_at_work.value > 0):
-        share = let(draw_turn(args.counters))
+        share = let(draw_turn(args.turns))
         is_at_work.set(i64(share < shares))
         with when(share < shares):
             announce(args.lengths + share, _stage(k, args, share, let(half.value)) + 1)
-        half.set(args.staged - half.value)
+        half.set(args.staging_half - half.value)
         with when(waiting.value >= 0):
             for earlier in between(summed.value, waiting.value):
                 wait_for(args.lengths + earlier, 1)
                 start.set(start.value + args.lengths[earlier] - 1)
             summed.set(waiting.value)
-            has_zero.set(
-                has_zero.value | _copy_out(k, args, let(waiting.value), let(half.value), let(start.value))
-            )
+            _copy_out(args, let(waiting.value), let(half.value), let(start.value), has_zero)
         waiting.set(share)
     return has_zero.value
 
@@ -95,7 +97,7 @@ def _rows_to_fill(
     Those that are short enough to merge are listed and sorted a batch at a time. Each step of one row waits
     for the step before, but the processor can overlap several rows.
     """
-    accumulator = accumulator_for(k, args)
+    accumulator = _ACCUMULATORS[args.accumulator](k, args)
     if not hasattr(args, "most_listed"):
         yield from ((row, accumulator.fill) for row in between(start, stop))
         return
@@ -108,29 +110,28 @@ def _rows_to_fill(
                 yield first + n, partial(listing.fill, n) if is_listed else accumulator.fill
 
 
-def _copy_out(k: PassBuilder, args: Any, share: Expr, first: Expr, start: Expr) -> Expr:
-    """Move a share from `first` in the staging arrays to `start` in C. Return 1 if a value is zero."""
-    first_row, has_zero = let(args.bounds[share]), k.variable(0)
+def _copy_out(args: Any, share: Expr, first: Expr, start: Expr, has_zero: Register) -> None:
+    """Move a share from `first` in the staging arrays to `start` in C, and note whether a value is zero."""
+    first_row = let(args.bounds[share])
     for n in loop(args.bounds[share + 1] - first_row):
         args.c_indptr[first_row + n + 1] += start
     for n in loop(let(args.lengths[share] - 1)):
         args.c_indices.store(args.staged_columns.load(first + n), start + n)
         store(args.c_values, start + n, value := load(args.staged_values, first + n))
         has_zero.set(has_zero.value | i64(is_zero(value)))
-    return has_zero.value
 
 
 def refill(k: PassBuilder, args: Any) -> None:
     """Write the values, for columns that are known."""
     _take_scratch(k, args)
     for row in _known_rows(k, args):
-        accumulator_for(k, args).refill(row)
+        _ACCUMULATORS[args.accumulator](k, args).refill(row)
 
 
 def left_gradient(k: PassBuilder, args: Any) -> None:
     """Write A's values: for entry (i, k), the dot product of row i of C and row k of B."""
     _take_scratch(k, args)
-    accumulator, dtype = accumulator_for(k, args), args.c_values.dtype
+    accumulator, dtype = _ACCUMULATORS[args.accumulator](k, args), args.c_values.dtype
     for row in _known_rows(k, args):
         accumulator.open(row)
         for place, slot in accumulator.result_slots(row):

@@ -1,6 +1,6 @@
 """The knobs of the routines. docs/operators.md says what they do."""
 
-from autosparse.backends.cpu.routines.spgemm import fit_accumulator, fit_block_width
+from autosparse.backends.cpu.routines.spgemm_schedules import fit_accumulator, fit_block_width
 from autosparse.backends.knobs import FLAG
 from autosparse.knobs import Knob
 

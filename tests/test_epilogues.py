@@ -74,6 +74,7 @@ STEPS = {
     "bias and relu": lambda self, aggregate, x: (x + aggregate() + self.bias).relu(),
     "linear": lambda self, aggregate, x: torch.relu(self.narrow(aggregate()) + x[:, :2]),
     "matmul": lambda self, aggregate, x: aggregate() @ self.narrow.weight.T,
+    "widening": lambda self, aggregate, x: aggregate() @ self.narrow.weight.T.repeat(1, 6),
     "two of them": lambda self, aggregate, x: aggregate() + aggregate(),
     "others": lambda self, aggregate, x: torch.add(x, aggregate(), alpha=2) + (1 + aggregate() + x[:, :1]),
     "function": lambda self, aggregate, x: Reversal.apply(aggregate()) + Doubling.apply(aggregate()),

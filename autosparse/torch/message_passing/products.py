@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch.nn import functional as F
 
+from autosparse.dispatch.usage import USES
 from autosparse.ops import OPERATORS
 from autosparse.ops.derived import operator_for
 from autosparse.ops.formulas import Reduction
@@ -24,6 +25,7 @@ from autosparse.torch.message_passing.expressions import Expression, Leaf, facto
 
 _SPARSE_COST = 4  # of a multiply-add along an edge, over that of one in a dense product
 _FEW_TARGETS = 0.6  # of all nodes, as in a sampled graph. Below this a linear map skips the other nodes
+_SMALL = 50_000  # edges, below which that is faster unsorted, however often the graph comes
 
 
 @dataclass(frozen=True)
@@ -81,23 +83,32 @@ class Product:
 
     def run(self, epilogue: Epilogue = _NOTHING) -> Any:
         """Return the result as a new tensor. Only a plain product may have an epilogue."""
-        edges = self.edges
-        needs_sorting = not (self.is_plain and len(edges.pattern) == 1)
-        edges.kernels.add("sorted" if needs_sorting else "unsorted")
-        is_sorted = needs_sorting or not edges.avoids_sorting
-        if not epilogue.linear and is_sorted:
-            return self._sorted(epilogue)
-        if not epilogue.linear:
-            return epilogue.applied_in_place(self._unsorted(edges.index["row"], edges.size("row")))
-        weight, rest = epilogue.linear.tensor, replace(epilogue, linear=None)
-        targets = self._for_graph("targets", edges.targets) if is_sorted else edges.targets()
-        if len(targets) < _FEW_TARGETS * edges.size("row"):
-            total = self.run().index_select(0, targets) if is_sorted else self._unsorted_at(targets)
-            return _spread(F.linear(total, weight), targets, edges.size("row"), rest)
+        self.edges.kernels.add("unsorted" if self._can_run_unsorted else "sorted")
+        if epilogue.linear:
+            return self._mapped(epilogue.linear.tensor, replace(epilogue, linear=None))
+        if self._can_run_unsorted and self.edges.avoids_sorting:
+            return epilogue.applied_in_place(self._unsorted(self.edges.index["row"], self.edges.size("row")))
+        return self._sorted(epilogue)
+
+    @property
+    def _can_run_unsorted(self) -> bool:
+        return len(self.edges.pattern) == 1 and self.is_plain
+
+    def _mapped(self, weight: Any, rest: Epilogue) -> Any:
+        """Return the result with a linear map, which runs before or after the product, as is cheaper."""
+        edges, rows = self.edges, self.edges.size("row")
+        is_small = edges.count < _SMALL and USES.get() is None  # a recording must see a kernel
+        is_unsorted = self._can_run_unsorted and (edges.avoids_sorting or is_small)
+        targets = edges.targets() if is_unsorted else self._for_graph("targets", edges.targets)
+        has_few_targets = len(targets) < _FEW_TARGETS * rows
+        if has_few_targets and is_unsorted:
+            return _spread(F.linear(self._unsorted_at(targets), weight), targets, rows, rest)
         if self._is_cheaper_to_map_first(weight):
             sources = F.linear(edges.rows_for_step("column", self.sources, weight), weight)
             return replace(self, sources=sources).run(rest)
-        return epilogue.applied_in_place(self.run())
+        if has_few_targets:
+            return _spread(F.linear(self.run().index_select(0, targets), weight), targets, rows, rest)
+        return rest.applied_in_place(F.linear(self.run(), weight))
 
     def _is_cheaper_to_map_first(self, weight: Any) -> bool:
         def cost(nodes: int, width: int, has_gradient: bool) -> int:

@@ -19,7 +19,7 @@ from autosparse.backends.defaults import with_defaults
 from autosparse.knobs import Config
 from autosparse.torch import timing
 from autosparse.torch.layer_kernels import timing_products
-from autosparse.torch.message_passing import layers, node_tensor, products, rules
+from autosparse.torch.message_passing import history, node_tensor, products, rules
 
 accelerate = partial(autosparse.torch.accelerate, measure=False)  # these models are too small to gain
 
@@ -28,7 +28,7 @@ accelerate = partial(autosparse.torch.accelerate, measure=False)  # these models
 def seeded(monkeypatch):
     """Small graphs take the path of large ones."""
     for name in ("_HUGE", "_LARGE", "_TINY"):
-        monkeypatch.setattr(layers, name, 0)
+        monkeypatch.setattr(history, name, 0)
     monkeypatch.setattr(products, "_SMALL", 0)
     monkeypatch.setattr(node_tensor, "_LEAST_ELEMENTS", 0)
     with torch.random.fork_rng():

@@ -15,7 +15,7 @@ from torch_geometric.nn.conv.gcn_conv import gcn_norm
 
 from autosparse import InputError
 from autosparse.dispatch import usage
-from autosparse.torch.message_passing import layers, passes, unsorted
+from autosparse.torch.message_passing import history, passes, unsorted
 
 
 class Then(gnn.MessagePassing):
@@ -88,7 +88,7 @@ STEPS = {
 def inputs(request, monkeypatch):
     x, edges = inputs_named("x edges")
     if "unsorted" in request.param:
-        monkeypatch.setattr(layers, "_TINY", 1000)
+        monkeypatch.setattr(history, "_TINY", 1000)
     if "few" in request.param:
         edges[1] %= 4
     return x, edges

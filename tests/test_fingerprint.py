@@ -68,7 +68,7 @@ def test_a_ring_differs_from_its_reverse(device):
 
 def test_each_graph_gets_its_own_answer(monkeypatch):
     for limit in ("_HUGE", "_LARGE", "_TINY"):  # or else so small a graph would not be hashed
-        monkeypatch.setattr(f"autosparse.torch.message_passing.layers.{limit}", 0)
+        monkeypatch.setattr(f"autosparse.torch.message_passing.history.{limit}", 0)
     x, original = torch.randn(2000, 4), SAGEConv(4, 4)
     fast = accelerate(SAGEConv(4, 4), (x, path(2000)), measure=False)
     fast.load_state_dict(original.state_dict())

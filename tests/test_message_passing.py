@@ -20,7 +20,7 @@ from torch_geometric.utils import add_self_loops, scatter, softmax
 import autosparse.torch
 from autosparse import InputError
 from autosparse.torch import restore, timing
-from autosparse.torch.message_passing import layers
+from autosparse.torch.message_passing import history
 
 pytestmark = pytest.mark.filterwarnings("ignore:autosparse replaced no layer", "ignore:Converting sparse")
 
@@ -329,7 +329,7 @@ def test_a_checkpoint_draws_the_same_dropout_twice_on_a_new_graph(reentrant, mon
     x, edges = inputs_named("x edges")
     results = []
     for large, call in ((1000, lambda: checkpoint(layer, x, edges, use_reentrant=reentrant)), (0, None)):
-        monkeypatch.setattr(layers, "_LARGE", large)
+        monkeypatch.setattr(history, "_LARGE", large)
         torch.manual_seed(0)
         x.grad = None
         (call() if call else layer(x, edges)).square().sum().backward()
@@ -348,8 +348,8 @@ def test_a_checkpoint_draws_the_same_dropout_twice_on_a_new_graph(reentrant, mon
 )
 def test_a_small_graph_is_not_sorted_or_hashed_until_it_comes_again(make, monkeypatch):
     fast, original = both(make(), *inputs_named("x edges"))
-    monkeypatch.setattr(layers, "_HUGE", 1000)
-    monkeypatch.setattr(layers, "_LARGE", 1000)
+    monkeypatch.setattr(history, "_HUGE", 1000)
+    monkeypatch.setattr(history, "_LARGE", 1000)
     monkeypatch.setattr("autosparse.torch.memo.xxhash", None)
     for _ in range(2):
         inputs = inputs_named("x edges")
@@ -363,7 +363,7 @@ def test_a_small_graph_is_not_sorted_or_hashed_until_it_comes_again(make, monkey
 @pytest.mark.parametrize("make", [lambda: gnn.GINConv(nn.Linear(8, 8)), lambda: gnn.GCNConv(8, 8)])
 def test_a_new_graph_with_a_node_that_does_not_exist(make, end, node, monkeypatch):
     fast = accelerate(make(), inputs_named("x edges"))
-    monkeypatch.setattr(layers, "_HUGE", 1000)
+    monkeypatch.setattr(history, "_HUGE", 1000)
     x, edges = inputs_named("x edges")
     edges[end, 5] = node
     with pytest.raises(IndexError, match="below 14"):
@@ -372,7 +372,7 @@ def test_a_new_graph_with_a_node_that_does_not_exist(make, end, node, monkeypatc
 
 def test_a_second_derivative_on_a_tiny_graph(monkeypatch):
     pair = both(gnn.SAGEConv(8, 8), *inputs_named("x edges"))
-    monkeypatch.setattr(layers, "_TINY", 1000)
+    monkeypatch.setattr(history, "_TINY", 1000)
     monkeypatch.setattr("autosparse.torch.memo.xxhash", None)
     (x, edges), results = inputs_named("x edges"), []
     for layer in pair:

@@ -1,6 +1,6 @@
-"""Running the commonest layers inside a compiler's graph, where nothing can be traced by running it.
+"""Layers under torch.compile and torch.export, where nothing can be traced by running it.
 
-The layer's own `forward` runs, but its `propagate` is a call of the op.
+The commonest can stay in the compiler's graph: their own `forward` runs, but `propagate` is a call of the op.
 """
 
 from __future__ import annotations
@@ -23,6 +23,29 @@ from autosparse.torch.ops import Matrix
 from autosparse.torch.routing import operator_text
 
 _REDUCTIONS = {"add": "sum", "sum": "sum", "mean": "mean", "max": "max", "min": "min"}
+
+
+@torch.compiler.assume_constant_result
+def needs_one_graph() -> bool:
+    """Return whether torch.compile was given `fullgraph=True`, or is exporting."""
+    from torch._dynamo.symbolic_convert import InstructionTranslator
+
+    translator = InstructionTranslator.current_tx()
+    return bool(translator.one_graph or translator.export)
+
+
+@torch.compiler.assume_constant_result
+def leave_caller_uncompiled(own_file: str) -> None:
+    """Have torch.compile skip the function that calls the layer, as it does for a graph break in a loop.
+
+    The pieces between layers are too small to gain. One that ends in a ReLU must also store a mask for the
+    backward pass, at which inductor's CPU code can be slower than the layers themselves.
+    """
+    from torch._dynamo.exc import SkipFrame
+    from torch._dynamo.symbolic_convert import InstructionTranslator
+
+    if InstructionTranslator.current_tx().f_code.co_filename != own_file:
+        raise SkipFrame("it calls a graph layer that autosparse traces")
 
 
 def forward(layer: Any, /, *args: Any, **options: Any) -> Any:

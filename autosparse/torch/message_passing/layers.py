@@ -9,9 +9,7 @@ from __future__ import annotations
 import functools
 import inspect
 import weakref
-from collections import deque
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
+from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
@@ -19,14 +17,13 @@ import torch
 from torch_geometric.nn import MessagePassing, aggr
 
 import autosparse.torch.message_passing.rules  # noqa: F401 (registers the rules)
-from autosparse.dispatch.determinism import is_deterministic
-from autosparse.dispatch.usage import USES
 from autosparse.errors import InputError
 from autosparse.runtime.torch_tensors import is_transformed
 from autosparse.torch.message_passing import captured, kernels
 from autosparse.torch.message_passing.edge_tensor import EdgeTensor, is_pending
-from autosparse.torch.message_passing.edges import Edges, is_graph, plain
+from autosparse.torch.message_passing.edges import Edges, is_graph
 from autosparse.torch.message_passing.expressions import Expression, Leaf, Refusal
+from autosparse.torch.message_passing.history import History
 from autosparse.torch.message_passing.node_tensor import deferred
 from autosparse.torch.message_passing.products import Product
 from autosparse.torch.message_passing.self_loops import can_keep_loops
@@ -39,12 +36,7 @@ from autosparse.torch.message_passing.tracing import (
     is_dense_float,
 )
 from autosparse.torch.message_passing.utilities import with_stand_ins
-from autosparse.torch.sparse_buffers import pattern_of
 
-_HUGE = 2_000_000  # edges, from which a graph is sorted when it first comes
-_LARGE = 50_000  # edges, from which that pays for a layer that is more than products
-_TINY = 8_000  # edges, below which a product is faster unsorted, however often the graph comes
-_RECENT_GRAPHS = 8
 _USER_STEPS = ("forward", "message", "aggregate", "message_and_aggregate", "update", "edge_update")
 _HOOKS = [
     f"_{step}_forward{when}_hooks"
@@ -59,27 +51,7 @@ _REDUCTIONS = {
 }
 
 
-@dataclass
-class _History:
-    """What a layer's earlier calls have shown. It decides only whether a call is traced."""
-
-    graphs: deque[Hashable] = field(default_factory=lambda: deque(maxlen=_RECENT_GRAPHS))
-    stored_for: list[str] = field(default_factory=list)
-    refusal: str | None = None
-    needs_sorting: bool = False  # its latest trace was more than products that can run unsorted
-    may_defer: bool = True
-
-    def note(self, trace: Trace) -> None:
-        self.stored_for = trace.stored_for
-        if trace.refusal and trace.has_deferred:  # which may have been the cause
-            self.may_defer = False
-        else:
-            self.refusal = trace.refusal
-        if trace.edges:
-            self.needs_sorting = "sorted" in trace.edges.kernels or not trace.edges.kernels
-
-
-_histories: weakref.WeakKeyDictionary[Any, _History] = weakref.WeakKeyDictionary()
+_histories: weakref.WeakKeyDictionary[Any, History] = weakref.WeakKeyDictionary()
 
 
 def reason_to_skip(layer: Any) -> str | None:
@@ -93,7 +65,7 @@ def reason_to_skip(layer: Any) -> str | None:
 
 def remark(layer: Any) -> str | None:
     """Return what kept the layer's latest call from being fused in full, if anything did."""
-    history = _histories.get(layer, _History())
+    history = _histories.get(layer, History())
     if history.stored_for and not history.refusal:
         return f"it stores a tensor for each edge, for {', '.join(dict.fromkeys(history.stored_for))}"
     return history.refusal
@@ -210,7 +182,7 @@ def _entry_point(untraced: Callable[..., Any], traced: Callable[..., Any]) -> Ca
             return traced(self, *args, **options)
         if options.get("return_attention_weights") is not None and torch.is_grad_enabled():
             return untraced(self, *args, **options)  # the caller may want the gradient of those weights
-        history = _histories.get(self) or _histories.setdefault(self, _History())
+        history = _histories.get(self) or _histories.setdefault(self, History())
         while trace := _new_trace(self, history, args, options):
             random_states = [(each, each.get_state()) for each in _generators(args, options)]
             inputs = [Leaf("entry", value) for value in (*args, *options.values()) if is_dense(value)]
@@ -234,7 +206,7 @@ def _entry_point(untraced: Callable[..., Any], traced: Callable[..., Any]) -> Ca
     @functools.wraps(untraced)
     def method(self: Any, /, *args: Any, **options: Any) -> Any:
         if torch.compiler.is_compiling():
-            needs_one_graph = not torch.compiler.is_dynamo_compiling() or _needs_one_graph()
+            needs_one_graph = not torch.compiler.is_dynamo_compiling() or captured.needs_one_graph()
             if needs_one_graph or _on_gpu(args, options):
                 can_capture = untraced.__name__ == "forward" and not reason_to_skip(self)
                 result = captured.forward(self, *args, **options) if can_capture else None
@@ -243,7 +215,7 @@ def _entry_point(untraced: Callable[..., Any], traced: Callable[..., Any]) -> Ca
                 if needs_one_graph:
                     return untraced(self, *args, **options)
             else:
-                _leave_caller_uncompiled()
+                captured.leave_caller_uncompiled(__file__)
         return outside_the_compiler(self, *args, **options)
 
     return method
@@ -279,88 +251,26 @@ def _trace_of(layer: Any) -> Trace | None:
     return trace if trace and trace.layer is layer and trace.can_record else None
 
 
-def _new_trace(layer: Any, history: _History, args: Any, options: dict[str, Any]) -> Trace | None:
+def _new_trace(layer: Any, history: History, args: Any, options: dict[str, Any]) -> Trace | None:
     """Return a trace for a call with these arguments, or None if it should run as before."""
     if history.refusal or is_transformed() or torch.jit.is_tracing() or reason_to_skip(layer):
         return None
+    if not _on_gpu(args, options):
+        return history.trace_on_cpu(layer, (*args, *options.values()))
     trace = Trace(layer)
-    if _on_gpu(args, options):
-        trace.keeps_loops = can_keep_loops(layer, args, options)
-        return trace
-    # In inference mode nothing would show that an operand has been edited meanwhile.
-    trace.may_defer = history.may_defer and (trace.is_pygs or not torch.is_inference_mode_enabled())
-    graph: Any = next(filter(is_graph, (*args, *options.values())), None)
-    if graph is None or not graph.is_cpu:
-        return trace
-    is_listed = graph.layout is torch.strided
-    indices = plain(graph) if is_listed else pattern_of(graph)[-1]
-    count, can_skip_sorting = indices.shape[-1], is_listed and not history.needs_sorting
-    if can_skip_sorting and count < _TINY:
-        trace.avoids_sorting = not _must_repeat(layer)
-    elif (
-        count < (_HUGE if can_skip_sorting else _LARGE)
-        and _is_new(indices, history)
-        and not _must_repeat(layer)
-    ):
-        trace.avoids_sorting = True
-        return trace if can_skip_sorting else None
+    trace.keeps_loops = can_keep_loops(layer, args, options)
     return trace
-
-
-def _is_new(indices: Any, history: _History) -> bool:
-    """Guess from a few of its edges whether the layer has not had this graph lately."""
-    count = indices.shape[-1]
-    sample = count, indices[..., :: count // 8 + 1].tolist()
-    if sample in history.graphs:
-        return False
-    history.graphs.append(sample)
-    return True
-
-
-def _must_repeat(layer: Any) -> bool:
-    """Return whether a second call must do just what the first did, as under either kind of checkpoint."""
-    return (
-        is_deterministic()
-        or USES.get() is not None
-        or torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
-        or (layer.training and not torch.is_grad_enabled())
-        or torch._C._current_graph_task_id() != -1
-    )
 
 
 def _generators(args: Any, options: dict[str, Any]) -> list[Any]:
     """Return the random generators that a call may draw from."""
     uses_gpu = torch.cuda.is_initialized() and _on_gpu(args, options)
-    on_gpus = (
-        torch.cuda.default_generators if uses_gpu and not torch.cuda.is_current_stream_capturing() else ()
-    )
-    return [torch.default_generator, *on_gpus]
+    if uses_gpu and not torch.cuda.is_current_stream_capturing():
+        return [torch.default_generator, *torch.cuda.default_generators]
+    return [torch.default_generator]
 
 
 def _on_gpu(args: Any, options: dict[str, Any]) -> bool:
     values = [*args, *options.values()]
     values += [item for value in values if isinstance(value, dict) for item in value.values()]
     return any(isinstance(value, torch.Tensor) and value.is_cuda for value in values)
-
-
-@torch.compiler.assume_constant_result
-def _needs_one_graph() -> bool:
-    """Return whether torch.compile was given `fullgraph=True`, or is exporting."""
-    from torch._dynamo.symbolic_convert import InstructionTranslator
-
-    translator = InstructionTranslator.current_tx()
-    return bool(translator.one_graph or translator.export)
-
-
-@torch.compiler.assume_constant_result
-def _leave_caller_uncompiled() -> None:
-    """Have torch.compile skip the function that calls the layer, as it does for a graph break in a loop.
-
-    The pieces between layers are too small to gain. One that ends in a ReLU must also store a mask for the
-    backward pass, at which inductor's CPU code can be slower than the layers themselves.
-    """
-    from torch._dynamo.exc import SkipFrame
-    from torch._dynamo.symbolic_convert import InstructionTranslator
-
-    if InstructionTranslator.current_tx().f_code.co_filename != __file__:
-        raise SkipFrame("it calls a graph layer that autosparse traces")

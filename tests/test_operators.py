@@ -24,6 +24,11 @@ def compiled(case, A, **options):
     return asp.compile(case.op, A, threads=5, **case.declared() | case.params | options)
 
 
+def test_an_operator_with_no_function_of_its_own_is_listed(monkeypatch):
+    monkeypatch.setitem(OPERATORS, "new_operator", OPERATORS["spmm"])
+    assert {"new_operator", "spgemm", "solve_triangular", "tune"} <= set(dir(asp))
+
+
 def test_every_operator_has_a_case():
     structural = {"transpose", "reshape", "fill_empty_rows", "spgemm", "solve_triangular"}
     built_in = {name for name in OPERATORS if hasattr(asp, name)}

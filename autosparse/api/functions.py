@@ -43,7 +43,8 @@ def spgemm(A: Any, B: Any) -> SparseTensor:
     >>> spgemm([[1, 2], [0, 3]], [[0, 1], [0, 5]]).to_scipy().toarray().tolist()
     [[0, 11], [0, 15]]
     """
-    return as_tensor(A).times(as_tensor(B))
+    left = as_tensor(A)
+    return left.times(left if B is A else as_tensor(B))
 
 
 def solve_triangular(

@@ -38,6 +38,7 @@ MKL_SETTINGS = {
     "mkl, optimised": {},
     "mkl": {},
     "mkl, optimised, one thread": {"MKL_NUM_THREADS": "1"},
+    "mkl, optimised, one BLAS thread": {"OPENBLAS_NUM_THREADS": "1"},
 }
 
 

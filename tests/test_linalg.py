@@ -8,11 +8,12 @@ import scipy.sparse as sp
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.sparse import linalg
-from support import workload_of
+from support import generator_for, random_choices, workload_of
 
 import autosparse as asp
 from autosparse.backends.cpu import compact
 from autosparse.backends.defaults import with_defaults
+from autosparse.formats import FORMATS
 from autosparse.linalg import system
 
 RNG = np.random.default_rng(0)
@@ -29,6 +30,7 @@ MESH = definite("gen:social:nodes=1003,degree=6")
 POISSON = sp.csr_array(
     -linalg.LaplacianNd((101, 99), boundary_conditions="dirichlet").tosparse(), dtype=float
 )
+ELEMENTS = definite("gen:fem:side=8")
 B = RNG.random(1003)
 
 
@@ -143,7 +145,7 @@ def config_of(tensor):
     ("A", "format", "coding"),
     [
         (POISSON, "dia", "int8"),
-        (definite("gen:fem:side=8"), "sbsr", "plain"),
+        (ELEMENTS, "sbsr", "plain"),
         (definite("gen:mesh:nodes=1500"), "ubsr", "plain"),
         (definite("gen:mesh:nodes=9000,block=1"), "sell", "plain"),
     ],
@@ -168,6 +170,15 @@ def test_any_adopted_config_serves(knobs, never_scipy):
     tensor.structure.dispatcher.adopt(workload, config := with_defaults(knobs, workload))
     assert_as_scipy("cg", POISSON, b, b, ours=tensor, maxiter=20)
     assert config_of(tensor) == config
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_random_config_of_each_format_serves(format, never_scipy):
+    tensor, b = asp.SparseTensor(ELEMENTS), RNG.random(ELEMENTS.shape[0])
+    workload = workload_of(tensor)
+    config = with_defaults(random_choices(generator_for(format), format), workload)
+    tensor.structure.dispatcher.adopt(workload, config)
+    assert_as_scipy("cg", ELEMENTS, b, ours=tensor, maxiter=5)
 
 
 def test_a_scaled_matrix(monkeypatch, never_scipy):

@@ -63,9 +63,10 @@ class _Accelerated:
         return other
 
     def __matmul__(self, other: Any) -> Any:
-        product = (
-            multiply_sparse(self, other) if sp.issparse(other) else multiply(self._live, self, False, other)
-        )
+        if sp.issparse(other):
+            product = multiply_sparse(self, other)
+        else:
+            product = multiply(self._live, self, False, other)
         return super().__matmul__(other) if product is None else product  # type: ignore[misc]
 
     def __rmatmul__(self, other: Any) -> Any:

@@ -27,6 +27,7 @@ SUMS_PER_TASK = CACHE_LINE // 8  # so that no two tasks write to one line
 
 _ELEMENTS_PER_THREAD = 4096  # at least, to repay bringing it in
 _TASKS_PER_THREAD = 4
+_WHOLE_LINES = 64  # elements, of which a task has a multiple, so that its vectors are aligned
 
 _loaded: dict[str, Code] = {}
 
@@ -65,15 +66,13 @@ class BoundPass:
         self._unfused = None if product is None or product.can_fuse else product.program(values)
         if product and product.can_fuse:
             spec = VectorPassSpec(formula, dtype.name, host_cpu(), product.spec, product.names)
-            first, tasks, threads = (
-                product.arguments(values),
-                product.tasks,
-                product.kernel.plan.config["threads"],
-            )
+            first, tasks = product.arguments(values), product.tasks
+            threads = product.kernel.plan.config["threads"]
         else:
             spec = VectorPassSpec(formula, dtype.name, host_cpu())
             tasks = max(1, min(length // _ELEMENTS_PER_THREAD, threads * _TASKS_PER_THREAD))
-            first = [np.append(np.arange(tasks) * (length // tasks // CACHE_LINE * CACHE_LINE), length)]
+            share = length // tasks // _WHOLE_LINES * _WHOLE_LINES
+            first = [np.append(np.arange(tasks) * share, length)]
         self._numbers = np.array([values.get(name, 0) for name in formula.numbers] or [0], dtype)
         self._sums = aligned_empty((tasks, SUMS_PER_TASK), np.dtype(np.float64))
         self._used_sums = self._sums[:, : len(formula.sums)]

@@ -15,7 +15,7 @@ from autosparse.linalg.matrix import SolverMatrix
 from autosparse.linalg.vectors import Vectors
 from autosparse.matrix.pattern import MAX_SIZE
 
-LEAST_ENTRIES = 2000  # below which preparing the passes takes as long as SciPy's whole solve
+LEAST_ENTRIES = 20_000  # below which the passes do not repay the millisecond that preparing them takes
 _FIRST_FORECAST = 8  # iterations. Each later one comes after half as many again
 _MOST_TO_COME = 30  # iterations for each that has been made, where the residual has not yet fallen
 

@@ -49,6 +49,10 @@ def cases(lanes):
         rivals = [sell, {"format": "bsr", "block_rows": 16, "block_cols": 8}]
         yield "`window`", f"Weights pruned to {1 - density:.0%}, float32", weights, None, window, rivals
 
+    weights = with_values(sp.random_array((8192, 512), density=0.04, rng=rng), "float32")
+    wide, rivals = window | {"window": 4 * lanes}, [sell, window | {"window": 2 * lanes}]
+    yield "`window` of four vectors", "Weights pruned to 96%, float32", weights, None, wide, rivals
+
     fem = with_values(asp.load("gen:fem:side=28,block=5").to_scipy(), "float64")
     yield "5x5 `bsr`", "Finite elements", fem, None, blocks("bsr", 5), [{}, blocks("bsr", 4)]
     shifted = sp.block_diag([sp.eye_array(2), fem], format="csr")
@@ -59,9 +63,12 @@ def cases(lanes):
     stencil = poisson(128)
     plain = with_values(stencil, "float64")
     yield "`prefetch_matrix`", "A 3D stencil", plain, None, dia, [dia | {"prefetch_matrix": False}]
+    yield "`stream`", "3D Poisson", stencil, None, dia, [dia | {"stream": False}]
     few, graph = rng.uniform(-1, 1, 9), communities()
+    links = with_values(graph, "float64", np.ones)
     coded = {
-        "equal": ("A graph", with_values(graph, "float64", np.ones), sell),
+        "scaled": ("PageRank's matrix", links @ sp.diags_array(1 / links.sum(axis=0).clip(1)), sell),
+        "equal": ("A graph", links, sell),
         "int8": ("3D Poisson", stencil, dia),
         "table": ("A stencil of 9 values", with_values(stencil, "float64", partial(rng.choice, few)), dia),
         "int16": ("A stencil of counts", with_values(stencil, "float64", partial(rng.integers, 0, 999)), dia),

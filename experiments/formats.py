@@ -51,7 +51,8 @@ def cases(lanes):
 
     weights = with_values(sp.random_array((8192, 512), density=0.04, rng=rng), "float32")
     wide, rivals = window | {"window": 4 * lanes}, [sell, window | {"window": 2 * lanes}]
-    yield "`window` of four vectors", "Weights pruned to 96%, float32", weights, None, wide, rivals
+    if lanes == 16:
+        yield "`window` of four vectors", "Weights pruned to 96%, float32", weights, None, wide, rivals
 
     fem = with_values(asp.load("gen:fem:side=28,block=5").to_scipy(), "float64")
     yield "5x5 `bsr`", "Finite elements", fem, None, blocks("bsr", 5), [{}, blocks("bsr", 4)]

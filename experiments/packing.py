@@ -1,7 +1,8 @@
 """The time and memory that packing takes: python experiments/packing.py
 
 Time is that of the layout and of the values together, as a multiple of one product in the same config and in
-the default one. Memory is the peak, packed arrays included, over the size of the CSR arrays.
+the default one, once the matrix's features are known. Memory is the peak, packed arrays included, over
+the size of the CSR arrays.
 """
 
 import time
@@ -24,7 +25,7 @@ def cases():
     weights = with_values(asp.load("gen:pruned:rows=4096,cols=2048,sparsity=0.8").to_scipy(), "float32")
     blocks = {"block_rows": 3, "block_cols": 3}
     yield "A graph", graph, None, {"format": "sell"}
-    yield "A graph", graph, 64, {"format": "sell", "slice_height": 3, "panel_kib": 1024}
+    yield "A graph", graph, 64, {"format": "sell", "slice_height": 3, "panel_kib": 1024, "index_bits": 16}
     yield "Finite elements", fem, None, {"format": "bsr", **blocks}
     yield "Finite elements", fem, 32, {"format": "bsr", "block_rows": 3}
     yield "The same, symmetric", fem + fem.T, None, {"format": "sbsr", "chunks": 1}

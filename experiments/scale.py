@@ -48,22 +48,17 @@ def seconds(function, *args, **options):
 
 
 def main():
-    print(f"| Matrix | Entries | Features | Pack SELL | Pack BSR | {TRIALS} trials | Peak | Allowed | Gain |")
-    print("|---" * 9 + "|")
+    print(f"| Matrix | Entries | Features | {TRIALS} trials | Peak | Allowed | Gain |")
+    print("|---" * 7 + "|")
     with tempfile.TemporaryDirectory() as folder:
         _, floor = tune("gen:fem:side=4", folder)
         for name in MATRICES:
             A, path = asp.load(f"gen:{name}"), f"{folder}/matrix.npz"
             sp.save_npz(path, A.to_scipy(), compressed=False)
-            times = [seconds(getattr, A, "features")]
-            for config in ({"format": "sell", "slice_height": 2}, {"format": "bsr", "block_rows": 2}):
-                asp.compile(
-                    "spmm", asp.load("gen:fem"), width=WIDTH, config=config
-                )  # leaves only the packing
-                times.append(seconds(asp.compile, "spmm", A, width=WIDTH, config=config))
+            features = seconds(getattr, A, "features")
             record, peak = tune(path, folder)
             allowance = 4 * (8 * A.nnz + 4 * A.shape[0]) + sum(A.shape) * WIDTH * 4
-            cells = [f"{t:.2f} s" for t in times] + [f"{record['tuning_seconds']:.0f} s"]
+            cells = [f"{features:.2f} s", f"{record['tuning_seconds']:.0f} s"]
             cells += [f"{size / 1e6:,.0f} MB" for size in (peak - floor, allowance)]
             cells.append(f"{record['baselines']['default'] / record['seconds']:.2f}x")
             print(f"| `gen:{name}` | {A.nnz / 1e6:.1f} M |", " | ".join(cells), "|", flush=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar
 
@@ -172,15 +172,12 @@ class Format(ABC):
 
 
 def fill_slots(
-    entries: np.ndarray | None,
-    values: np.ndarray,
-    dtype: np.dtype,
-    empty: Callable[..., np.ndarray] = np.empty,
+    entries: np.ndarray | None, values: np.ndarray, dtype: np.dtype, out: np.ndarray | None = None
 ) -> np.ndarray:
     """Put the caller's values in their slots. `entries` has each slot's entry, or -1 for padding."""
     if entries is None:
         return values.astype(dtype, copy=False)
-    packed = empty((len(entries),), dtype)
+    packed = np.empty(len(entries), dtype) if out is None else out
     for at in range(0, len(packed), _BATCH):
         numbers, part = entries[at : at + _BATCH], packed[at : at + _BATCH]
         part[:] = values.take(numbers)

@@ -12,7 +12,7 @@ import tvm_ffi
 from autosparse.backends.base import PackedKernel
 from autosparse.backends.codegen.compiler import tvm
 from autosparse.backends.cpu.arguments import arguments_for, shape_numbers, task_count
-from autosparse.backends.cpu.layout import pack_pattern
+from autosparse.backends.cpu.backend import BACKEND
 from autosparse.backends.cpu.plan import CpuPlan
 from autosparse.backends.cpu.values import pack_values
 from autosparse.backends.defaults import with_defaults
@@ -116,7 +116,7 @@ class RelaxCall:
 
     def emit(self, builder: Any, db: Database) -> Any:
         workload, matrix, plan = self.workload, self.matrix, self._plan(db)
-        layout, spec = pack_pattern(workload.pattern, plan.layout_options), plan.spec
+        layout, spec = BACKEND.pack(workload, plan), plan.spec
         numbers, shape = self._sizes(plan)
         values = self._values(builder, PackedKernel(workload, plan, None, layout))
         arguments = arguments_for(

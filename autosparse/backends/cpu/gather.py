@@ -18,7 +18,7 @@ def gather(launch: Launcher | None, values: np.ndarray, entries: np.ndarray, out
         with contextlib.suppress(CompileError):
             launch(_gather, launch.tasks, launch.tasks, len(entries), entries, _bits(values), _bits(out))
             return out
-    return fill_slots(entries, values, out.dtype, lambda *_: out)
+    return fill_slots(entries, values, out.dtype, out)
 
 
 def gathers_itself(launch: Launcher | None, values: np.ndarray, entries: np.ndarray) -> bool:

@@ -88,34 +88,31 @@ def pack_pattern(pattern: Pattern, options: CpuLayoutOptions, passes: Launcher |
 
 
 def _pack(pattern: Pattern, options: CpuLayoutOptions, passes: Launcher | None) -> CpuLayout:
-    segments, spare_rows, mirrors = Segments.whole_rows(pattern), _NOTHING, None
     count = options.chunks * max(1, ceil_div(pattern.nnz, options.chunks * _CHUNK_ENTRIES))
+    mirrors = None
     if options.mirrors and pattern.shape[0] == pattern.shape[1]:
         bounds = _chunk_bounds(pattern.indptr, options.chunks, options.format.height, options)
         mirrors = find_mirrors(passes, pattern, bounds) if passes else mirror_entries(pattern)
         if mirrors is not None:  # blocks are mirrored only within a chunk, so a large one is not cut
             count = options.chunks
-    if options.format.follows_row_groups:
-        segments = chunks.in_whole_row_blocks(segments, row_groups(pattern), options.format.height)
-    if options.order in REORDERINGS and pattern.nnz:
-        together = options.format.height if options.format.keeps_row_blocks else 1
-        segments = reordered(segments, pattern, options.order, together)
+    segments, spare_rows = _ordered_rows(pattern, options), _NOTHING
     if options.split == "entries":
         segments, spare_rows = chunks.cut_long_rows(segments, max(1, pattern.nnz // (16 * count)))
     multiple = 1 if options.split == "entries" else options.format.height
     starts = np.concatenate([[0], np.cumsum(segments.length)])
     bounds = _chunk_bounds(starts, count, multiple, options)
     sections = [_sections_of(chunk, pattern, options) for chunk in chunks.split(segments, bounds)]
+    first_sections = np.cumsum([0, *(len(each.row_blocks) for each in sections)])
     packer = _Packer(pattern, options, mirrors is not None)
     if passes:
-        packer.add_by_passes(passes, Sections.joined(sections))
+        sections = [Sections.joined(sections)]  # which frees the parts
+        packer.add_by_passes(passes, sections[0])
     else:
         for each in sections:
             packer.add_by_numpy(each)
     first_rows = np.array(bounds)
     if options.format.follows_row_groups:  # so far they count the added rows too
         first_rows = np.append(segments.row, pattern.shape[0])[bounds].astype(np.int64)
-    first_sections = np.cumsum([0, *(len(each.row_blocks) for each in sections)])
     return CpuLayout(
         first_sections,
         first_rows,
@@ -124,6 +121,15 @@ def _pack(pattern: Pattern, options: CpuLayoutOptions, passes: Launcher | None) 
         mirror_entries=mirrors,
         **packer.arrays,
     )
+
+
+def _ordered_rows(pattern: Pattern, options: CpuLayoutOptions) -> Segments:
+    rows, format = Segments.whole_rows(pattern), options.format
+    if format.follows_row_groups:
+        rows = chunks.in_whole_row_blocks(rows, row_groups(pattern), format.height)
+    if options.order in REORDERINGS and pattern.nnz:
+        rows = reordered(rows, pattern, options.order, format.height if format.keeps_row_blocks else 1)
+    return rows
 
 
 def _chunk_bounds(starts: np.ndarray, count: int, multiple: int, options: CpuLayoutOptions) -> list[int]:

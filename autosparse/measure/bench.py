@@ -15,6 +15,7 @@ from autosparse.measure.timing import sample, time_in_turns, typical_times
 from autosparse.schedule.workload import Workload
 
 _TRIAL_SECONDS, _CALIBRATION_SECONDS = 0.06, 0.02
+_LONG_TRIAL_SECONDS = 1.0  # for long calls, where one disturbed round could otherwise pick the winner
 _CALIBRATIONS = 7  # the number of times that a new incumbent is timed against the default
 _CLEAR_WINNER, _CLEAR_LOSER = 0.9, 1.25  # as multiples of the incumbent's time
 _KEPT_BYTES = 128 << 20  # the memory for packed matrices that wait for the run-off
@@ -62,6 +63,7 @@ class Bench(ABC):
             [call, self._incumbent],
             _TRIAL_SECONDS,
             sample=self.sample,
+            patience=_LONG_TRIAL_SECONDS,
             give_up=lambda times: times[0] > _CLEAR_LOSER * times[1],
         )
         ratio = seconds / incumbent_seconds * self._incumbent_ratio()

@@ -6,6 +6,7 @@ from time import perf_counter
 import numpy as np
 
 _SAMPLE_SECONDS = 0.002
+_ENOUGH_ROUNDS = 5
 
 
 def sample(call: Callable[[], object], before: Callable[[], object] = lambda: None) -> float:
@@ -31,16 +32,20 @@ def time_in_turns(
     calls: Sequence[Callable[[], object]],
     seconds: float,
     *,
+    patience: float = 0,
     give_up: Callable[[list[float]], bool] | None = None,
     sample: Callable[[Callable[[], object]], float] = sample,
 ) -> list[float]:
     """Return the time of each call, from as many rounds as fit in `seconds`, and at least one.
 
-    Timing stops early once `give_up` returns True for the times so far.
+    It may take `patience` seconds to get enough rounds for a median. Timing stops early once
+    `give_up` returns True for the times so far.
     """
     start = perf_counter()
     rounds: list[list[float]] = []
-    while not rounds or (perf_counter() - start) * (1 + 1 / len(rounds)) < seconds:
+    while not rounds or (perf_counter() - start) * (1 + 1 / len(rounds)) < (
+        seconds if len(rounds) >= _ENOUGH_ROUNDS else max(seconds, patience)
+    ):
         rounds.append([sample(call) for call in calls])
         # The latest round must agree: in the first two, a thread may still be waking.
         if give_up and len(rounds) >= 3 and give_up(rounds[-1]) and give_up(typical_times(rounds)):

@@ -64,14 +64,14 @@ def candidates(workload, format):
     return [*starts, *near][:90]
 
 
-def log_a_machine_that_likes_ell(db):
-    """Log four matrices like gen:stencil:side=120, on which only ELL is fast."""
+def log_a_machine_that_likes_bsr(db):
+    """Log four matrices like gen:stencil:side=120, on which only BSR is fast."""
     for side in (100, 110, 130, 140):
         workload = workload_of(asp.load(f"gen:stencil:side={side}"))
         journal = journal_in(db, workload, 1)
         journal.add_workload("")
-        for config in candidates(workload, "ell"):
-            journal.add_trial(config, Result("ok", 1.0, 0.3 if config.format == "ell" else 1.0))
+        for config in candidates(workload, "bsr"):
+            journal.add_trial(config, Result("ok", 1.0, 0.3 if config.format == "bsr" else 1.0))
 
 
 def test_the_reference_log_lists_its_records_and_is_behind_the_shipped_model():
@@ -185,20 +185,20 @@ def test_the_users_own_measurements_change_predictions(db):
     A = asp.load("gen:stencil:side=120")
     install_a_model_that_likes("sell", workload_of(A))
     assert asp.compile("spmv", A).config.format == "sell"
-    log_a_machine_that_likes_ell(db)
-    assert asp.compile("spmv", A).config.format == "ell"
+    log_a_machine_that_likes_bsr(db)
+    assert asp.compile("spmv", A).config.format == "bsr"
     for fresh in ([], ["--fresh"]):
         assert json.loads(run_cli("train", "--json", *fresh).stdout)["workloads"] == 4
-        assert asp.compile("spmv", A, db=db.with_name("none.db")).config.format == "ell"
+        assert asp.compile("spmv", A, db=db.with_name("none.db")).config.format == "bsr"
     assert xgboost.Booster(model_file=os.environ["AUTOSPARSE_MODEL"]).num_boosted_rounds() > 0
     assert asp.compile("spmm", A, width=8, db=db.with_name("none.db")).origin == "default"  # it saw only SpMV
 
 
 def test_a_log_without_cache_misses_still_teaches(db):
-    log_a_machine_that_likes_ell(db)
+    log_a_machine_that_likes_bsr(db)
     with closing(sqlite3.connect(db)) as connection, connection:
         connection.execute("UPDATE workloads SET features = json_remove(features, '$.misses')")
-    assert asp.compile("spmv", asp.load("gen:stencil:side=120")).config.format == "ell"
+    assert asp.compile("spmv", asp.load("gen:stencil:side=120")).config.format == "bsr"
     assert json.loads(run_cli("train", "--json").stdout)["workloads"] == 4
     workload = workload_of(asp.load("gen:stencil:side=100"))
     journal_in(db, workload, 1).add_workload("")

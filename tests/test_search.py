@@ -35,7 +35,7 @@ def search(trials, pin=None, **options):
 
 def test_without_a_model_it_starts_with_each_format():
     first, *others = (config.format for config in search(5, model=CostModel()))
-    assert (first, sorted(others)) == ("csr", ["bsr", "ell", "grouped", "sell"])
+    assert (first, sorted(others)) == ("csr", ["bsr", "grouped", "sell", "ubsr"])
 
 
 @pytest.mark.parametrize("sampler", ["model", "tpe", "random"])

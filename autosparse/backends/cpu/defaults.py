@@ -20,7 +20,9 @@ _ACCUMULATORS = 8  # vectors in a tile: enough for two FMA units of four cycles
 _BAND_BYTES = 256  # of a linear layer's tile. Threads would share a wider one, and each transpose it
 _MOST_REORDERED = 5_000_000  # blocks, on the off chance: reordering holds the pattern three times more
 _TALLEST_SPMM_BLOCK = 8
-_MOSTLY, _LIKE_ROWS_FILL = 0.8, 1.5
+_MOSTLY = 0.8
+_LIKE_ROWS_FILL = 1.5  # of 2x1 blocks, up to which neighbouring rows are worth joining
+_EVEN_PADDING = 1.1  # of unsorted slices, up to which sorting is not worth a map of the rows
 _WIDER_WINDOW_SAVES = 1.17  # the ratio of fills from which a window of twice the vectors is worth its loads
 ROW_MEANS = (1, _SHORT_ROW, _LONG_ROW)  # one for each default
 
@@ -190,7 +192,8 @@ def _slices(workload: Workload) -> list[dict[str, Value]]:
     """Return slices for a large or coded matrix: in strips, plain, and in panels for short indices."""
     if not outgrows_l2(workload) and not workload.coding:
         return []
-    changes: list[dict[str, Value]] = [{"format": "sell"}]
+    is_even = workload.features.padding(16, sorted_rows=False) <= _EVEN_PADDING
+    changes: list[dict[str, Value]] = [{"format": "sell", "order": "natural" if is_even else "length"}]
     if workload.features.diagonal_share > _MOSTLY:
         changes.insert(0, {"format": "dia", "slice_height": 16})
     if workload.pattern.shape[1] > 1 << 16:

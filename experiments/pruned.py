@@ -79,13 +79,20 @@ def inputs_of(case):
     return {f"{rows}x{length}": ids[: rows * length].view(rows, length) for rows, length in case.shapes}
 
 
+def generating(ids):
+    """Return the arguments of `generate` for a prompt."""
+    lengths = {"min_new_tokens": NEW_TOKENS, "max_new_tokens": NEW_TOKENS}
+    return {"inputs": ids, "attention_mask": ids.new_ones(ids.shape), "pad_token_id": 0, **lengths}
+
+
 def compressed(precision, case, model, example):
     from autosparse.torch import compress
 
-    compress(model, example, precision, case.budget)
-    packed = [
-        layer.weight.store for layer in model.base_model.modules() if hasattr(layer, "autosparse_slots")
-    ]
+    if "Causal" in case.kind:
+        compress(model, generating(example), precision, case.budget, method="generate")
+    else:
+        compress(model, example, precision, case.budget)
+    packed = [weight.store for weight in model.base_model.parameters() if hasattr(weight, "store")]
     packed = [store for store in packed if store.exact is None]
     dense = sum(4 * store.rounded().values.numel() for store in packed)
     share = sum(store.nbytes for store in packed) / dense
@@ -125,28 +132,42 @@ def onnx_int8(case, model, example):
     """Yield the model as it is exported, and after the optimizer for transformers has fused what it can."""
     import onnxruntime
     import torch
-    from onnxruntime.quantization import quantize_dynamic
-    from onnxruntime.transformers.optimizer import optimize_model
 
-    plain, fused = (
-        case.folder / f"{model.config.model_type}-{case.sparsity}-{x}.onnx" for x in ("plain", "fused")
-    )
-    if not fused.with_suffix(".int8").exists():
-        batch = [{0: torch.export.Dim("batch")}]
-        torch.onnx.export(model, (example.repeat(2, 1),), plain, dynamic_shapes=batch, verbose=False)
-        optimize_model(
-            str(plain), "bert", model.config.num_attention_heads, model.config.hidden_size, opt_level=0
-        ).save_model_to_file(str(fused))
-        for path in (plain, fused):
-            quantize_dynamic(path, path.with_suffix(".int8"), extra_options={"DefaultTensorType": 1})
-    for path in (plain, fused):
+    def run(session, ids):
+        inputs = {"input_ids": ids.numpy(), "attention_mask": torch.ones_like(ids).numpy()}
+        return [torch.from_numpy(session.run(None, inputs)[0])]
+
+    paths = [case.folder / f"{model.config.model_type}-{case.sparsity}-{x}.onnx" for x in ("plain", "fused")]
+    if not paths[-1].exists():
+        export_int8(model, example, *paths)
+    for path in paths:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = max(racing.THREAD_COUNTS)
         options.add_session_config_entry("session.force_spinning_stop", "1")  # the other session is next
-        session = onnxruntime.InferenceSession(path.with_suffix(".int8"), options)
-        yield lambda ids, session=session: [
-            torch.from_numpy(session.run(None, {"input_ids": ids.numpy()})[0])
-        ]
+        yield partial(run, onnxruntime.InferenceSession(path, options))
+
+
+def export_int8(model, example, plain, fused):
+    """The optimizer recognises attention only in its eager form, with a mask, from the older exporter."""
+    import torch
+    from onnxruntime.quantization import quantize_dynamic
+    from onnxruntime.transformers.optimizer import optimize_model
+
+    class Encoder(torch.nn.Sequential):
+        def forward(self, input_ids, attention_mask):
+            return self[0](input_ids=input_ids, attention_mask=attention_mask)[0]
+
+    model.set_attn_implementation("eager")
+    names, config = ["input_ids", "attention_mask"], model.config
+    options = {"input_names": names, "dynamic_axes": {name: {0: "batch"} for name in names}, "dynamo": False}
+    torch.onnx.export(Encoder(model).eval(), (example, torch.ones_like(example)), plain, **options)
+    optimized = optimize_model(
+        str(plain), "bert", config.num_attention_heads, config.hidden_size, opt_level=0
+    )
+    assert optimized.get_fused_operator_statistics()["Attention"] == config.num_hidden_layers
+    optimized.save_model_to_file(str(fused))
+    for path in (plain, fused):
+        quantize_dynamic(path, path, extra_options={"DefaultTensorType": 1})
 
 
 CONTESTANTS = {
@@ -173,12 +194,9 @@ def library(name, case):
     for variant in CONTESTANTS[name](case, model, next(iter(inputs.values()))):
         for label, x in inputs.items():
             error = float((variant(x)[0] - expected[label]).norm() / expected[label].norm())
-            call = partial(variant, x)
-            if "Causal" in case.kind:
-                lengths = {"min_new_tokens": NEW_TOKENS, "max_new_tokens": NEW_TOKENS}
-                call = partial(
-                    variant.generate, x, attention_mask=torch.ones_like(x), pad_token_id=0, **lengths
-                )
+            call = (
+                partial(variant.generate, **generating(x)) if "Causal" in case.kind else partial(variant, x)
+            )
             yield label, error, None, call
 
 
@@ -199,7 +217,7 @@ def race(title, case):
         for name, (seconds, error) in best.items():
             ratio = seconds / best[case.contestants[0]][0]
             cells = f"{title} {case.sparsity:.0%}, {label}", name, f"{seconds * 1e3:.1f} ms"
-            print("", *cells, f"{ratio:.2f}x", f"{error:.2g} |", sep=" | ", flush=True)
+            print("|", " | ".join([*cells, f"{ratio:.2f}x", f"{error:.2g}"]), "|", flush=True)
 
 
 def main():

@@ -129,6 +129,7 @@ def test_a_compressed_model_is_saved_loaded_and_restored(name, precision):
         assert torch.equal(twin(x), model(x))
 
     assert sorted(restore(model).state_dict()) == keys
+    assert not any("autosparse" in type(module).__module__ for module in model.modules())
     assert not kernels_in(lambda: model(x)) and error_of(model(x), expected) < TOLERANCES[precision]
     with torch.enable_grad():
         model(x).sum().backward()

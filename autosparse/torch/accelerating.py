@@ -10,8 +10,8 @@ import torch
 from autosparse.errors import InputTypeError
 from autosparse.torch.compressed_layers import decompress
 from autosparse.torch.example import Example
-from autosparse.torch.fusing import unfuse_activations
 from autosparse.torch.selection import Selection, undo
+from autosparse.torch.shortcuts import remove_shortcuts
 
 
 def accelerate(
@@ -50,8 +50,8 @@ def accelerate(
 def restore(model: Any) -> Any:
     """Put back the layers that `accelerate` or `compress` replaced, in place, and return the model."""
     require_module(model)
+    remove_shortcuts(model)
     decompress(model)
-    unfuse_activations(model)
     for module in model.modules():
         undo(module)
         vars(module).pop("autosparse_report", None)

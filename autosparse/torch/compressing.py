@@ -17,12 +17,12 @@ from autosparse.torch.accelerating import require_module
 from autosparse.torch.checking import outputs_of
 from autosparse.torch.compressed_layers import Slot, new_store, slots_of
 from autosparse.torch.example import Example
-from autosparse.torch.fusing import fuse_activations
 from autosparse.torch.layer_calls import DTYPES
 from autosparse.torch.layer_kernels import MAX_DENSITY, DenseKernel, SparseKernel
 from autosparse.torch.packed_weight import Store, parameter_for
 from autosparse.torch.report import Layer, Report
 from autosparse.torch.selection import undo
+from autosparse.torch.shortcuts import add_shortcuts
 
 PRECISIONS = (None, "bfloat16", "int8")
 
@@ -193,7 +193,7 @@ class _Compression:
             parameter = parameter_for(weight.store)
             for n, (module, name) in enumerate(weight.owners):
                 slots[module, name].fill(module, parameter, is_saved=n == 0)
-        fuse_activations(self._model)
+        add_shortcuts(self._model)
 
 
 def _relative_error(actual: list[Any], expected: list[Any]) -> float | None:

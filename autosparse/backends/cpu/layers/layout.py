@@ -12,8 +12,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from autosparse.backends.cpu.layers import arena
 from autosparse.matrix.integers import ceil_div
-from autosparse.runtime.arrays import aligned_empty
 
 SLICE = 16  # rows
 WORD = 4  # bytes
@@ -62,10 +62,10 @@ class TiledMatrix:
             height,
             panel,
             blocks,
-            starts.astype(np.int32),
-            order.astype(np.uint8),
-            places.astype(np.uint8),
-            lengths.astype(np.uint16),
+            _stored(starts, np.int32),
+            _stored(order, np.uint8),
+            _stored(places, np.uint8),
+            _stored(lengths, np.uint16),
             _scattered(size, slots, (cells % per_row).astype(np.uint8)),
             _scattered(size, slots, tiled[cells]).view(dense.dtype),
         )
@@ -90,12 +90,17 @@ class TiledMatrix:
         places = slices * SLICE + slots // per_word % SLICE
         padded = np.zeros((self.chunks, self.height, self.panels, self.panel), self.values.dtype)
         chunk, panel = np.divmod(places // self.height, self.panels)
-        padded.view(values.dtype)[chunk, self.rows.flat[places], panel, self.offsets[slots]] = values[slots]
+        padded.view(values.dtype)[chunk, self.rows[places], panel, self.offsets[slots]] = values[slots]
         return padded.reshape(self.chunks * self.height, -1)[: self.shape[0], : self.shape[1]]
 
 
+def _stored(numbers: np.ndarray, dtype: type) -> np.ndarray:
+    array = arena.zeros(numbers.size, np.dtype(dtype))
+    array[:] = numbers.reshape(-1)
+    return array
+
+
 def _scattered(size: int, slots: np.ndarray, items: np.ndarray) -> np.ndarray:
-    array = aligned_empty((size,), items.dtype)
-    array.fill(0)
+    array = arena.zeros(size, items.dtype)
     array[slots] = items
     return array

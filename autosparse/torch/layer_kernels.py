@@ -34,6 +34,7 @@ ACTIVATIONS: dict[str | None, Callable[[Any], Any]] = {
     "silu": functional.silu,
 }
 
+_MAX_INT8_DENSITY = 0.55
 _REMEMBERED_SHAPES = 64
 _RECYCLED_BYTES = range(4 << 20, 256 << 20)
 _CPU = torch.device("cpu")
@@ -169,7 +170,8 @@ Kernel = SparseKernel | DenseKernel
 
 def usual_kernel(weight: Rounded) -> Kernel:
     """Return the kernel that is usually faster at the weight's density."""
-    is_sparse = weight.values.count_nonzero() <= MAX_DENSITY * weight.values.numel()
+    limit = MAX_DENSITY if weight.scales is None else _MAX_INT8_DENSITY
+    is_sparse = weight.values.count_nonzero() <= limit * weight.values.numel()
     # Without AVX-512 VNNI, torch multiplies int8 matrices by plain loops.
     lacks_dense = weight.scales is not None and host_cpu().widest("int8_dot") < 512
     return SparseKernel.of(weight) if is_sparse or lacks_dense else DenseKernel(weight)

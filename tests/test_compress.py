@@ -256,6 +256,42 @@ def test_a_model_that_is_not_pruned_loads_one_that_is():
     assert torch.equal(fresh(x), source(x))
 
 
+class Shared(nn.Module):
+    """Its head has the weight of its embedding, and two of its layers have one weight."""
+
+    def __init__(self, pruning, head_first):
+        super().__init__()
+        parts = [("embedding", nn.Embedding(50, 40)), ("head", nn.Linear(40, 50))]
+        for name, part in parts[:: -1 if head_first else 1]:
+            self.add_module(name, part)
+        self.first, self.second = nn.Linear(40, 40), nn.Linear(40, 40)
+        self.head.weight, self.second.weight = self.embedding.weight, self.first.weight
+        if pruning == "zeros":
+            zeroed(self)
+        elif pruning == "mask":
+            prune.l1_unstructured(self.head, "weight", 0.9)
+
+    def forward(self, ids):
+        return self.head(self.second(self.first(self.embedding(ids))))
+
+
+@pytest.mark.filterwarnings("ignore:autosparse compressed no layer")
+@pytest.mark.parametrize("head_first", [False, True])
+@pytest.mark.parametrize("precision", [None, "int8"])
+@pytest.mark.parametrize("pruning", ["zeros", "mask"])
+def test_tied_weights_are_loaded_into_a_model_that_is_not_pruned_and_restored(pruning, precision, head_first):
+    ids, source = torch.arange(33), Shared(pruning, head_first)
+    names, dense = [name for name, _ in source.named_parameters()], source(ids)
+    saved = compress(source, ids, precision, measure=False)
+    for _ in range(2):
+        fresh = compress(Shared(None, head_first), ids, precision, measure=False)
+        fresh.load_state_dict(saved.state_dict())
+        assert error_of(fresh(ids), source(ids)) < 1e-5
+        saved = fresh
+    assert [name for name, _ in restore(source).named_parameters()] == names
+    assert error_of(source(ids), dense) < TOLERANCES[precision]
+
+
 def test_the_first_version_of_the_format_is_read():
     layer = compress(nn.Linear(3, 2), torch.ones(33, 3), "int8", measure=False)
     state = {

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -11,6 +11,8 @@ from autosparse.errors import InputError
 from autosparse.torch import masks, packed_state
 from autosparse.torch.layer_kernels import Rounded
 from autosparse.torch.packed_weight import PackedWeight, Store, parameter_for
+
+Owner = tuple[Any, str]  # a module, and its name for a parameter
 
 
 @dataclass
@@ -22,26 +24,31 @@ class Slot:
 
     name: str
     precision: str | None
+    tied_to: Owner | None  # the first holder of the same parameter, if that is another
+    follows: bool  # whether it has that parameter as it is, with no mask and no entry of its own
     mask_kind: str | None = None
-    is_saved: bool = True  # of the modules that share a weight, only the first saves it
 
     @classmethod
-    def added_to(cls, module: Any, name: str, precision: str | None) -> Slot:
-        slot = cls(name, precision)
+    def added_to(cls, module: Any, name: str, precision: str | None, tied_to: Owner | None) -> Slot:
+        slot = cls(name, precision, tied_to, bool(tied_to) and name in module._parameters)
         module._register_state_dict_hook(slot.save)
         module.register_load_state_dict_pre_hook(slot.load)
         vars(module)["autosparse_slots"] = {**slots_of(module), name: slot}
         return slot
 
-    def fill(self, module: Any, weight: Any, is_saved: bool = True) -> None:
-        self.mask_kind, self.is_saved = masks.take_weight(module, self.name), is_saved
+    def fill(self, module: Any, weight: Any) -> None:
+        self.mask_kind = masks.remove_mask(module, self.name) or self.mask_kind
         module._parameters[self.name] = weight
+
+    @property
+    def tied_weight(self) -> Any:
+        return self.tied_to and self.tied_to[0]._parameters.get(self.tied_to[1])
 
     def save(self, module: Any, state: dict[str, Any], prefix: str, metadata: Any) -> None:
         if not (store := store_of(module, self.name)):
             return
         key = prefix + self.name
-        if not self.is_saved:
+        if self.follows:
             del state[key]
         elif store.exact is not None:
             state[key] = store.exact.clone()  # since nothing may write it
@@ -62,7 +69,10 @@ class Slot:
                 self._load_packed(module, fields)
             elif store and key in state:
                 _load_dense(store, state[key])
-            elif self.is_saved or not store:
+                self.follows &= self.tied_weight is module._parameters[self.name]
+            elif key not in state and self.follows:  # the first holder may have been packed just now
+                module._parameters[self.name] = self.tied_weight
+            else:
                 return
         except InputError as error:
             errors.append(f"{key} cannot be loaded: {error}")
@@ -71,12 +81,11 @@ class Slot:
     def _load_packed(self, module: Any, fields: dict[str, Any]) -> None:
         existing = store_of(module, self.name)
         store = existing or new_store(module, self.name, self.precision)
+        if store.exact is not None or self.follows:  # in the saved model, the weight was this layer's alone
+            store, self.follows = replace(store, exact=None, product=None), False
         weight = packed_state.from_state(fields, store.shape, self.precision)
-        if store.exact is not None:
-            dense = weight.to(store.dtype)
-            store.exact = dense.T.contiguous() if store.inputs_first else dense
         store.pack(weight if self.precision == "int8" else Rounded.of(weight.to(store.dtype), self.precision))
-        if not existing:
+        if store is not existing:
             self.fill(module, parameter_for(store))
 
 
@@ -107,15 +116,30 @@ def slots_of(module: Any) -> dict[str, Slot]:
     return vars(module).get("autosparse_slots", {})
 
 
+def _is_made_of(store: Store, weight: Any, mask: Any) -> bool:
+    """Return whether packing this masked weight would give the store's values. After loading it may not."""
+    if weight is None:
+        return False
+    ours, theirs = store.rounded(), replace(store, exact=masks.masked(weight, mask)).rounded()
+    return torch.equal(ours.to(store.dtype), theirs.to(store.dtype))
+
+
 def decompress(model: Any) -> None:
     """Give each compressed weight's modules one new, dense parameter, with a mask if it had one."""
     parameters: dict[Store, Any] = {}
-    for module in list(model.modules()):
-        for name, slot in slots_of(module).items():
-            if store := store_of(module, name):
-                if store not in parameters:
-                    parameters[store] = torch.nn.Parameter(store.dense().clone(), store.was_trainable)
-                masks.put_weight(module, name, parameters[store], slot.mask_kind)
+    slots = [(module, slot) for module in model.modules() for slot in slots_of(module).values()]
+    for module, slot in sorted(
+        slots, key=lambda pair: bool(pair[1].mask_kind)
+    ):  # a mask's weight comes first
+        if store := store_of(module, slot.name):
+            if store not in parameters:
+                parameters[store] = torch.nn.Parameter(store.dense().clone(), store.was_trainable)
+            weight = parameters[store]
+            mask = weight != 0
+            if slot.mask_kind and _is_made_of(store, slot.tied_weight, mask):
+                weight = slot.tied_weight
+            masks.put_weight(module, slot.name, weight, mask, slot.mask_kind)
+    for module in model.modules():
         vars(module).pop("autosparse_slots", None)
         for hooks in (module._state_dict_hooks, module._load_state_dict_pre_hooks):
             for key, hook in list(hooks.items()):

@@ -15,7 +15,7 @@ from autosparse.measure.limits import Limits
 from autosparse.torch import layer_tuning, masks, timing
 from autosparse.torch.accelerating import require_module
 from autosparse.torch.checking import outputs_of
-from autosparse.torch.compressed_layers import Slot, new_store, slots_of
+from autosparse.torch.compressed_layers import Owner, Slot, new_store, slots_of
 from autosparse.torch.example import Example
 from autosparse.torch.layer_calls import DTYPES
 from autosparse.torch.layer_kernels import MAX_DENSITY, DenseKernel, SparseKernel
@@ -88,26 +88,30 @@ class _Weight:
     layer: Layer
     store: Store
     density: float
-    owners: list[tuple[Any, str]]
+    owners: list[Owner]
 
 
 class _Compression:
     def __init__(self, example: Example, precision: str | None) -> None:
         self._example, self._model, self._precision = example, example.model, precision
         self._report, self._expected = CompressionReport(), list[Any]()
-        self._slots: list[tuple[Any, str]] = []
+        self._slots: list[Owner] = []
+        self._tied_to: dict[Owner, Owner] = {}
         self._weights: list[_Weight] = []
-        owners = defaultdict(list)
+        owners = defaultdict(list)  # of each parameter, where it has no mask
         for module in self._model.modules():
             for name, parameter in module._parameters.items():
-                owners[parameter].append((module, name))
+                if not masks.is_under_mask(module, name):
+                    owners[parameter].append((module, name))
         for path, module in self._model.named_modules():
             for name in masks.weight_names(module):
                 weight, mask = masks.weight_and_mask(module, name)
-                holders = owners[weight] if mask is None else [(module, name)]
-                self._consider(path, module, name, holders)
+                if weight is not None and owners[weight]:
+                    first, *others = owners[weight]
+                    self._tied_to |= dict.fromkeys(others if mask is None else [(module, name)], first)
+                self._consider(path, module, name, owners[weight] if mask is None else [(module, name)])
 
-    def _consider(self, path: str, module: Any, name: str, owners: list[tuple[Any, str]]) -> None:
+    def _consider(self, path: str, module: Any, name: str, owners: list[Owner]) -> None:
         label = path if name == "weight" else f"{path}.{name}".lstrip(".")
         self._report.append(layer := Layer(label, type(module).__name__, False, ""))
         if reason := masks.reason_not_to_pack(module, name, DTYPES):
@@ -187,12 +191,15 @@ class _Compression:
     def _apply(self) -> None:
         for module, _ in self._slots:
             undo(module)
-        tied = [owner for weight in self._weights for owner in weight.owners]
-        slots = {owner: Slot.added_to(*owner, self._precision) for owner in dict.fromkeys(self._slots + tied)}
+        tied = [owner for weight in self._weights for owner in weight.owners] + list(self._tied_to)
+        slots = {
+            owner: Slot.added_to(*owner, self._precision, self._tied_to.get(owner))
+            for owner in dict.fromkeys(self._slots + tied)
+        }
         for weight in self._weights:
             parameter = parameter_for(weight.store)
-            for n, (module, name) in enumerate(weight.owners):
-                slots[module, name].fill(module, parameter, is_saved=n == 0)
+            for module, name in weight.owners:
+                slots[module, name].fill(module, parameter)
         add_shortcuts(self._model)
 
 

@@ -40,6 +40,12 @@ def weight_and_mask(module: Any, name: str = "weight") -> tuple[Any, Any]:
     return None, None
 
 
+def is_under_mask(module: Any, name: str) -> bool:
+    """Return whether this parameter is only what a layer's weight is computed from."""
+    is_pruned = name.endswith("_orig") and f"{name.removesuffix('_orig')}_mask" in module._buffers
+    return is_pruned or isinstance(module, parametrize.ParametrizationList)
+
+
 def reason_not_to_pack(module: Any, name: str, dtypes: Sequence[Any]) -> str | None:
     """Return why no kernel can multiply by this weight, whatever its density, or None if one can."""
     weight, mask = weight_and_mask(module, name)
@@ -66,12 +72,12 @@ def prunes(hook: Any, name: str) -> bool:
     return isinstance(hook, prune.BasePruningMethod) and hook._tensor_name == name
 
 
-def take_weight(module: Any, name: str) -> str | None:
-    """Remove a weight and its mask from the module. Return the kind of mask, for `put_weight`.
+def remove_mask(module: Any, name: str) -> str | None:
+    """Remove a mask, if there is one, with the weight under it. Return its kind, for `put_weight`.
 
     torch's own functions would overwrite the weight, and edit a class that copies of the module share.
     """
-    if module._parameters.pop(name, None) is not None:
+    if name in module._parameters:
         return None
     if not parametrize.is_parametrized(module, name):
         del module._parameters[f"{name}_orig"], module._buffers[f"{name}_mask"]
@@ -87,13 +93,13 @@ def take_weight(module: Any, name: str) -> str | None:
     return "parametrize"
 
 
-def put_weight(module: Any, name: str, weight: Any, mask_kind: str | None) -> None:
-    """Give the module this weight, with a mask of this kind over its zeros."""
+def put_weight(module: Any, name: str, weight: Any, mask: Any, mask_kind: str | None) -> None:
+    """Give the module this weight and, if a kind is named, this mask."""
     module._parameters[name] = weight
     if mask_kind == "prune":
-        prune.custom_from_mask(module, name, weight != 0)
+        prune.custom_from_mask(module, name, mask)
     elif mask_kind == "parametrize":
-        parametrize.register_parametrization(module, name, FakeSparsity((weight != 0).to(weight.dtype)))
+        parametrize.register_parametrization(module, name, FakeSparsity(mask.to(weight.dtype)))
 
 
 def set_class(module: Any, cls: type) -> None:

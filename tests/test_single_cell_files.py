@@ -86,6 +86,14 @@ def test_anndata(h5ad):
         asp.load(h5ad, key="counts")
 
 
+def test_an_embedding_is_not_taken_for_a_missing_x(tmp_path):
+    with h5py.File(path := tmp_path / "cells.h5ad", "w") as file:
+        file["obsm/X_pca"] = COUNTS
+    with pytest.raises(asp.InputError, match="no X: for its obsm/X_pca, pass"):
+        asp.load(path)
+    assert loaded(path, key="obsm/X_pca") == COUNTS.tolist()
+
+
 def test_cell_ranger(tmp_path):
     with h5py.File(path := tmp_path / "filtered_feature_bc_matrix.h5", "w") as file:
         write_compressed(file, "matrix", sp.csc_array(COUNTS))["shape"] = np.int32([3, 2])

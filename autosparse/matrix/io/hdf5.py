@@ -13,12 +13,17 @@ from autosparse.matrix.entries import Entries, from_compressed, from_dense, in_r
 from autosparse.matrix.io.limits import require_memory, require_room
 from autosparse.matrix.io.options import Options
 
+_ANNOTATIONS = ("obsm/", "varm/", "obsp/", "varp/", "uns/")  # of AnnData, which are not cells by genes
+
 
 def read_single_cell(path: Path, options: Options) -> Entries:
     """Read AnnData's `X`, of cells by genes, or Cell Ranger's `matrix`, of genes by cells."""
     with _open(path) as file:
         found = _find(file, lambda item: _is_dense(item) or (_is_group(item) and "indptr" in item))
-        item = found[options.pick(found, "X", "matrix")]
+        name = options.pick(found, "X", "matrix")
+        if options.key is None and name.startswith(_ANNOTATIONS):
+            raise InputError(f"it has no X: for its {name}, pass that as key= (or --key)")
+        item = found[name]
         if not _is_group(item):
             return from_dense(_read(item))
         layout = item.attrs.get("encoding-type", item.attrs.get("h5sparse_format"))  # before AnnData 0.7

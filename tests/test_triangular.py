@@ -116,6 +116,12 @@ def test_a_zero_or_missing_diagonal_is_named(config, lower):
         asp.compile("solve_triangular", A.with_values(np.ones(5)), **options)(np.ones(4))
 
 
+@pytest.mark.parametrize("tiny", [np.float32(1e-39), np.float64(1e-310), np.complex128(1e-310)])
+def test_a_diagonal_whose_reciprocal_overflows_is_refused(tiny):
+    with pytest.raises(asp.InputError, match=f"too small to invert in {tiny.dtype}"):
+        asp.solve_triangular(np.diag([tiny, tiny]), np.array([tiny, tiny]))
+
+
 def test_bad_arguments_are_named(stand_in):
     A = asp.SparseTensor(np.eye(2))
     for call, cause in [

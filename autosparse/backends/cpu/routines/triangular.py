@@ -81,8 +81,11 @@ class Solver(CpuRoutine):
             return packed | {"reciprocals": None}
         if not diagonal.all():
             self._refuse(np.flatnonzero(diagonal == 0))
-        with np.errstate(all="ignore"):
-            return packed | {"reciprocals": np.reciprocal(diagonal, out=diagonal)}
+        try:
+            with np.errstate(all="ignore", over="raise"):
+                return packed | {"reciprocals": np.reciprocal(diagonal, out=diagonal)}
+        except FloatingPointError:
+            raise InputError(f"A's diagonal has a value too small to invert in {self.dtype}") from None
 
     def program(self, packed: dict[str, Any], shape: tuple[int, ...]) -> Program:
         """Return the program for a right-hand side of this shape."""

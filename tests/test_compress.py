@@ -292,6 +292,25 @@ def test_tied_weights_are_loaded_into_a_model_that_is_not_pruned_and_restored(pr
     assert error_of(source(ids), dense) < TOLERANCES[precision]
 
 
+def test_a_weight_is_saved_and_read_in_inference_mode():
+    x = example_for("")
+    model = compress(mlp(), x, measure=False)
+    expected = x @ model[0].weight.T
+    with torch.inference_mode():
+        model.load_state_dict(model.state_dict())
+        assert torch.equal(x @ model[0].weight.T, expected)
+        assert torch.equal(x @ model[0].weight.data.t()[:, :], expected)
+
+
+def test_a_model_that_is_pruned_again_can_be_restored():
+    x = example_for("")
+    model = compress(mlp(), x, measure=False)
+    prune.l1_unstructured(model[0], "weight", 0.95)
+    expected = model(x)
+    assert all(type(parameter) is nn.Parameter for parameter in restore(model).parameters())
+    assert error_of(model(x), expected) < 1e-5
+
+
 def test_the_first_version_of_the_format_is_read():
     layer = compress(nn.Linear(3, 2), torch.ones(33, 3), "int8", measure=False)
     state = {

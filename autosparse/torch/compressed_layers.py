@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -126,19 +127,21 @@ def _is_made_of(store: Store, weight: Any, mask: Any) -> bool:
 
 def decompress(model: Any) -> None:
     """Give each compressed weight's modules one new, dense parameter, with a mask if it had one."""
-    parameters: dict[Store, Any] = {}
-    slots = [(module, slot) for module in model.modules() for slot in slots_of(module).values()]
-    for module, slot in sorted(
-        slots, key=lambda pair: bool(pair[1].mask_kind)
-    ):  # a mask's weight comes first
-        if store := store_of(module, slot.name):
-            if store not in parameters:
-                parameters[store] = torch.nn.Parameter(store.dense().clone(), store.was_trainable)
-            weight = parameters[store]
-            mask = weight != 0
-            if slot.mask_kind and _is_made_of(store, slot.tied_weight, mask):
-                weight = slot.tied_weight
-            masks.put_weight(module, slot.name, weight, mask, slot.mask_kind)
+    parameter_of = functools.cache(
+        lambda store: torch.nn.Parameter(store.dense().clone(), store.was_trainable)
+    )
+    # Any module may hold one by now: pruning again, for one, moves it to another name.
+    held = [
+        (m, name, store) for m in model.modules() for name in m._parameters if (store := store_of(m, name))
+    ]
+    for module, name, store in held:
+        module._parameters[name] = parameter_of(store)
+    for module, name, store in held:
+        if (slot := slots_of(module).get(name)) and slot.mask_kind:
+            mask = parameter_of(store) != 0
+            if _is_made_of(store, slot.tied_weight, mask):
+                module._parameters[name] = slot.tied_weight
+            masks.add_mask(module, name, mask, slot.mask_kind)
     for module in model.modules():
         vars(module).pop("autosparse_slots", None)
         for hooks in (module._state_dict_hooks, module._load_state_dict_pre_hooks):

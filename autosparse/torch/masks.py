@@ -73,7 +73,7 @@ def prunes(hook: Any, name: str) -> bool:
 
 
 def remove_mask(module: Any, name: str) -> str | None:
-    """Remove a mask, if there is one, with the weight under it. Return its kind, for `put_weight`.
+    """Remove a mask, if there is one, with the weight under it. Return its kind, for `add_mask`.
 
     torch's own functions would overwrite the weight, and edit a class that copies of the module share.
     """
@@ -93,13 +93,11 @@ def remove_mask(module: Any, name: str) -> str | None:
     return "parametrize"
 
 
-def put_weight(module: Any, name: str, weight: Any, mask: Any, mask_kind: str | None) -> None:
-    """Give the module this weight and, if a kind is named, this mask."""
-    module._parameters[name] = weight
-    if mask_kind == "prune":
+def add_mask(module: Any, name: str, mask: Any, kind: str) -> None:
+    if kind == "prune":
         prune.custom_from_mask(module, name, mask)
-    elif mask_kind == "parametrize":
-        parametrize.register_parametrization(module, name, FakeSparsity(mask.to(weight.dtype)))
+    else:
+        parametrize.register_parametrization(module, name, FakeSparsity(mask.to(getattr(module, name).dtype)))
 
 
 def set_class(module: Any, cls: type) -> None:

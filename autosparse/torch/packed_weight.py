@@ -92,7 +92,8 @@ class PackedWeight(torch.Tensor):
     def __new__(cls, store: Store, handle: Any = None) -> PackedWeight:
         shape = store.shape[::-1] if store.inputs_first else store.shape
         strides = store.exact.stride() if store.exact is not None and not store.product else None
-        weight = torch.Tensor._make_wrapper_subclass(cls, shape, strides, dtype=store.dtype, device="cpu")
+        with torch.inference_mode(False):  # a view must share the version counter of its weight
+            weight = torch.Tensor._make_wrapper_subclass(cls, shape, strides, dtype=store.dtype, device="cpu")
         weight.store, weight.handle = store, store.handle if handle is None else handle
         return weight
 

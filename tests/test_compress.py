@@ -311,6 +311,21 @@ def test_a_model_that_is_pruned_again_can_be_restored():
     assert error_of(model(x), expected) < 1e-5
 
 
+@pytest.mark.filterwarnings("ignore:autosparse compressed no layer")
+def test_masked_layers_that_are_left_dense_are_loaded_into_a_model_that_is_not_pruned():
+    def network():
+        return nn.Sequential(nn.Conv2d(4, 4, 1, groups=2), nn.Flatten(), nn.Linear(36, 40), nn.Linear(40, 70))
+
+    source, x = network(), torch.randn(33, 4, 3, 3)
+    for position, share in ((0, 0.75), (2, 0.3), (3, 0.9)):
+        prune.l1_unstructured(source[position], "weight", share)
+    compress(source, x, measure=False)
+    fresh = compress(network(), x, measure=False)
+    for _ in range(2):
+        fresh.load_state_dict(source.state_dict())
+        assert torch.equal(fresh[2].weight, source[2].weight) and error_of(fresh(x), source(x)) < 1e-5
+
+
 def test_the_first_version_of_the_format_is_read():
     layer = compress(nn.Linear(3, 2), torch.ones(33, 3), "int8", measure=False)
     state = {

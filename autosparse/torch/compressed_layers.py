@@ -10,6 +10,7 @@ import torch
 
 from autosparse.errors import InputError
 from autosparse.torch import masks, packed_state
+from autosparse.torch.layer_calls import DTYPES
 from autosparse.torch.layer_kernels import Rounded
 from autosparse.torch.packed_weight import PackedWeight, Store, parameter_for
 
@@ -71,6 +72,10 @@ class Slot:
             elif store and key in state:
                 _load_dense(store, state[key])
                 self.follows &= self.tied_weight is module._parameters[self.name]
+            elif f"{key}_mask" in state and f"{key}_orig" in state:  # a masked layer that was left dense
+                if not store:
+                    self._load_mask(module, state[f"{key}_orig"], state[f"{key}_mask"])
+                return
             elif key not in state and self.follows:  # the first holder may have been packed just now
                 module._parameters[self.name] = self.tied_weight
             else:
@@ -79,8 +84,19 @@ class Slot:
             errors.append(f"{key} cannot be loaded: {error}")
         state[key] = getattr(module, self.name)
 
+    @torch.no_grad()
+    def _load_mask(self, module: Any, unmasked: Any, mask: Any) -> None:
+        """Prune a layer that has no mask yet, so that torch finds a place for both entries."""
+        weight = module._parameters.get(self.name)
+        if weight is not None and weight.shape == unmasked.shape == mask.shape:
+            weight.copy_(unmasked)  # first, since attention never has its `out_proj` mask it again
+            masks.add_mask(module, self.name, mask.to(weight.device), "prune")
+            self.follows = False
+
     def _load_packed(self, module: Any, fields: dict[str, Any]) -> None:
         existing = store_of(module, self.name)
+        if not existing and (reason := masks.reason_not_to_pack(module, self.name, DTYPES)):
+            raise InputError(reason)
         store = existing or new_store(module, self.name, self.precision)
         if store.exact is not None or self.follows:  # in the saved model, the weight was this layer's alone
             store, self.follows = replace(store, exact=None, product=None), False

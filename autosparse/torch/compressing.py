@@ -114,6 +114,7 @@ class _Compression:
     def _consider(self, path: str, module: Any, name: str, owners: list[Owner]) -> None:
         label = path if name == "weight" else f"{path}.{name}".lstrip(".")
         self._report.append(layer := Layer(label, type(module).__name__, False, ""))
+        self._slots.append((module, name))
         if reason := masks.reason_not_to_pack(module, name, DTYPES):
             layer.reason = reason
             return
@@ -122,7 +123,6 @@ class _Compression:
         if self._precision == "int8" and math.prod(store.shape[1:]) > _MOST_INT8_INPUTS:
             layer.reason = "it has too many inputs to sum in 32 bits"
             return
-        self._slots.append((module, name))
         density = masks.density_of(masks.masked(weight, mask))
         has_dense_kernel = self._precision == "bfloat16" or (self._precision == "int8" and weight.dim() == 2)
         if density > MAX_DENSITY and not has_dense_kernel:

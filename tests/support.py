@@ -155,10 +155,12 @@ def random_gpu_choices(rng, format):
         "unroll": [1, 2, 4],
         "stage": [False, True],
         "partitions": [1, 1, 3],
-        "longest": [0, 0, 5, 40],
+        "longest": [0, 2, 5, 40],
         "order": ["natural", "length", "neighbours", "communities"],
-        "split": ["rows", "entries"],
+        "split": ["rows", "rows", "rows", "entries"],
         "warps": [1, 4],
+        "merge": ["block", "launch"],
+        "tile_major": [False, True],
     }
     options |= {knob.name: [n for n in (1, 2, 3, 4, 8) if n in knob.values] for knob in FORMATS[format].knobs}
     return {"format": format} | {name: values[rng.integers(len(values))] for name, values in options.items()}

@@ -41,6 +41,8 @@ struct Index {
 extern Index threadIdx, blockIdx;
 
 namespace stand_in {
+constexpr int kWholeBlock = -1;  // a distance that waits for the block, and exchanges nothing
+
 // Waits for the warp, and returns the word of the lane at this distance.
 uint64_t exchange(unsigned mask, uint64_t mine, int distance);
 
@@ -58,6 +60,7 @@ void call(void (*kernel)(Parameters...), void** arguments) {
 }  // namespace stand_in
 
 inline void __syncwarp(unsigned mask) { stand_in::exchange(mask, 0, 0); }
+inline void __syncthreads() { stand_in::exchange(~0u, 0, stand_in::kWholeBlock); }
 
 template <class T>
 T __shfl_xor_sync(unsigned mask, T value, int distance, int) {

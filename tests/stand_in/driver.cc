@@ -61,10 +61,20 @@ void run_lane() {
   lanes[threadIdx.x].state = Lane::kDone;
 }
 
-// Lets a warp go on if all of its lanes wait at the same kind of exchange.
-bool release(Lane* warp) {
-  for (int n = 0; n < kWarp; n++)
-    if (warp[n].state != Lane::kWaiting || warp[n].distance != warp[0].distance) return false;
+bool wait_alike(Lane* first, int count) {
+  for (int n = 0; n < count; n++)
+    if (first[n].state != Lane::kWaiting || first[n].distance != first[0].distance) return false;
+  return true;
+}
+
+bool release_block(int threads) {
+  if (!wait_alike(lanes, threads) || lanes[0].distance != stand_in::kWholeBlock) return false;
+  for (int n = 0; n < threads; n++) lanes[n].state = Lane::kReady;
+  return true;
+}
+
+bool release_warp(Lane* warp) {
+  if (!wait_alike(warp, kWarp) || warp[0].distance == stand_in::kWholeBlock) return false;
   for (int n = 0; n < kWarp; n++) {
     warp[n].received = warp[n ^ warp[n].distance].sent;
     warp[n].state = Lane::kReady;
@@ -85,7 +95,8 @@ bool run_block(int threads) {
     moved = false;
     for (threadIdx.x = 0; threadIdx.x < threads; threadIdx.x++)
       if (lanes[threadIdx.x].state == Lane::kReady) swapcontext(&scheduler, &lanes[threadIdx.x].context);
-    for (int n = 0; n < threads; n += kWarp) moved |= release(lanes + n);
+    for (int n = 0; n < threads; n += kWarp) moved |= release_warp(lanes + n);
+    moved |= release_block(threads);
   }
   for (int n = 0; n < threads; n++)
     if (lanes[n].state != Lane::kDone) return false;

@@ -33,7 +33,14 @@ class ResidentLayout:
         require_memory(plan.config, workload)
         self.on_host = layout = pack_pattern(workload.pattern, plan.layout_options)
         warps, merges = max(len(layout.warp_starts) - 1, 0), len(layout.merges)
-        self.sizes = Sizes(*workload.pattern.shape, layout.item_count, warps, merges, layout.scratch_lines)
+        self.sizes = Sizes(
+            *workload.pattern.shape,
+            layout.item_count,
+            warps,
+            merges,
+            layout.scratch_lines,
+            layout.shared_items,
+        )
         self._tables = vars(layout) | {"indptr": workload.pattern.indptr}
         self._uploaded: dict[str, ResidentArray] = {}
 

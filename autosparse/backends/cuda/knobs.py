@@ -13,6 +13,7 @@ from autosparse.matrix.integers import ceil_div, power_above, power_below
 from autosparse.ops.iteration import INNER, SUMMED
 
 _LANES = (1, 2, 4, 8, 16, WARP)
+_SHARED_BYTES = 48 << 10  # that a block can declare
 _REGISTERS = 64  # for a lane's accumulators, and as many for the loads that it has in flight
 
 
@@ -66,6 +67,34 @@ def _partitions(partitions: int, partial: CudaPartialConfig) -> int:
     return max(1, min(partitions, partial.workload.pattern.shape[1]))
 
 
+def _warps(warps: int, partial: CudaPartialConfig) -> int:
+    """Keep a block within the shared memory in which its lanes merge and stage."""
+    itemsize, chosen = partial.signature.precision.accumulator.itemsize, partial.chosen
+    lane_bytes = 5 * (8 + itemsize) if chosen.get("stage") else 0
+    if chosen.get("longest") and partial.merges_pieces:
+        lane_bytes += 4 + partial.accumulator_count * itemsize / chosen["entry_lanes"]
+    return min(warps, power_below(_SHARED_BYTES / WARP / max(lane_bytes, 1)))
+
+
+def _has_choice_of_merge(partial: CudaPartialConfig) -> bool:
+    """Return whether some row has more pieces than a block has room for."""
+    chosen = partial.chosen
+    if (
+        not chosen.get("longest")
+        or not partial.merges_pieces
+        or chosen["partitions"] > 1
+        or chosen["split"] == "entries"
+    ):
+        return False
+    return partial.workload.pattern.longest_row > chosen["longest"] * partial.items_per_block
+
+
+def _has_tiles(partial: CudaPartialConfig) -> bool:
+    return _is_tuned(partial) and partial.chosen["feature_lanes"] * partial.chosen["vectors"] < partial.loads(
+        INNER
+    )
+
+
 def _split(split: str, partial: CudaPartialConfig) -> str:
     return "rows" if split == "work" else split
 
@@ -82,5 +111,7 @@ KNOBS = (
     Knob("longest", range(1 << 20), 0, _can_cut, _longest),
     replace(ORDER, applies=_can_cut, fit=_order),
     replace(SPLIT, applies=_is_tuned, fit=_split),
-    Knob("warps", (1, 2, 4, 8), 4, _is_tuned),
+    Knob("warps", _LANES, 4, _is_tuned, _warps),
+    Knob("merge", ("block", "launch"), "launch", _has_choice_of_merge),
+    Knob("tile_major", FLAG, False, _has_tiles),
 )

@@ -22,6 +22,7 @@ FIRST, COUNT, ROW_BLOCK, SCRATCH_LINE = FIELDS = range(4)
 INDEX_BASE, SLOT_BASE, MASK_BASE = BASES = range(3)  # a line of `bases`
 MASK_BITS = 31  # in each int32 of `masks`
 
+_PIECE_MULTIPLE = 8  # of a piece's steps, so that its unrolled loop has no idle turns
 _ITEM_COST = 2  # the work of starting and storing a work item, in steps
 
 
@@ -40,6 +41,8 @@ class CudaLayoutOptions:
     format: Format
     partitions: int  # of the columns
     longest: int  # the steps in a piece; 0 for any number
+    block_items: int  # the pieces of a row that one block can merge
+    spans_blocks: bool  # whether a row can have more pieces than that. If not, its pieces grow longer
     order: str
     steps_per_warp: int  # the work of one warp, in steps; 0 for one work item to a group
 
@@ -66,6 +69,7 @@ class CudaLayout:
     merges: np.ndarray = field(default_factory=_empty_table)
     warp_starts: np.ndarray = field(default_factory=_empty_table)  # each warp's first item, and then the end
     bases: np.ndarray = field(default_factory=_empty_table)  # each stream's first index, slot and mask
+    shared_items: int = 0  # the first so many are pieces that a block merges
 
     @property
     def streams(self) -> int:
@@ -143,24 +147,46 @@ def _list_items(layout: CudaLayout, rows: Segments, options: CudaLayoutOptions, 
         )
         wanted = (items.length > 0) | (np.diff(layout.pointers)[items.row] == 0)
         items, partition = items[wanted], partition[wanted]
-    if options.longest:
-        counts = np.maximum(ceil_div(items.length, options.longest), 1)
-        whole = np.repeat(np.arange(len(items)), counts)
-        skipped = concatenated_ranges(np.zeros_like(counts), counts) * options.longest
-        items = items[whole]
-        items = Segments(
-            items.row, items.start + skipped, np.minimum(items.length - skipped, options.longest)
-        )
-        partition = partition[whole]
-    if options.order == "length":
-        items = items[np.argsort((partition.astype(np.int64) << 32) - items.length, kind="stable")]
-    per_row = np.bincount(items.row, minlength=len(rows))
-    cut_items, cut_rows = np.flatnonzero(per_row[items.row] > 1), np.flatnonzero(per_row > 1)
-    scratch_line, lines = np.full(len(items), -1), per_row[cut_rows]
-    scratch_line[cut_items[np.argsort(items.row[cut_items], kind="stable")]] = np.arange(len(cut_items))
-    layout.items = np.column_stack([items.start, items.length, items.row, scratch_line]).astype(np.int32)
+    in_block, blocks = _piece_counts(items.length, options)
+    pieces = in_block * blocks
+    if options.order == "length" or options.block_items > 1:
+        size = items.length if options.order == "length" else pieces
+        order = np.argsort((partition.astype(np.int64) << 32) - size, kind="stable")
+        items, in_block, blocks, pieces = items[order], in_block[order], blocks[order], pieces[order]
+    scratch_lines, layout.merges = _list_merges(np.repeat(items.row, blocks), len(rows))
+    scratch_lines = np.repeat(scratch_lines, np.repeat(in_block, blocks))
+    items = _cut(items, pieces, min(options.longest, _PIECE_MULTIPLE)) if options.longest else items
+    layout.items = np.column_stack([items.start, items.length, items.row, scratch_lines]).astype(np.int32)
+    layout.shared_items = int(pieces[in_block > 1].sum())
+
+
+def _piece_counts(lengths: np.ndarray, options: CudaLayoutOptions) -> tuple[np.ndarray, np.ndarray]:
+    """Return each row's pieces in one block, and its number of such blocks.
+
+    The first is a power of two. So when rows are listed from the longest, none straddles two blocks.
+    """
+    wanted = np.maximum(ceil_div(lengths, options.longest), 1) if options.longest else np.ones_like(lengths)
+    in_block = np.minimum(1 << np.ceil(np.log2(wanted)).astype(np.int64), options.block_items)
+    return in_block, ceil_div(wanted, in_block) if options.spans_blocks else np.ones_like(wanted)
+
+
+def _cut(rows: Segments, pieces: np.ndarray, multiple: int) -> Segments:
+    """Cut each row into so many pieces of one length. The last ones may be shorter, or empty."""
+    length = np.repeat(ceil_div(rows.length, pieces * multiple) * multiple, pieces)
+    whole = rows[np.repeat(np.arange(len(rows)), pieces)]
+    skipped = np.minimum(concatenated_ranges(np.zeros_like(pieces), pieces) * length, whole.length)
+    left = whole.length - skipped
+    return Segments(whole.row, whole.start + np.where(left > 0, skipped, 0), np.minimum(left, length))
+
+
+def _list_merges(row_of_part: np.ndarray, rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return each part's scratch line, or -1 if it is its row's only one, and the table of merges."""
+    per_row = np.bincount(row_of_part, minlength=rows)
+    cut_parts, cut_rows = np.flatnonzero(per_row[row_of_part] > 1), np.flatnonzero(per_row > 1)
+    scratch_line, lines = np.full(len(row_of_part), -1), per_row[cut_rows]
+    scratch_line[cut_parts[np.argsort(row_of_part[cut_parts], kind="stable")]] = np.arange(len(cut_parts))
     first_lines, no_line = np.cumsum(lines) - lines, np.full_like(cut_rows, -1)
-    layout.merges = np.column_stack([first_lines, lines, cut_rows, no_line]).astype(np.int32)
+    return scratch_line, np.column_stack([first_lines, lines, cut_rows, no_line]).astype(np.int32)
 
 
 def _interleave(layout: CudaLayout, format: Format, columns: int) -> None:

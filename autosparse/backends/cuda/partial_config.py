@@ -2,11 +2,18 @@
 
 from __future__ import annotations
 
+import math
+
 from autosparse.backends.cuda.layout import rows_per_item
+from autosparse.ops.formulas import Formula
 from autosparse.ops.iteration import INNER, SUMMED
 from autosparse.schedule.partial_config import PartialConfig
 
 WARP = 32  # lanes
+
+
+def merges_pieces(formula: Formula) -> bool:
+    return formula.combines or formula.normalizes_rows
 
 
 class CudaPartialConfig(PartialConfig):
@@ -34,3 +41,31 @@ class CudaPartialConfig(PartialConfig):
     @property
     def most_loads(self) -> int:
         return max(self.loads(SUMMED), self.loads(INNER))
+
+    @property
+    def group_lanes(self) -> int:
+        return self.chosen.get("feature_lanes", 1) * self.chosen.get("entry_lanes", WARP)
+
+    @property
+    def heads_in_warp(self) -> int:
+        """The heads of one work item that lie side by side, and so share its loads of indices."""
+        covered = self.chosen.get("feature_lanes", 1) * self.chosen.get("vectors", 1)
+        if self.is_open or covered < self.loads(INNER):
+            return 1
+        return math.gcd(math.prod(self.iteration.extents[:SUMMED]), WARP // self.group_lanes)
+
+    @property
+    def items_per_block(self) -> int:
+        return self.chosen.get("warps", 4) * WARP // self.group_lanes // self.heads_in_warp
+
+    @property
+    def merges_pieces(self) -> bool:
+        return merges_pieces(self.formula)
+
+    @property
+    def accumulator_count(self) -> int:
+        """The number of accumulators in each lane, which a piece of a row leaves for the merge."""
+        sums = self.height * self.chosen.get("vectors", 1) * self.width(INNER)
+        if not self.formula.normalizes_rows:
+            return sums
+        return 2 if self.formula.per_entry else 2 + sums  # the top score, and the sum of the weights

@@ -18,7 +18,7 @@ from autosparse.ops.iteration import INNER, RESULT, SUMMED, IterationSpace
 from autosparse.ops.terms import VALUE
 from autosparse.schedule.workload import Workload
 
-SIZES = ("rows", "columns", "items", "warps", "merges")  # a kernel gets each as NAME_count
+SIZES = ("rows", "columns", "items", "warps", "merges", "shared_items")  # a kernel gets each as NAME_count
 
 
 class SourceSpec:
@@ -56,7 +56,11 @@ class CudaSpec(KernelSpec, SourceSpec):
     stage: bool
     warps: int
     lists_items: bool  # or else a work item's steps follow from the pointers
-    merges: bool  # whether a second launch merges the pieces of rows that were cut
+    heads_in_warp: int
+    tile_major: bool  # whether one feature tile of all rows is done before the next
+    accumulator_count: int  # in each lane
+    merges_in_block: bool  # whether a block merges the pieces of a row that it holds
+    merges: bool  # whether a second launch merges the pieces that lie in different blocks
     balances_warps: bool  # whether each warp takes a range of work items, and not just one for each group
     piece_length: int = 0  # if not 0, the kernel itself cuts longer rows, and no items are listed
 
@@ -78,12 +82,8 @@ class CudaSpec(KernelSpec, SourceSpec):
         return self.format.pads and not has_single_entries(self.format)
 
     @property
-    def accumulator_count(self) -> int:
-        """The number of accumulators in each lane, which a piece of a row leaves for the merge."""
-        sums = self.height * self.vectors * self.inner_width
-        if not self.formula.normalizes_rows:
-            return sums
-        return 2 if self.formula.per_entry else 2 + sums  # the top score, and the sum of the weights
+    def items_per_block(self) -> int:
+        return self.warps * WARP // self.group_lanes // self.heads_in_warp
 
     def tiles(self, extents: Sequence[Any]) -> Any:
         """Return the number of feature tiles in one head. The extents are numbers or TVM expressions."""
@@ -129,10 +129,19 @@ class CudaPlan:
         partial_config = CudaPartialConfig(workload, config if aligned else config.replace(load_bits=0))
         features, entries = config.get("feature_lanes", 1), config.get("entry_lanes", WARP)
         longest, groups = config.get("longest", 0), WARP // (features * entries)
+        partitions = config.get("partitions", 1)
+        in_block = (
+            longest > 0
+            and partial_config.merges_pieces
+            and partitions == 1
+            and config.get("split") != "entries"
+        )
         layout_options = CudaLayoutOptions(
             format=partial_config.format,
-            partitions=config.get("partitions", 1),
+            partitions=partitions,
             longest=longest,
+            block_items=partial_config.items_per_block if in_block else 1,
+            spans_blocks=not in_block or config.get("merge") == "launch",
             order=config.get("order", "natural"),
             steps_per_warp=groups * (longest or 32 * entries) if config.get("split") == "entries" else 0,
         )
@@ -153,7 +162,11 @@ class CudaPlan:
             packs_values=packs_values,
             maps_entries=is_permuted and reads_entry_numbers(formula, packs_values),
             lists_items=layout_options.lists_items,
-            merges=layout_options.cuts and merges_pieces(formula),
+            heads_in_warp=partial_config.heads_in_warp,
+            tile_major=config.get("tile_major", False),
+            accumulator_count=partial_config.accumulator_count,
+            merges_in_block=layout_options.block_items > 1,
+            merges=layout_options.cuts and layout_options.spans_blocks and partial_config.merges_pieces,
             balances_warps=layout_options.steps_per_warp > 0,
         )
         return cls(layout_options, spec, config)
@@ -165,10 +178,6 @@ def reads_entry_numbers(formula: Formula, packs_values: bool) -> bool:
     if packs_values:
         by_entry.discard(VALUE.name)
     return formula.per_entry or bool(by_entry)
-
-
-def merges_pieces(formula: Formula) -> bool:
-    return formula.combines or formula.normalizes_rows
 
 
 def iteration_of(workload: Workload, shapes: Mapping[str, Shape]) -> IterationSpace:

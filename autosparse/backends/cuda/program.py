@@ -30,6 +30,7 @@ class Sizes(NamedTuple):
     warps: int = 0
     merges: int = 0
     scratch_lines: int = 0
+    shared_items: int = 0
 
 
 class ResidentArray:
@@ -76,7 +77,8 @@ class CudaProgram:
         self.scratch_dtype = np.dtype(spec.accumulator)
 
         def threads_for(items: int) -> int:
-            return WARP * ceil_div(items * groups_per_item, WARP // spec.group_lanes)
+            blocks = ceil_div(items, spec.items_per_block) * (groups_per_item // spec.heads_in_warp)
+            return blocks * spec.warps * WARP
 
         threads = {
             "items": WARP * sizes.warps if spec.balances_warps else threads_for(sizes.items),

@@ -16,7 +16,8 @@ from cachetools import LRUCache
 
 from autosparse.backends.cuda import modules
 from autosparse.backends.cuda.call import GpuCall
-from autosparse.backends.cuda.plan import CudaPlan, CudaSpec, iteration_of, merges_pieces, reads_entry_numbers
+from autosparse.backends.cuda.partial_config import merges_pieces
+from autosparse.backends.cuda.plan import CudaPlan, CudaSpec, iteration_of, reads_entry_numbers
 from autosparse.backends.cuda.program import CudaProgram, Sizes
 from autosparse.backends.defaults import with_defaults
 from autosparse.knobs import Config

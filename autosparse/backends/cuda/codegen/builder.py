@@ -12,7 +12,7 @@ from itertools import count
 from typing import NamedTuple
 
 from autosparse.backends.codegen.compiler import T
-from autosparse.backends.codegen.ir import Expr, both, i64, let, loop, when
+from autosparse.backends.codegen.ir import Expr, both, i64, is_static, let, loop, when
 from autosparse.backends.cuda.codegen.memory import Pointer
 from autosparse.backends.cuda.codegen.threads import Launches, ceil_divide, divide_with_remainder, i32
 from autosparse.backends.cuda.layout import FIELDS
@@ -86,11 +86,15 @@ class CudaBuilder:
         """Launch a kernel over the work items, or over the "merges", whose steps are lines of scratch."""
         spec, groups_per_warp = self.spec, WARP // self.spec.group_lanes
         for block, thread in self.launches.launch(grid, spec.warps * WARP):
+            self.thread = thread
             self.group, self.lane = divide_with_remainder(thread, spec.group_lanes)
             self.entry_lane, self.feature_lane = divide_with_remainder(self.lane, spec.feature_lanes)
             if not spec.balances_warps or grid == "merges":
-                position = block * (spec.warps * groups_per_warp) + i64(self.group)
-                yield self._work_item(grid, position, self.sizes[grid] * self.groups_per_item)
+                self.first_item, first_tile = self._share_of(block, self.sizes[grid])
+                self.place, head = divide_with_remainder(self.group, spec.heads_in_warp)
+                yield self._work_item(
+                    grid, self.first_item + i64(self.place), first_tile + i64(head), self.sizes[grid]
+                )
                 continue
             warp = let(block * spec.warps + i64(T.truncdiv(thread, WARP)))
             with when(warp < self.sizes["warps"]):
@@ -98,15 +102,24 @@ class CudaBuilder:
                 start, end = (let(warp_starts[warp + n] * self.groups_per_item) for n in range(2))
                 group_in_warp = i64(T.truncmod(self.group, groups_per_warp))
                 for iteration in loop(ceil_divide(end - start, groups_per_warp)):
-                    yield self._work_item(grid, start + iteration * groups_per_warp + group_in_warp, end)
+                    number, tile = divide_with_remainder(
+                        let(start + iteration * groups_per_warp + group_in_warp), self.groups_per_item
+                    )
+                    yield self._work_item(grid, number, tile, let(warp_starts[warp + 1]))
 
-    def is_leader(self, item: WorkItem) -> Expr:
-        """Return whether this lane stores the result that the entry lanes of its group share."""
-        return T.And(item.is_real, T.EQ(i32(self.entry_lane), i32(0)))
+    def _share_of(self, block: Expr, items: Expr) -> tuple[Expr, Expr]:
+        """Return a block's first work item and first feature tile."""
+        spec = self.spec
+        if spec.tile_major:
+            tile, run = divide_with_remainder(i32(block), let(i32(ceil_divide(items, spec.items_per_block))))
+        else:
+            tiles = self.groups_per_item // spec.heads_in_warp
+            run, tile = divide_with_remainder(i32(block), tiles if is_static(tiles) else let(i32(tiles)))
+        return let(i64(run) * spec.items_per_block), let(i64(tile) * spec.heads_in_warp)
 
-    def _work_item(self, grid: str, position: Expr, end: Expr) -> WorkItem:
-        position, height = let(position), self.spec.height
-        number, feature_tile = divide_with_remainder(let(T.min(position, end - 1)), self.groups_per_item)
+    def _work_item(self, grid: str, position: Expr, feature_tile: Expr, end: Expr) -> WorkItem:
+        position, feature_tile, height = let(position), let(feature_tile), self.spec.height
+        number = let(T.min(position, end - 1))
         if self.spec.piece_length:
             location = self._cut_at_multiples(grid, number)
         elif grid in self.arrays:

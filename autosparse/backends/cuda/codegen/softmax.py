@@ -41,7 +41,7 @@ def _weights(builder: CudaBuilder) -> None:
         accumulators = _SoftmaxAccumulators(builder, item)
         accumulators.add_item()
         if merges:
-            with when(T.And(builder.is_leader(item), item.scratch_line >= 0)):
+            with when(T.And(accumulators.is_leader, item.scratch_line >= 0)):
                 accumulators.save(item.scratch_line)
         accumulators.store_weights(item.scratch_line < 0)
     if not merges:

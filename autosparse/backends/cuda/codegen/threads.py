@@ -70,6 +70,11 @@ def warp_max(count: Expr, group_lanes: int) -> Expr:
     return let(count)
 
 
-def barrier() -> None:
+def warp_barrier() -> None:
     """Wait for the warp, so that all lanes can read what any has written to shared memory."""
     T.evaluate(T.call_extern("void", "__syncwarp", T.uint32(0xFFFFFFFF)))
+
+
+def block_barrier() -> None:
+    """Wait for the block. All of its threads must reach the same barrier."""
+    T.evaluate(T.call_extern("void", "__syncthreads"))

@@ -15,7 +15,7 @@ from autosparse.backends.codegen.entry import Entry
 from autosparse.backends.codegen.ir import Expr, both, let
 from autosparse.backends.cuda.codegen.builder import CudaBuilder, StepRange, WorkItem
 from autosparse.backends.cuda.codegen.memory import shared_array
-from autosparse.backends.cuda.codegen.threads import barrier, ceil_divide, i32, repeat, warp_max
+from autosparse.backends.cuda.codegen.threads import ceil_divide, i32, repeat, warp_barrier, warp_max
 from autosparse.backends.cuda.layout import BASES, INDEX_BASE, MASK_BASE, MASK_BITS, SLOT_BASE
 from autosparse.backends.cuda.partial_config import WARP
 from autosparse.formats.csr import Csr
@@ -101,6 +101,6 @@ def _staged(builder: CudaBuilder, item: WorkItem) -> Iterator[list[Entry]]:
             [entry] = _read(builder, item, item.ranges[0], T.min(chunk * size + at, item.count - 1))
             for name, array in stage.items():
                 array.store(getattr(entry, name), at)
-        barrier()
+        warp_barrier()
         yield from _batches(builder, let(T.min(item.count - chunk * size, i32(size))), read)
-        barrier()
+        warp_barrier()

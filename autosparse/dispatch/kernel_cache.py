@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import time
 import weakref
 from collections.abc import Sequence
 from dataclasses import replace
@@ -18,7 +17,7 @@ from autosparse.dispatch.dispatcher import Dispatcher, SelectedKernel
 from autosparse.dispatch.fixed import FixedConfig
 from autosparse.dispatch.new_values import NewValues
 from autosparse.dispatch.tiers import TieredCall
-from autosparse.dispatch.usage import USES, WorkloadCost
+from autosparse.dispatch.usage import USES, WorkloadCost, seconds_of
 from autosparse.ops import Operator
 from autosparse.runtime.call import Call
 from autosparse.runtime.call_cache import CallCache, types_of
@@ -76,13 +75,12 @@ class KernelCache:
         return calls
 
     def _timed(self, op: Operator, operands: Sequence[Any]) -> WorkloadCost:
-        for _ in range(2):  # the first may have a kernel to build
-            start = time.perf_counter()
-            self._calls.run(op, operands, None)
-        seconds = time.perf_counter() - start
+        call = partial(self._calls.run, op, operands, None)
+        call()
         tier: Any = self._binder.select(op, types_of(op, operands))[1].tier
         adopt = partial(self._dispatcher.adopt, tier.workload)
         reinstate = partial(self._dispatcher.reinstate, tier, replace(tier))
+        seconds = seconds_of(call, tier.workload.device)
         return WorkloadCost(tier.workload, self._dispatcher.pin, seconds, adopt, reinstate)
 
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
+from autosparse.hardware.devices import Device
 from autosparse.knobs import Config
 from autosparse.schedule.pin import Pin
 from autosparse.schedule.workload import Workload
@@ -32,3 +34,12 @@ def recording() -> Iterator[list[WorkloadCost]]:
         yield uses
     finally:
         USES.reset(token)
+
+
+def seconds_of(call: Callable[[], object], device: Device) -> float:
+    """Time a call that has been made before, and so has no kernel to build."""
+    device.finish_work()
+    start = time.perf_counter()
+    call()
+    device.finish_work()
+    return time.perf_counter() - start

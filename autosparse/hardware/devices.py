@@ -49,6 +49,9 @@ class Cpu:
         """Check the threads that a user allows. None is all that this process may use."""
         return thread_limit(threads)
 
+    def finish_work(self) -> None:
+        """Do nothing, since a call on the CPU returns only when it is done."""
+
     def require_dtype(self, dtype: np.dtype) -> None:
         """Refuse a dtype that kernels for this device lack."""
 
@@ -99,6 +102,10 @@ class Gpu:
     def require_dtype(self, dtype: np.dtype) -> None:
         if dtype.kind == "c":
             raise InputTypeError(f"dtype must be real on a GPU, got {dtype}")
+
+    def finish_work(self) -> None:
+        """Wait for the calls that have been queued."""
+        driver.context(self.ordinal).finish_work()
 
     @classmethod
     def any_of(cls, arch: str) -> "Gpu":

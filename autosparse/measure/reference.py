@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
+from autosparse.hardware.threads import machine_threads
 from autosparse.matrix.pattern import Pattern
 from autosparse.ops.formulas import Formula, PerEntry, Reduction, Softmax
 from autosparse.ops.terms import COUNT, LEFT, RIGHT, TOTAL, VALUE, Term
@@ -58,18 +60,23 @@ def _multiply(workload: Workload, arrays: Mapping[str, np.ndarray], result: np.n
 
 
 def _by_rows(workload: Workload, arrays: Mapping[str, np.ndarray], result: np.ndarray) -> None:
-    """Evaluate any formula, a batch of rows at a time."""
+    """Evaluate any formula, a batch of rows at a time on each core."""
     formula, pattern = workload.op.formula, workload.pattern
     if formula.features_first:
         arrays, result = {name: array.T for name, array in arrays.items()}, result.T
     used = {name: array for name, array in arrays.items() if name != VALUE.name or workload.op.reads_values}
-    for rows in _batches(pattern.indptr, _BATCH // max(workload.signature.iteration.size, 1)):
+
+    def evaluate(rows: np.ndarray) -> None:
         batch = _Batch(formula, pattern, used, rows)
         value = batch.result()
         value = np.broadcast_to(value, (len(value), *batch.outer, batch.inner, 1))
         result[batch.indices["entry"] if formula.per_entry else rows] = value.reshape(
             len(value), *result.shape[1:]
         )
+
+    batches = _batches(pattern.indptr, _BATCH // max(workload.signature.iteration.size, 1))
+    with ThreadPoolExecutor(machine_threads()) as pool:
+        list(pool.map(evaluate, batches))
 
 
 class _Batch:

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import functools
-import time
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from autosparse.backends import backend_for
-from autosparse.dispatch.usage import USES, WorkloadCost
+from autosparse.dispatch.usage import USES, WorkloadCost, seconds_of
 from autosparse.dtypes import numpy_dtype
-from autosparse.hardware import driver
 from autosparse.knobs import Config
 from autosparse.matrix.integers import power_below
 from autosparse.matrix.pattern import MatrixSize, Pattern
@@ -52,14 +50,15 @@ def run(
     if op.reads_values and len(inputs) == len(op.operands):
         inputs = [_ones(op, nnz, inputs), *inputs]
     prepared = _prepare(op, size, inputs[0].get_device(), *((x.shape, x.dtype) for x in inputs))
+    result = prepared.call.run(matrix, inputs)
     if (uses := USES.get()) is not None:
         workload = replace(prepared.workload, pattern=read_pattern(pattern, rows, cols, transposed))
-        seconds = _seconds(workload, functools.partial(prepared.call.run, matrix, inputs))
+        seconds = seconds_of(functools.partial(prepared.call.run, matrix, inputs), workload.device)
         adopt = functools.partial(_adopt, kind := _kind_of(workload))
         uses.append(
             WorkloadCost(workload, UNPACKED, seconds, adopt, functools.partial(adopt, _tuned.get(kind)))
         )
-    return prepared.call.run(matrix, inputs)
+    return result
 
 
 def _ones(op: Operator, nnz: int, operands: Sequence[Any]) -> Any:
@@ -98,13 +97,3 @@ def _kind_of(workload: Workload) -> Hashable:
 def _adopt(kind: Hashable, config: Config | None) -> None:
     _tuned[kind] = config
     _prepare.cache_clear()
-
-
-def _seconds(workload: Workload, call: Any) -> float:
-    context = driver.context(workload.gpu.ordinal)
-    call()  # which may have a kernel to build
-    context.finish_work()
-    start = time.perf_counter()
-    call()
-    context.finish_work()
-    return time.perf_counter() - start

@@ -19,7 +19,6 @@ from autosparse.backends.cuda.program import Load
 from autosparse.concurrency.lazy import cached_property
 from autosparse.errors import DeviceError
 from autosparse.hardware import driver
-from autosparse.hardware.threads import allowed_threads
 from autosparse.knobs import Config
 from autosparse.matrix.integers import ceil_div
 from autosparse.measure.bench import Bench
@@ -42,8 +41,8 @@ class GpuBench(Bench):
         super().__init__(workload, default, seed)
 
     def prebuild(self, configs: list[Config]) -> None:
-        """Compile on all cores. A source that fails is left to fail again in its trial."""
-        with ThreadPoolExecutor(allowed_threads()) as pool:
+        """Compile them all at once. A source that fails is left to fail again in its trial."""
+        with ThreadPoolExecutor(len(configs)) as pool:
             for spec in {CudaPlan.of(self.workload, config).spec for config in configs}:
                 pool.submit(self._load, spec)
 

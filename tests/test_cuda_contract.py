@@ -55,7 +55,7 @@ def test_the_default_on_degenerate_and_sorted_matrices(case):
 
 @pytest.mark.parametrize("format", [name for name in FORMATS if name not in ("sbsr", "ubsr", "window")])
 def test_every_cut_of_a_matrix_without_entries(format):
-    config = {"format": format, "partitions": 2, "order": "length", "split": "entries", "stage": True}
+    config = {"format": format, "partitions": 2, "order": "length", "stage": True}
     for shape in ((0, 4), (5, 4)):
         kernel = asp.compile("spmm", np.zeros(shape, "f4"), width=8, target="cuda", config=config)
         np.testing.assert_array_equal(kernel(np.ones((4, 8), "f4")), np.zeros((shape[0], 8)))

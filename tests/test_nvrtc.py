@@ -28,7 +28,7 @@ A = random_matrix(np.random.default_rng(0), 60, 50, 2000)
 FAMILIES = [
     ("spmv", {"dtype": "float64"}, {"format": "sell", "partitions": 2, "longest": 16}),
     ("spmm", {"width": 128}, {}),
-    ("spmm", {"width": 32, "dtype": "float16"}, {"format": "bsr", "split": "entries"}),
+    ("spmm", {"width": 32, "dtype": "float16"}, {"format": "bsr", "longest": 4}),
     ("spmm", {"width": 6, "dtype": "int64"}, {"format": "ell", "entry_lanes": 2}),
     ("gspmm", {"reduce": "max", "message": lambda x, e: np.tanh(x) ** 1.5 + np.log(abs(e)) / 3}, {}),
     ("linear", {"width": 9, "bias": True, "relu": True, "dtype": "bfloat16"}, {}),

@@ -5,6 +5,5 @@ from autosparse.knobs import Knob
 
 UNROLL = Knob("unroll", (1, 2, 4, 8, 16, 32), 1)
 ORDER = Knob("order", ("natural", "length", *REORDERINGS), "natural")
-SPLIT = Knob("split", ("rows", "work", "entries"), "work", relevance=0.1)
 
 FLAG = (False, True)

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from autosparse.schedule.pin import Pin
 
-UNPACKED = Pin("csr", {"partitions": 1, "order": "natural", "split": "rows"})  # the configs that can read one
+UNPACKED = Pin("csr", {"partitions": 1, "order": "natural"})  # the configs that can read one
 
 
 class DeviceCsr(NamedTuple):

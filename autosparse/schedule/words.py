@@ -57,13 +57,14 @@ def describe(config: Config) -> str:
         "a scale for each row or column": get("coding") == "scaled",
         "prefetching": get("prefetch") or get("prefetch_matrix"),
         "streaming stores": get("stream"),
-        "long rows shared": get("split") == "entries" and get("threads"),
+        "long rows shared": get("split") == "entries",
         "1 thread" if get("threads") == 1 else f"{get('threads')} threads": get("threads"),
         f"groups of {get('feature_lanes')} feature by {get('entry_lanes')} entry lanes": get("warps"),
         f"{get('load_bits')}-bit loads": get("load_bits", 0) > 32,
         "indices in shared memory": get("stage"),
         f"{get('partitions')} column partitions": get("partitions", 1) > 1,
         f"rows cut at {get('longest')}": get("longest"),
-        "equal entries for each warp": get("split") == "entries" and get("warps"),
+        "merged by a second launch": get("merge") == "launch",
+        "one feature tile at a time": get("tile_major"),
     }
     return ", ".join(phrase for phrase, applies in phrases.items() if applies)

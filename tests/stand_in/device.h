@@ -71,6 +71,8 @@ T __shfl_xor_sync(unsigned mask, T value, int distance, int) {
   return value;
 }
 
+inline void prefetch(const void*) {}
+
 inline int atomicOr(int* cell, int bits) { return __atomic_fetch_or(cell, bits, __ATOMIC_RELAXED); }
 
 inline int min(int a, int b) { return a < b ? a : b; }

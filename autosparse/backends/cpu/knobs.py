@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from autosparse.backends.cpu.partial_config import CpuPartialConfig, copies_allowed, outgrows_l2, outgrows_l3
 from autosparse.backends.cpu.routines import knobs as routine_knobs
-from autosparse.backends.knobs import FLAG, ORDER, SPLIT, UNROLL
+from autosparse.backends.knobs import FLAG, ORDER, UNROLL
 from autosparse.formats.orders import REORDERINGS
 from autosparse.hardware.threads import MAX_THREADS
 from autosparse.knobs import Knob
@@ -172,7 +172,7 @@ KNOBS = (
         fit=_threads,
     ),
     Knob("chunks", range(1, 65), 4, lambda config: "schedule" not in config.chosen, relevance=0.1),
-    replace(SPLIT, applies=_can_split, fit=_split),
+    Knob("split", ("rows", "work", "entries"), "work", _can_split, _split, relevance=0.1),
     Knob("prefetch", range(257), 0, _can_prefetch),
     Knob("prefetch_matrix", FLAG, False, _can_prefetch_matrix),
     Knob("coding", ("plain", *CODINGS, SCALED), "plain", _can_code, _coding),

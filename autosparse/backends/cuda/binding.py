@@ -32,15 +32,8 @@ class ResidentLayout:
     def __init__(self, workload: Workload, plan: CudaPlan) -> None:
         require_memory(plan.config, workload)
         self.on_host = layout = pack_pattern(workload.pattern, plan.layout_options)
-        warps, merges = max(len(layout.warp_starts) - 1, 0), len(layout.merges)
-        self.sizes = Sizes(
-            *workload.pattern.shape,
-            layout.item_count,
-            warps,
-            merges,
-            layout.scratch_lines,
-            layout.shared_items,
-        )
+        counts = layout.item_count, len(layout.merges), layout.scratch_lines, layout.shared_items
+        self.sizes = Sizes(*workload.pattern.shape, *counts)
         self._tables = vars(layout) | {"indptr": workload.pattern.indptr}
         self._uploaded: dict[str, ResidentArray] = {}
 

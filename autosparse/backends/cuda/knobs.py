@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from autosparse.backends.cuda.layout import has_single_entries
 from autosparse.backends.cuda.partial_config import WARP, CudaPartialConfig
-from autosparse.backends.knobs import FLAG, ORDER, SPLIT, UNROLL
+from autosparse.backends.knobs import FLAG, ORDER, UNROLL
 from autosparse.formats.orders import REORDERINGS
 from autosparse.knobs import Knob
 from autosparse.matrix.integers import ceil_div, power_above, power_below
@@ -43,8 +43,7 @@ def _vectors(vectors: int, partial: CudaPartialConfig) -> int:
 def _unroll(unroll: int, partial: CudaPartialConfig) -> int:
     summed = min(ceil_div(partial.loads(SUMMED), partial.chosen["feature_lanes"]), 8) * partial.width(SUMMED)
     per_value = max(partial.chosen["vectors"] * partial.width(INNER), summed)
-    values = 1 if partial.format.is_sliced else max(step.values for step in partial.format.steps)
-    return min(unroll, 8, power_below(_REGISTERS / (values * per_value)))
+    return min(unroll, 8, power_below(_REGISTERS / (partial.step_values * per_value)))
 
 
 def _longest(entries: int, partial: CudaPartialConfig) -> int:
@@ -70,33 +69,22 @@ def _partitions(partitions: int, partial: CudaPartialConfig) -> int:
 def _warps(warps: int, partial: CudaPartialConfig) -> int:
     """Keep a block within the shared memory in which its lanes merge and stage."""
     itemsize, chosen = partial.signature.precision.accumulator.itemsize, partial.chosen
-    lane_bytes = 5 * (8 + itemsize) if chosen.get("stage") else 0
-    if chosen.get("longest") and partial.merges_pieces:
+    lane_bytes = 6 * (8 + itemsize) if chosen.get("stage") else 0
+    if partial.merges_in_block:
         lane_bytes += 4 + partial.accumulator_count * itemsize / chosen["entry_lanes"]
     return min(warps, power_below(_SHARED_BYTES / WARP / max(lane_bytes, 1)))
 
 
 def _has_choice_of_merge(partial: CudaPartialConfig) -> bool:
     """Return whether some row has more pieces than a block has room for."""
-    chosen = partial.chosen
-    if (
-        not chosen.get("longest")
-        or not partial.merges_pieces
-        or chosen["partitions"] > 1
-        or chosen["split"] == "entries"
-    ):
-        return False
-    return partial.workload.pattern.longest_row > chosen["longest"] * partial.items_per_block
+    room = partial.chosen.get("longest", 0) * partial.items_per_block
+    return partial.merges_in_block and partial.workload.pattern.longest_row > room
 
 
 def _has_tiles(partial: CudaPartialConfig) -> bool:
     return _is_tuned(partial) and partial.chosen["feature_lanes"] * partial.chosen["vectors"] < partial.loads(
         INNER
     )
-
-
-def _split(split: str, partial: CudaPartialConfig) -> str:
-    return "rows" if split == "work" else split
 
 
 # Each knob may depend on those before it. docs/cuda.md says what they do.
@@ -110,8 +98,8 @@ KNOBS = (
     Knob("partitions", range(1, 65), 1, _can_cut, _partitions),
     Knob("longest", range(1 << 20), 0, _can_cut, _longest),
     replace(ORDER, applies=_can_cut, fit=_order),
-    replace(SPLIT, applies=_is_tuned, fit=_split),
-    Knob("warps", _LANES, 4, _is_tuned, _warps),
+    Knob("warps", (1, 2, 4, 8, 16), 4, _is_tuned, _warps),
     Knob("merge", ("block", "launch"), "launch", _has_choice_of_merge),
+    Knob("peel", FLAG, False, _is_tuned),
     Knob("tile_major", FLAG, False, _has_tiles),
 )

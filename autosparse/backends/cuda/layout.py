@@ -1,6 +1,7 @@
 """A pattern packed for a GPU: a list of work items, each a row (or a row of blocks) or a piece of one.
 
-The pieces of a row that was cut leave their partial results in a scratch array, and are then merged.
+A block merges the pieces of a row that it holds. If several blocks hold pieces of it, each leaves its partial
+result in a scratch array, and a second launch merges those.
 """
 
 from __future__ import annotations
@@ -23,7 +24,6 @@ INDEX_BASE, SLOT_BASE, MASK_BASE = BASES = range(3)  # a line of `bases`
 MASK_BITS = 31  # in each int32 of `masks`
 
 _PIECE_MULTIPLE = 8  # of a piece's steps, so that its unrolled loop has no idle turns
-_ITEM_COST = 2  # the work of starting and storing a work item, in steps
 
 
 def rows_per_item(format: Format | FormatShape) -> int:
@@ -44,7 +44,6 @@ class CudaLayoutOptions:
     block_items: int  # the pieces of a row that one block can merge
     spans_blocks: bool  # whether a row can have more pieces than that. If not, its pieces grow longer
     order: str
-    steps_per_warp: int  # the work of one warp, in steps; 0 for one work item to a group
 
     @property
     def cuts(self) -> bool:
@@ -67,7 +66,6 @@ class CudaLayout:
     masks: np.ndarray = field(default_factory=_empty_table)  # which of each step's values are entries
     items: np.ndarray = field(default_factory=_empty_table)
     merges: np.ndarray = field(default_factory=_empty_table)
-    warp_starts: np.ndarray = field(default_factory=_empty_table)  # each warp's first item, and then the end
     bases: np.ndarray = field(default_factory=_empty_table)  # each stream's first index, slot and mask
     shared_items: int = 0  # the first so many are pieces that a block merges
 
@@ -89,19 +87,14 @@ def pack_pattern(pattern: Pattern, options: CudaLayoutOptions) -> CudaLayout:
     layout = CudaLayout(pattern.indptr, pattern.indices, pattern.order)
     if not has_single_entries(options.format):
         layout = _in_steps(pattern, options.format)
-    counts = np.diff(layout.pointers.reshape(-1, layout.streams), axis=0).sum(axis=1, dtype=np.int32)
-    if options.lists_items:
+    if options.lists_items:  # the format then has one stream
+        counts = np.diff(layout.pointers)
         rows = Segments(np.arange(len(counts)), layout.pointers[:-1], counts)
         if options.order in REORDERINGS and pattern.nnz:
             rows = rows[REORDERINGS[options.order](pattern)]
         _list_items(layout, rows, options, pattern.shape[1])
-        counts = layout.items[:, COUNT]
     if options.format.is_sliced:
         _interleave(layout, options.format, pattern.shape[1])
-    if options.steps_per_warp:
-        work = np.cumsum(counts + np.int64(_ITEM_COST))
-        marks = np.arange(0, work.max(initial=0) + options.steps_per_warp, options.steps_per_warp)
-        layout.warp_starts = np.unique(work.searchsorted(marks, side="right")).astype(np.int32)
     return layout
 
 

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 
 from autosparse.backends.cuda.layout import rows_per_item
+from autosparse.knobs import Value
 from autosparse.ops.formulas import Formula
 from autosparse.ops.iteration import INNER, SUMMED
 from autosparse.schedule.partial_config import PartialConfig
@@ -42,6 +44,22 @@ class CudaPartialConfig(PartialConfig):
     def most_loads(self) -> int:
         return max(self.loads(SUMMED), self.loads(INNER))
 
+    def with_knobs(self, knobs: Mapping[str, Value]) -> CudaPartialConfig:
+        return CudaPartialConfig(self.workload, {**self.chosen, **knobs})
+
+    @property
+    def heads(self) -> int:
+        return math.prod(self.iteration.extents[:SUMMED])
+
+    @property
+    def step_values(self) -> int:
+        """The values that a lane reads in a step."""
+        return 1 if self.format.is_sliced else max(step.values for step in self.format.steps)
+
+    @property
+    def step_columns(self) -> int:
+        return 1 if self.format.is_sliced else max(len(set(step.columns)) for step in self.format.steps)
+
     @property
     def group_lanes(self) -> int:
         return self.chosen.get("feature_lanes", 1) * self.chosen.get("entry_lanes", WARP)
@@ -52,7 +70,7 @@ class CudaPartialConfig(PartialConfig):
         covered = self.chosen.get("feature_lanes", 1) * self.chosen.get("vectors", 1)
         if self.is_open or covered < self.loads(INNER):
             return 1
-        return math.gcd(math.prod(self.iteration.extents[:SUMMED]), WARP // self.group_lanes)
+        return math.gcd(self.heads, WARP // self.group_lanes)
 
     @property
     def items_per_block(self) -> int:
@@ -61,6 +79,11 @@ class CudaPartialConfig(PartialConfig):
     @property
     def merges_pieces(self) -> bool:
         return merges_pieces(self.formula)
+
+    @property
+    def merges_in_block(self) -> bool:
+        """Whether rows are cut into pieces that a block merges. Those of different partitions never meet."""
+        return self.merges_pieces and self.chosen.get("longest", 0) > 0 and self.chosen["partitions"] == 1
 
     @property
     def accumulator_count(self) -> int:

@@ -18,7 +18,7 @@ from autosparse.ops.iteration import INNER, RESULT, SUMMED, IterationSpace
 from autosparse.ops.terms import VALUE
 from autosparse.schedule.workload import Workload
 
-SIZES = ("rows", "columns", "items", "warps", "merges", "shared_items")  # a kernel gets each as NAME_count
+SIZES = ("rows", "columns", "items", "merges", "shared_items")  # a kernel gets each as NAME_count
 
 
 class SourceSpec:
@@ -57,11 +57,12 @@ class CudaSpec(KernelSpec, SourceSpec):
     warps: int
     lists_items: bool  # or else a work item's steps follow from the pointers
     heads_in_warp: int
+    items_per_block: int
     tile_major: bool  # whether one feature tile of all rows is done before the next
     accumulator_count: int  # in each lane
     merges_in_block: bool  # whether a block merges the pieces of a row that it holds
     merges: bool  # whether a second launch merges the pieces that lie in different blocks
-    balances_warps: bool  # whether each warp takes a range of work items, and not just one for each group
+    peel: bool = False
     piece_length: int = 0  # if not 0, the kernel itself cuts longer rows, and no items are listed
 
     @property
@@ -81,10 +82,6 @@ class CudaSpec(KernelSpec, SourceSpec):
         """Whether a step may hold padding. Elsewhere that follows an item's last step, and is never read."""
         return self.format.pads and not has_single_entries(self.format)
 
-    @property
-    def items_per_block(self) -> int:
-        return self.warps * WARP // self.group_lanes // self.heads_in_warp
-
     def tiles(self, extents: Sequence[Any]) -> Any:
         """Return the number of feature tiles in one head. The extents are numbers or TVM expressions."""
         size = self.feature_lanes * self.vectors * self.inner_width
@@ -99,7 +96,6 @@ class CudaSpec(KernelSpec, SourceSpec):
         tables = {
             "items": self.lists_items,
             "pointers": not self.lists_items,
-            "warp_starts": self.balances_warps,
             "merges": self.merges and self.lists_items,
             "entry_rows": self.piece_length > 0,
             "bases": len(self.format.steps) > 1,
@@ -128,23 +124,7 @@ class CudaPlan:
         formula = workload.op.formula
         partial_config = CudaPartialConfig(workload, config if aligned else config.replace(load_bits=0))
         features, entries = config.get("feature_lanes", 1), config.get("entry_lanes", WARP)
-        longest, groups = config.get("longest", 0), WARP // (features * entries)
-        partitions = config.get("partitions", 1)
-        in_block = (
-            longest > 0
-            and partial_config.merges_pieces
-            and partitions == 1
-            and config.get("split") != "entries"
-        )
-        layout_options = CudaLayoutOptions(
-            format=partial_config.format,
-            partitions=partitions,
-            longest=longest,
-            block_items=partial_config.items_per_block if in_block else 1,
-            spans_blocks=not in_block or config.get("merge") == "launch",
-            order=config.get("order", "natural"),
-            steps_per_warp=groups * (longest or 32 * entries) if config.get("split") == "entries" else 0,
-        )
+        layout_options = _layout_options(partial_config)
         packs_values &= workload.signature.packs_values
         is_permuted = not partial_config.format.is_plain or workload.pattern.order is not None
         iteration = iteration_of(workload, workload.operand_shapes)
@@ -163,13 +143,26 @@ class CudaPlan:
             maps_entries=is_permuted and reads_entry_numbers(formula, packs_values),
             lists_items=layout_options.lists_items,
             heads_in_warp=partial_config.heads_in_warp,
+            peel=config.get("peel", False),
             tile_major=config.get("tile_major", False),
+            items_per_block=partial_config.items_per_block,
             accumulator_count=partial_config.accumulator_count,
             merges_in_block=layout_options.block_items > 1,
             merges=layout_options.cuts and layout_options.spans_blocks and partial_config.merges_pieces,
-            balances_warps=layout_options.steps_per_warp > 0,
         )
         return cls(layout_options, spec, config)
+
+
+def _layout_options(partial_config: CudaPartialConfig) -> CudaLayoutOptions:
+    chosen, in_block = partial_config.chosen, partial_config.merges_in_block
+    return CudaLayoutOptions(
+        format=partial_config.format,
+        partitions=chosen.get("partitions", 1),
+        longest=chosen.get("longest", 0),
+        block_items=partial_config.items_per_block if in_block else 1,
+        spans_blocks=not in_block or chosen.get("merge") == "launch",
+        order=chosen.get("order", "natural"),
+    )
 
 
 def reads_entry_numbers(formula: Formula, packs_values: bool) -> bool:

@@ -27,7 +27,6 @@ class Sizes(NamedTuple):
     rows: int
     columns: int
     items: int
-    warps: int = 0
     merges: int = 0
     scratch_lines: int = 0
     shared_items: int = 0
@@ -81,7 +80,7 @@ class CudaProgram:
             return blocks * spec.warps * WARP
 
         threads = {
-            "items": WARP * sizes.warps if spec.balances_warps else threads_for(sizes.items),
+            "items": threads_for(sizes.items),
             "merges": threads_for(sizes.merges),
             "cells": iteration.extents[HEADS] * sizes.rows * sizes.columns,
         }

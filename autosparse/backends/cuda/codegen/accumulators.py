@@ -104,8 +104,12 @@ class Accumulators(ABC):
             first = let(group * spec.feature_lanes + builder.feature_lane)
             return [first + n * slots for n in range(len(self.registers))]
 
-        with when(T.EQ(T.truncmod(builder.thread, spec.group_lanes * spec.heads_in_warp), i32(0))):
-            rows.store(row, builder.place)
+        with when(
+            T.And(
+                T.EQ(i32(builder.lane), i32(0)), T.EQ(T.truncmod(builder.group, spec.heads_in_warp), i32(0))
+            )
+        ):
+            rows.store(row, builder.item_in_block)
         block_barrier()
         distance = Register("int32", 1, i32(1))
         with as_long_as(
@@ -117,10 +121,10 @@ class Accumulators(ABC):
                 for slot, register in zip(slots_of(builder.group), self.registers, strict=True):
                     exchanged.store(register.value, slot)
             block_barrier()
-            with when(T.EQ(rows.load(builder.place ^ distance.value), row)):
+            with when(T.EQ(rows.load(builder.item_in_block ^ distance.value), row)):
                 partner = builder.group ^ distance.value * spec.heads_in_warp
                 self.combine_with([let(exchanged.load(slot)) for slot in slots_of(partner)])
-                self._piece.set(self._piece.value | builder.place & distance.value)
+                self._piece.set(self._piece.value | builder.item_in_block & distance.value)
             block_barrier()
             distance.set(distance.value * 2)
 

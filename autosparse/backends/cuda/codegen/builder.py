@@ -1,7 +1,8 @@
 """The arguments that all CUDA kernels share, and the mapping from a thread's number to its work item.
 
 A *group* of neighbouring lanes works on one feature tile of one work item. Its feature lanes lie side by side
-along the features, and its entry lanes take the item's steps in turn.
+along the features, and its entry lanes take the item's steps in turn. A block works on one tile of a run of
+items, so that rows with common columns meet in one L1 cache.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ from itertools import count
 from typing import NamedTuple
 
 from autosparse.backends.codegen.compiler import T
-from autosparse.backends.codegen.ir import Expr, both, i64, is_static, let, loop, when
+from autosparse.backends.codegen.ir import Expr, both, i64, is_static, let
 from autosparse.backends.cuda.codegen.memory import Pointer
 from autosparse.backends.cuda.codegen.threads import Launches, ceil_divide, divide_with_remainder, i32
 from autosparse.backends.cuda.layout import FIELDS
@@ -84,28 +85,13 @@ class CudaBuilder:
 
     def work_items(self, grid: str = "items") -> Iterator[WorkItem]:
         """Launch a kernel over the work items, or over the "merges", whose steps are lines of scratch."""
-        spec, groups_per_warp = self.spec, WARP // self.spec.group_lanes
+        spec = self.spec
         for block, thread in self.launches.launch(grid, spec.warps * WARP):
-            self.thread = thread
             self.group, self.lane = divide_with_remainder(thread, spec.group_lanes)
             self.entry_lane, self.feature_lane = divide_with_remainder(self.lane, spec.feature_lanes)
-            if not spec.balances_warps or grid == "merges":
-                self.first_item, first_tile = self._share_of(block, self.sizes[grid])
-                self.place, head = divide_with_remainder(self.group, spec.heads_in_warp)
-                yield self._work_item(
-                    grid, self.first_item + i64(self.place), first_tile + i64(head), self.sizes[grid]
-                )
-                continue
-            warp = let(block * spec.warps + i64(T.truncdiv(thread, WARP)))
-            with when(warp < self.sizes["warps"]):
-                warp_starts = self.arrays["warp_starts"].array()
-                start, end = (let(warp_starts[warp + n] * self.groups_per_item) for n in range(2))
-                group_in_warp = i64(T.truncmod(self.group, groups_per_warp))
-                for iteration in loop(ceil_divide(end - start, groups_per_warp)):
-                    number, tile = divide_with_remainder(
-                        let(start + iteration * groups_per_warp + group_in_warp), self.groups_per_item
-                    )
-                    yield self._work_item(grid, number, tile, let(warp_starts[warp + 1]))
+            self.item_in_block, head = divide_with_remainder(self.group, spec.heads_in_warp)
+            self.first_item, first_tile = self._share_of(block, self.sizes[grid])
+            yield self._work_item(grid, self.first_item + i64(self.item_in_block), first_tile + i64(head))
 
     def _share_of(self, block: Expr, items: Expr) -> tuple[Expr, Expr]:
         """Return a block's first work item and first feature tile."""
@@ -117,9 +103,9 @@ class CudaBuilder:
             run, tile = divide_with_remainder(i32(block), tiles if is_static(tiles) else let(i32(tiles)))
         return let(i64(run) * spec.items_per_block), let(i64(tile) * spec.heads_in_warp)
 
-    def _work_item(self, grid: str, position: Expr, feature_tile: Expr, end: Expr) -> WorkItem:
+    def _work_item(self, grid: str, position: Expr, feature_tile: Expr) -> WorkItem:
         position, feature_tile, height = let(position), let(feature_tile), self.spec.height
-        number = let(T.min(position, end - 1))
+        number = let(T.min(position, self.sizes[grid] - 1))
         if self.spec.piece_length:
             location = self._cut_at_multiples(grid, number)
         elif grid in self.arrays:
@@ -127,7 +113,7 @@ class CudaBuilder:
             location = _Location([(first, length)], row_block, scratch_line)
         else:
             location = self._from_pointers(number)
-        is_real = both(position < end, location.exists)
+        is_real = both(position < self.sizes[grid], location.exists)
         ranges = [
             StepRange(stream, first, let(T.Select(is_real, length, i32(0))))
             for stream, (first, length) in enumerate(location.spans)

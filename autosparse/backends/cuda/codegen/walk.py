@@ -6,71 +6,129 @@ So a batch has no branch, and all of its loads are in flight at once.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 
 from autosparse.backends.codegen.compiler import T
 from autosparse.backends.codegen.entry import Entry
-from autosparse.backends.codegen.ir import Expr, both, let
+from autosparse.backends.codegen.ir import Expr, both, i64, let, when
 from autosparse.backends.cuda.codegen.builder import CudaBuilder, StepRange, WorkItem
 from autosparse.backends.cuda.codegen.memory import shared_array
 from autosparse.backends.cuda.codegen.threads import ceil_divide, i32, repeat, warp_barrier, warp_max
 from autosparse.backends.cuda.layout import BASES, INDEX_BASE, MASK_BASE, MASK_BITS, SLOT_BASE
 from autosparse.backends.cuda.partial_config import WARP
+from autosparse.dtypes import numpy_dtype
 from autosparse.formats.csr import Csr
 from autosparse.matrix.integers import ceil_div
 from autosparse.ops.terms import VALUE
 
+_CACHE_LINE, _WIDEST_LOAD = 128, 16  # bytes
+
 
 def batches(builder: CudaBuilder, item: WorkItem) -> Iterator[list[Entry]]:
+    _prefetch(builder, item)
     if builder.spec.stage:
         yield from _staged(builder, item)
         return
     for steps in item.ranges:
-        yield from _batches(builder, steps.count, partial(_read, builder, item, steps))
+        yield from _direct(builder, item, steps)
 
 
-def _batches(builder: CudaBuilder, count: Expr, read: Callable[[Expr], list[Entry]]) -> Iterator[list[Entry]]:
+def _prefetch(builder: CudaBuilder, item: WorkItem) -> None:
+    """Ask for the item's indices and values, a cache line to each lane, so that it waits for memory once."""
+    spec, steps = builder.spec, item.ranges[0]
+    if spec.format.is_sliced or len(item.ranges) > 1:
+        return
+    [shape] = spec.format.steps
+    per_step = {"indices": shape.indices, "masks": 1, "entries": shape.values}
+    if spec.packs_values:
+        per_step[VALUE.name] = shape.values
+    for name, length in per_step.items():
+        if name in builder.arrays and name not in builder.dense:
+            array = builder.arrays[name]
+            skipped = let((builder.lane + 1) * (_CACHE_LINE // numpy_dtype(array.dtype).itemsize))
+            with when(skipped < steps.count * length):
+                T.evaluate(
+                    T.call_extern(
+                        "void", "prefetch", array.array().address(i64(steps.first) * length + i64(skipped))
+                    )
+                )
+
+
+def _direct(builder: CudaBuilder, item: WorkItem, steps: StepRange) -> Iterator[list[Entry]]:
+    """Yield batches whose entry lanes read neighbouring steps."""
+    spec, count = builder.spec, steps.count
+    size = spec.entry_lanes * spec.unroll
+
+    def batch(number: Expr, is_whole: bool) -> list[Entry]:
+        entries = []
+        for n in range(spec.unroll):
+            step = let(number * size + n * spec.entry_lanes + builder.entry_lane)
+            if is_whole:
+                entries += _read(builder, item, steps, step, True)
+            else:
+                entries += _real_if(step < count, _read(builder, item, steps, T.min(step, count - 1)))
+        return entries
+
+    if not spec.peel or size == 1 or (spec.formula.summed and spec.feature_lanes > 1):
+        for number in _rounds(builder, count):
+            yield batch(number, False)
+        return
+    whole = let(T.truncdiv(count, size))
+    for number in repeat(whole):
+        yield batch(number, True)
+    with when(whole * size < count):
+        yield batch(whole, False)
+
+
+def _rounds(builder: CudaBuilder, count: Expr) -> Iterator[Expr]:
     spec = builder.spec
     rounds = ceil_divide(count, spec.entry_lanes * spec.unroll)
     if spec.formula.summed and spec.feature_lanes > 1:  # each entry's sum is shuffled
         rounds = warp_max(rounds, spec.group_lanes)
-    for iteration in repeat(rounds):
-        steps = [
-            let((iteration * spec.unroll + n) * spec.entry_lanes + builder.entry_lane)
-            for n in range(spec.unroll)
-        ]
-        yield [
-            replace(entry, is_real=both(step < count, entry.is_real))
-            for step in steps
-            for entry in read(T.min(step, count - 1))
-        ]
+    return repeat(rounds)
 
 
-def _read(builder: CudaBuilder, item: WorkItem, steps: StepRange, step: Expr) -> list[Entry]:
+def _real_if(condition: Expr, entries: list[Entry]) -> list[Entry]:
+    return [replace(entry, is_real=both(condition, entry.is_real)) for entry in entries]
+
+
+def _read(
+    builder: CudaBuilder, item: WorkItem, steps: StepRange, step: Expr, exists: bool = False
+) -> list[Entry]:
     """Return a step's entries. Step -1, of a range that has none, is another range's."""
     spec, arrays = builder.spec, builder.arrays
     shape, stride = spec.format.steps[steps.stream], 1
     if spec.format.is_sliced:  # a lane has one row of the slice, whose steps lie apart
         shape, stride = Csr().steps[0], spec.format.height
-    at = let(T.max(steps.first + step * stride, i32(0)))
+    at = (
+        let(i64(steps.first) + i64(step) * stride)
+        if exists
+        else let(T.max(steps.first + step * stride, i32(0)))
+    )
     bases = [
         arrays["bases"].load(steps.stream * len(BASES) + n)[0] if "bases" in arrays else 0 for n in BASES
     ]
 
     def step_of(table: str, base: int, length: int) -> list[Expr]:
-        return [arrays[table].load(bases[base] + at * length + n)[0] for n in range(length)]
+        if "bases" in arrays:
+            return [arrays[table].load(bases[base] + at * length + n)[0] for n in range(length)]
+        width = math.gcd(length, _WIDEST_LOAD // numpy_dtype(arrays[table].dtype).itemsize)
+        vectors = (arrays[table].load(at * (length // width) + n, width) for n in range(length // width))
+        return [element for vector in vectors for element in vector]
 
     masks = step_of("masks", MASK_BASE, ceil_div(shape.values, MASK_BITS)) if spec.masks else []
+    reads_values = VALUE.name in arrays and VALUE.name not in builder.dense
+    values = step_of(VALUE.name, SLOT_BASE, shape.values) if reads_values and spec.packs_values else []
     entries = []
     for n, (place, column) in enumerate(shape.decode(step_of("indices", INDEX_BASE, shape.indices))):
         slot = number = bases[SLOT_BASE] + at * shape.values + n
         if spec.maps_entries:
             number = let(T.max(*arrays["entries"].load(slot), i32(0)))
         value = None
-        if VALUE.name in arrays and VALUE.name not in builder.dense:
-            [value] = arrays[VALUE.name].load(slot if spec.packs_values else number)
+        if reads_values:
+            value = values[n] if values else arrays[VALUE.name].load(number)[0]
         is_real = (masks[n // MASK_BITS] & (1 << n % MASK_BITS)) > 0 if masks else True
         entries.append(Entry(item.rows[place], column, number, place, slot, value, is_real))
     return entries
@@ -79,22 +137,22 @@ def _read(builder: CudaBuilder, item: WorkItem, steps: StepRange, step: Expr) ->
 def _staged(builder: CudaBuilder, item: WorkItem) -> Iterator[list[Entry]]:
     """Yield batches through shared memory: the group loads some steps together, and each lane reads all."""
     spec, lanes = builder.spec, builder.spec.group_lanes
-    size = min(4 * lanes, WARP)
+    size = max(min(4 * lanes, WARP), spec.entry_lanes * spec.unroll)
     dtypes = {"column": "int32"}
     by_entry = [name for name, operand in spec.formula.operands.items() if operand.index == "entry"]
     if spec.formula.per_entry or builder.dense.keys() & by_entry:
         dtypes["number"] = "int32"
     if VALUE.name in builder.arrays and VALUE.name not in builder.dense:
         dtypes["value"] = spec.accumulator
-    pitch = size + 1  # so that groups read different banks
+    pitch = size + 4  # so that groups read different banks, and a lane's steps stay aligned for one load
     stage = {
         name: shared_array(spec.warps * WARP // lanes * pitch, dtype) + builder.group * pitch
         for name, dtype in dtypes.items()
     }
 
-    def read(step: Expr) -> list[Entry]:
-        at = let(T.max(step, i32(0)))
-        return [Entry(item.first_row, **{name: let(array.load(at)) for name, array in stage.items()})]
+    def read(step: Expr, count: Expr) -> Entry:
+        fields = {name: let(array.load(step)) for name, array in stage.items()}
+        return Entry(item.first_row, **fields, is_real=step < count)
 
     for chunk in repeat(warp_max(ceil_divide(item.count, size), lanes)):
         for at in (builder.lane + start for start in range(0, size, lanes)):
@@ -102,5 +160,8 @@ def _staged(builder: CudaBuilder, item: WorkItem) -> Iterator[list[Entry]]:
             for name, array in stage.items():
                 array.store(getattr(entry, name), at)
         warp_barrier()
-        yield from _batches(builder, let(T.min(item.count - chunk * size, i32(size))), read)
+        count = let(T.min(item.count - chunk * size, i32(size)))
+        for number in _rounds(builder, count):
+            first = let((number * spec.entry_lanes + builder.entry_lane) * spec.unroll)
+            yield [read(first + n, count) for n in range(spec.unroll)]
         warp_barrier()

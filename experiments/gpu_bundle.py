@@ -136,7 +136,7 @@ def main():
     parser.add_argument("--python", default="3.12", help="the GPU machine's version (default: 3.12)")
     parser.add_argument("--corpus", type=Path, help="a folder of .npz and .mtx files for the benchmark")
     parser.add_argument("--matrices", type=int, default=10, help="so many, evenly spaced among those files")
-    parser.add_argument("--trials", type=int, default=8, help="candidates for each case; 0 for no benchmark")
+    parser.add_argument("--trials", type=int, default=14, help="candidates for each case; 0 for no benchmark")
     parser.add_argument("--db")
     args = parser.parse_args()
     folder, sources = args.folder.resolve(), SMALL
@@ -151,7 +151,7 @@ def main():
     add_checks(bundle, gpu)
     if args.trials:
         add_benchmark(bundle, gpu, sources, args.trials, args.db)
-        add_benchmark(bundle, gpu, LARGE, args.trials // 2, args.db)
+        add_benchmark(bundle, gpu, LARGE, args.trials, args.db)
     size = sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
     print(f"{folder}: {len(list(folder.glob('kernels/*')))} kernels, {size / 2**20:.1f} MiB")
     print(f"Copy it to the GPU machine, and there run `python {folder.name}`.")

@@ -157,7 +157,6 @@ def random_gpu_choices(rng, format):
         "partitions": [1, 1, 3],
         "longest": [0, 2, 5, 40],
         "order": ["natural", "length", "neighbours", "communities"],
-        "peel": [False, True],
         "warps": [1, 4],
         "merge": ["block", "launch"],
         "tile_major": [False, True],

@@ -83,10 +83,10 @@ class Context:
         with self:
             self.checked(self.api.cuMemcpyDtoH, target, source, size)
 
-    def clear(self, address: int, size: int) -> None:
-        """Queue the zeroing of some memory on the default stream."""
+    def fill(self, address: int, size: int, byte: int) -> None:
+        """Queue the filling of some memory on the default stream."""
         with self:
-            self.checked(self.api.cuMemsetD8Async, address, 0, size, 0)
+            self.checked(self.api.cuMemsetD8Async, address, byte, size, 0)
 
     def time(self, work: Callable[[], object]) -> tuple[float, bool]:
         """Return the device's seconds for what `work` queues on the default stream.

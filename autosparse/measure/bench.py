@@ -34,6 +34,8 @@ class Bench(ABC):
     A back end's subclass says how a candidate is built and called, and which libraries are its peers.
     """
 
+    timing_share = 1.0  # of the usual time for a timing. A steadier clock needs less
+
     def __init__(self, workload: Workload, default: Config, seed: int) -> None:
         self.workload, self._default = replace(workload, follows_limits=False), default
         self.check = self.make_check(seed)
@@ -50,7 +52,7 @@ class Bench(ABC):
     def baselines(self) -> dict[str, float]:
         """Return the seconds of the default, and of each peer library's fastest call."""
         names, calls = zip(("default", self._default_call), *self.peers(), strict=True)
-        times = time_in_turns(calls, _TRIAL_SECONDS, sample=self.sample)
+        times = self._time(calls, _TRIAL_SECONDS)
         return {name: seconds for seconds, name in sorted(zip(times, names, strict=True), reverse=True)}
 
     def trial(self, config: Config) -> Result:
@@ -59,10 +61,9 @@ class Bench(ABC):
             call = self.verified(config)
         except WrongAnswer as error:
             return Result("wrong", detail=str(error))
-        seconds, incumbent_seconds = time_in_turns(
+        seconds, incumbent_seconds = self._time(
             [call, self._incumbent],
             _TRIAL_SECONDS,
-            sample=self.sample,
             patience=_LONG_TRIAL_SECONDS,
             give_up=lambda times: times[0] > _CLEAR_LOSER * times[1],
         )
@@ -90,10 +91,14 @@ class Bench(ABC):
         """
         calls = {c: self._leaders[c][1] if c in self._leaders else self.verified(c) for c in configs}
         calls[self._default] = self._default_call
+        seconds, most_seconds = seconds * self.timing_share, most_seconds * self.timing_share
         rounds = undisturbed_rounds(lambda: list(map(self.sample, calls.values())), seconds, most_seconds)
         finalists, times = list(calls), typical_times(rounds)
         incumbents = [n for n, config in enumerate(finalists) if config in (self._default, *standing)]
         return {finalists[n]: times[n] for n in ranking(rounds, times, incumbents)}
+
+    def _time(self, calls: Sequence[Callable[[], object]], seconds: float, **options: Any) -> list[float]:
+        return time_in_turns(calls, seconds * self.timing_share, sample=self.sample, **options)
 
     def _incumbent_ratio(self) -> float:
         """Return the incumbent's time over the default's.
@@ -101,8 +106,8 @@ class Bench(ABC):
         It is measured again during its first trials, or each lucky winner would flatter all that follow.
         """
         if len(self._incumbent_ratios) < _CALIBRATIONS:
-            incumbent_seconds, default = time_in_turns(
-                [self._incumbent, self._default_call], _CALIBRATION_SECONDS, sample=self.sample
+            incumbent_seconds, default = self._time(
+                [self._incumbent, self._default_call], _CALIBRATION_SECONDS
             )
             self._incumbent_ratios.append(incumbent_seconds / default)
         return math.exp(statistics.median(map(math.log, self._incumbent_ratios)))

@@ -35,6 +35,8 @@ _PEER_TOLERANCE = 0.02  # of the norm: enough for half precision, and far too li
 class GpuBench(Bench):
     """The device's clock times the calls. Each finds its matrix, operands and result outside the L2 cache."""
 
+    timing_share = 0.25
+
     def __init__(self, workload: Workload, default: Config, seed: int, load: Load) -> None:
         self._load, self._context = load, driver.context(workload.gpu.ordinal)
         self._like = DriverArray(workload.gpu.ordinal)
@@ -64,7 +66,7 @@ class GpuBench(Bench):
         _, out = self._buffers[0]
 
         def there_and_back() -> None:
-            out.write(check.out)
+            self._context.fill(out.address, out.nbytes, 0xFF)  # NaN
             calls[0]()
             check.out[...] = out.to_numpy()
 
@@ -125,7 +127,7 @@ class GpuBench(Bench):
 
     def _evict(self, times: int) -> None:
         for _ in range(times):
-            self._context.clear(self._ballast.address, self._ballast.nbytes)
+            self._context.fill(self._ballast.address, self._ballast.nbytes, 0)
 
     def _call_on(
         self, plan: CudaPlan, layout: ResidentLayout, operands: list[DriverArray], out: DriverArray

@@ -96,6 +96,10 @@ def variations(config: Config, workload: Workload) -> Iterator[dict[str, Value]]
     yield {"longest": longest // 2}
     yield {"order": "natural" if config.get("order") == "length" else "length"}
     yield {"warps": 8}
+    if 0 < workload.pattern.longest_row < 8 * longest:
+        yield {"longest": 0, "warps": 8}
+    if "merge" in config:
+        yield {"merge": "block" if config["merge"] == "launch" else "launch"}
     yield {"unroll": 4 if unroll != 4 else 2, "stage": False}
     if features > 1:
         yield {"feature_lanes": features // 2, "vectors": min(2 * config["vectors"], 8), "warps": 8}

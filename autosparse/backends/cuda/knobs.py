@@ -100,6 +100,5 @@ KNOBS = (
     replace(ORDER, applies=_can_cut, fit=_order),
     Knob("warps", (1, 2, 4, 8, 16), 4, _is_tuned, _warps),
     Knob("merge", ("block", "launch"), "launch", _has_choice_of_merge),
-    Knob("peel", FLAG, False, _is_tuned),
     Knob("tile_major", FLAG, False, _has_tiles),
 )

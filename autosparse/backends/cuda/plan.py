@@ -62,7 +62,6 @@ class CudaSpec(KernelSpec, SourceSpec):
     accumulator_count: int  # in each lane
     merges_in_block: bool  # whether a block merges the pieces of a row that it holds
     merges: bool  # whether a second launch merges the pieces that lie in different blocks
-    peel: bool = False
     piece_length: int = 0  # if not 0, the kernel itself cuts longer rows, and no items are listed
 
     @property
@@ -143,7 +142,6 @@ class CudaPlan:
             maps_entries=is_permuted and reads_entry_numbers(formula, packs_values),
             lists_items=layout_options.lists_items,
             heads_in_warp=partial_config.heads_in_warp,
-            peel=config.get("peel", False),
             tile_major=config.get("tile_major", False),
             items_per_block=partial_config.items_per_block,
             accumulator_count=partial_config.accumulator_count,

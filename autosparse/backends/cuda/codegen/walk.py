@@ -59,27 +59,16 @@ def _prefetch(builder: CudaBuilder, item: WorkItem) -> None:
 def _direct(builder: CudaBuilder, item: WorkItem, steps: StepRange) -> Iterator[list[Entry]]:
     """Yield batches whose entry lanes read neighbouring steps."""
     spec, count = builder.spec, steps.count
-    size = spec.entry_lanes * spec.unroll
-
-    def batch(number: Expr, is_whole: bool) -> list[Entry]:
-        entries = []
-        for n in range(spec.unroll):
-            step = let(number * size + n * spec.entry_lanes + builder.entry_lane)
-            if is_whole:
-                entries += _read(builder, item, steps, step, True)
-            else:
-                entries += _real_if(step < count, _read(builder, item, steps, T.min(step, count - 1)))
-        return entries
-
-    if not spec.peel or size == 1 or (spec.formula.summed and spec.feature_lanes > 1):
-        for number in _rounds(builder, count):
-            yield batch(number, False)
-        return
-    whole = let(T.truncdiv(count, size))
-    for number in repeat(whole):
-        yield batch(number, True)
-    with when(whole * size < count):
-        yield batch(whole, False)
+    for number in _rounds(builder, count):
+        batch = [
+            let((number * spec.unroll + n) * spec.entry_lanes + builder.entry_lane)
+            for n in range(spec.unroll)
+        ]
+        yield [
+            replace(entry, is_real=both(step < count, entry.is_real))
+            for step in batch
+            for entry in _read(builder, item, steps, T.min(step, count - 1))
+        ]
 
 
 def _rounds(builder: CudaBuilder, count: Expr) -> Iterator[Expr]:
@@ -90,23 +79,13 @@ def _rounds(builder: CudaBuilder, count: Expr) -> Iterator[Expr]:
     return repeat(rounds)
 
 
-def _real_if(condition: Expr, entries: list[Entry]) -> list[Entry]:
-    return [replace(entry, is_real=both(condition, entry.is_real)) for entry in entries]
-
-
-def _read(
-    builder: CudaBuilder, item: WorkItem, steps: StepRange, step: Expr, exists: bool = False
-) -> list[Entry]:
+def _read(builder: CudaBuilder, item: WorkItem, steps: StepRange, step: Expr) -> list[Entry]:
     """Return a step's entries. Step -1, of a range that has none, is another range's."""
     spec, arrays = builder.spec, builder.arrays
     shape, stride = spec.format.steps[steps.stream], 1
     if spec.format.is_sliced:  # a lane has one row of the slice, whose steps lie apart
         shape, stride = Csr().steps[0], spec.format.height
-    at = (
-        let(i64(steps.first) + i64(step) * stride)
-        if exists
-        else let(T.max(steps.first + step * stride, i32(0)))
-    )
+    at = let(T.max(steps.first + step * stride, i32(0)))
     bases = [
         arrays["bases"].load(steps.stream * len(BASES) + n)[0] if "bases" in arrays else 0 for n in BASES
     ]

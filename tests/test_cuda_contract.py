@@ -115,15 +115,43 @@ def test_structural_operators(op, args, stand_in):
         )
 
 
-@pytest.mark.parametrize("barrier", [0, 1])
-def test_the_stand_in_catches_a_missing_barrier(barrier, monkeypatch, tmp_path):
+@pytest.mark.parametrize(
+    "case",
+    [
+        Case("spmv", {"x": ("n",)}),
+        Case("spmm", {"X": ("n", 96)}),
+        Case("attention", {"Q": ("m", 2, 8), "K": ("n", 2, 8), "V": ("n", 2, 8)}),
+        Case("softmax", {}),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("merge", ["block", "launch"])
+def test_rows_on_both_sides_of_every_count_of_pieces(case, merge):
+    rng = generator_for(str(case))
+    lengths = rng.permutation([4 * 2**n + extra for n in range(7) for extra in (-1, 0, 1)] + [0, 0, 1, 700])
+    coords = np.repeat(np.arange(len(lengths)), lengths), rng.integers(90, size=lengths.sum())
+    A = case.tensor(asp.SparseTensor.from_coo(coords, shape=(len(lengths), 90)), rng, "float32")
+    config = {"longest": 4, "feature_lanes": 8, "entry_lanes": 2, "vectors": 1, "warps": 4, "merge": merge}
+    operands = case.operands(A, rng, "float32")
+    for order in ("natural", "length"):
+        kernel = compiled(case, A, config=config | {"order": order})
+        assert kernel.config["merge"] == merge
+        assert_result(kernel(*operands), case, A, operands)
+
+
+@pytest.mark.parametrize(
+    ("barrier", "number", "config"),
+    [("__syncwarp", n, {"stage": True, "longest": 0}) for n in range(2)]
+    + [("__syncthreads", n, {"stage": False, "longest": 8}) for n in (1, 2)],
+)
+def test_the_stand_in_catches_a_missing_barrier(barrier, number, config, monkeypatch, tmp_path):
     rng, case = np.random.default_rng(0), Case("spmm", {"X": ("n", 32)})
     A = random_matrix(rng, 8, 50, 600)
-    operands, config, whole = case.operands(A, rng, "float32"), {"stage": True, "longest": 0}, cuda.source_of
+    operands, whole = case.operands(A, rng, "float32"), cuda.source_of
 
     def without_barrier(spec):
         lines = whole(spec).splitlines()
-        del lines[[n for n, line in enumerate(lines) if "__syncwarp" in line][barrier]]
+        del lines[[n for n, line in enumerate(lines) if barrier in line][number]]
         return "\n".join(lines)
 
     assert_result(compiled(case, A, config=config)(*operands), case, A, operands)

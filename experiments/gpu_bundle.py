@@ -92,6 +92,7 @@ def add_product_checks(folder, arch):
             "-c",
             os.devnull,
             f"--rootdir={folder}",
+            f"--confcutdir={folder}",
             "tests",
         ]
         for command in (pytest, ["timings.py"]):
@@ -136,7 +137,7 @@ def main():
     parser.add_argument("--python", default="3.12", help="the GPU machine's version (default: 3.12)")
     parser.add_argument("--corpus", type=Path, help="a folder of .npz and .mtx files for the benchmark")
     parser.add_argument("--matrices", type=int, default=10, help="so many, evenly spaced among those files")
-    parser.add_argument("--trials", type=int, default=14, help="candidates for each case; 0 for no benchmark")
+    parser.add_argument("--trials", type=int, default=12, help="candidates for each case; 0 for no benchmark")
     parser.add_argument("--db")
     args = parser.parse_args()
     folder, sources = args.folder.resolve(), SMALL

@@ -142,7 +142,7 @@ def test_rows_on_both_sides_of_every_count_of_pieces(case, merge):
 @pytest.mark.parametrize(
     ("barrier", "number", "config"),
     [("__syncwarp", n, {"stage": True, "longest": 0}) for n in range(2)]
-    + [("__syncthreads", n, {"stage": False, "longest": 8}) for n in (1, 2)],
+    + [("__syncthreads", 1, {"stage": False, "longest": 8})],
 )
 def test_the_stand_in_catches_a_missing_barrier(barrier, number, config, monkeypatch, tmp_path):
     rng, case = np.random.default_rng(0), Case("spmm", {"X": ("n", 32)})

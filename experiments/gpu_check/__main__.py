@@ -138,7 +138,9 @@ def check_gpu(args, scratch):
     try:
         fill_kernel_cache(gpu.arch)
         pytest = ["-m", "pytest", "-v", "-rfE", "--tb=short", "-p", "no:cacheprovider", "-c", os.devnull]
-        check.run_step("tests", TESTS_SHARE, [*pytest, f"--rootdir={FOLDER}", "tests"], summary_of_tests)
+        # If the folder lies in a clone, the clone's conftest.py would give the tests an empty kernel cache.
+        pytest += [f"--rootdir={FOLDER}", f"--confcutdir={FOLDER}", "tests"]
+        check.run_step("tests", TESTS_SHARE, pytest, summary_of_tests)
         if not args.checks:
             check.run_step("timings", TIMINGS_SHARE, ["timings.py"], summary_of_timings)
         check.run_bundle(args.checks)

@@ -18,7 +18,7 @@ using half = _Float16;
 #define CUDART_NAN nan("")
 
 #define __global__
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 #define __shared__ static  // one block runs at a time
 #define __align__(bytes) __attribute__((aligned(bytes)))
 #define alignas(bytes) __align__(bytes)  // TVM writes it after `static`, where C++ does not allow it
@@ -70,8 +70,6 @@ T __shfl_xor_sync(unsigned mask, T value, int distance, int) {
   memcpy(&value, &word, sizeof value);
   return value;
 }
-
-inline void prefetch(const void*) {}
 
 inline int atomicOr(int* cell, int bits) { return __atomic_fetch_or(cell, bits, __ATOMIC_RELAXED); }
 

@@ -25,7 +25,7 @@ def nvrtcCompileProgram(program, option_count, options):
     if folder := os.environ.get("STAND_IN_KEEPS_SOURCES"):  # which is how a checking folder gets them
         digest = re.match(r"// Kernel (\w+)", program.source)[1]
         Path(folder, f"{digest}.cu").write_text(program.source)
-    kernels = set(re.findall(r"__launch_bounds__\(\d+\) (\w+)", program.source))
+    kernels = set(re.findall(r"__launch_bounds__\([\d, ]+\) (\w+)", program.source))
     source = program.source + "".join(map(_ENTRY.format, kernels))
     with tempfile.TemporaryDirectory() as folder:
         library = Path(folder, "kernel.so")

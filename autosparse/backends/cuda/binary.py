@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from autosparse.backends.cuda import nvrtc
 from autosparse.hardware import driver
 
-_DEFINITION = re.compile(r"__launch_bounds__\((\d+)\) (over_([a-z]+)_(\d+))\(([^)]*)\) \{")
+_DEFINITION = re.compile(r"__launch_bounds__\((\d+)(?:, \d+)?\) (over_([a-z]+)_(\d+))\(([^)]*)\) \{")
 
 
 class Launch(NamedTuple):

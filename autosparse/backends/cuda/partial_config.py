@@ -7,8 +7,10 @@ from collections.abc import Mapping
 
 from autosparse.backends.cuda.layout import rows_per_item
 from autosparse.knobs import Value
+from autosparse.matrix.integers import ceil_div
 from autosparse.ops.formulas import Formula
 from autosparse.ops.iteration import INNER, SUMMED
+from autosparse.ops.terms import VALUE
 from autosparse.schedule.partial_config import PartialConfig
 
 WARP = 32  # lanes
@@ -92,3 +94,15 @@ class CudaPartialConfig(PartialConfig):
         if not self.formula.normalizes_rows:
             return sums
         return 2 if self.formula.per_entry else 2 + sums  # the top score, and the sum of the weights
+
+    @property
+    def live_words(self) -> int:
+        """Estimate the 32-bit registers for a lane's accumulators and for a batch's loads of features."""
+        formula, chosen = self.formula, self.chosen
+        loads = max(chosen["vectors"], ceil_div(self.loads(SUMMED), chosen["feature_lanes"]))
+        lines = sum(
+            self.height if formula.operands[name].index == "row" else chosen["unroll"] * self.step_columns
+            for name in (formula.summed | formula.spread) - {VALUE.name}
+        )
+        accumulator_bits = 8 * self.signature.precision.accumulator.itemsize * self.accumulator_count
+        return (lines * loads * chosen["load_bits"] + accumulator_bits) // 32

@@ -19,6 +19,7 @@ from autosparse.ops.terms import VALUE
 from autosparse.schedule.workload import Workload
 
 SIZES = ("rows", "columns", "items", "merges", "shared_items")  # a kernel gets each as NAME_count
+_ROOM_IN_64_REGISTERS = 48  # the others hold addresses and counters
 
 
 class SourceSpec:
@@ -58,6 +59,7 @@ class CudaSpec(KernelSpec, SourceSpec):
     lists_items: bool  # or else a work item's steps follow from the pointers
     heads_in_warp: int
     items_per_block: int
+    resident_blocks: int  # on a multiprocessor, for the compiler to plan for; 0 leaves it the choice
     tile_major: bool  # whether one feature tile of all rows is done before the next
     accumulator_count: int  # in each lane
     merges_in_block: bool  # whether a block merges the pieces of a row that it holds
@@ -142,6 +144,7 @@ class CudaPlan:
             maps_entries=is_permuted and reads_entry_numbers(formula, packs_values),
             lists_items=layout_options.lists_items,
             heads_in_warp=partial_config.heads_in_warp,
+            resident_blocks=_resident_blocks(partial_config),
             tile_major=config.get("tile_major", False),
             items_per_block=partial_config.items_per_block,
             accumulator_count=partial_config.accumulator_count,
@@ -161,6 +164,20 @@ def _layout_options(partial_config: CudaPartialConfig) -> CudaLayoutOptions:
         spans_blocks=not in_block or chosen.get("merge") == "launch",
         order=chosen.get("order", "natural"),
     )
+
+
+def _resident_blocks(partial_config: CudaPartialConfig) -> int:
+    """Return a number of blocks that leaves each lane 64 registers, where that is faster.
+
+    Left alone, the compiler aims for 32, and so issues a batch's loads one after another. That suits a
+    reduction on plain rows, but not one on staged rows or blocks, nor dot products on single entries.
+    """
+    chosen, formula = partial_config.chosen, partial_config.formula
+    if "warps" not in chosen or formula.normalizes_rows:
+        return 0
+    has_blocks = partial_config.step_values > 1
+    gains = chosen.get("stage") or (not has_blocks if formula.summed else has_blocks)
+    return WARP // chosen["warps"] if gains and partial_config.live_words <= _ROOM_IN_64_REGISTERS else 0
 
 
 def reads_entry_numbers(formula: Formula, packs_values: bool) -> bool:

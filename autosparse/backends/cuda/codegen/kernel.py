@@ -46,6 +46,8 @@ def generate(spec: SourceSpec) -> str:
     source = _device_source(compiler.function("task", emit), spec.arch)
     functions = source[source.index('extern "C"') :]  # TVM's own preamble needs the CUDA Toolkit's headers
     functions = re.sub(r"\btask_kernel(?:_(\d+))?\b", launch_name, functions)
+    if isinstance(spec, CudaSpec) and spec.resident_blocks:
+        functions = re.sub(r"(__launch_bounds__\(\d+)", rf"\1, {spec.resident_blocks}", functions)
     rounding = UNFUSED if isinstance(spec, CudaSpec) and _must_round_alike(spec.formula) else ""
     return f"// Kernel {spec.digest}\n{rounding}{_PRELUDE.read_text()}\n{functions}"
 

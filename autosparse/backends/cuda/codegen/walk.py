@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from autosparse.backends.codegen.compiler import T
 from autosparse.backends.codegen.entry import Entry
-from autosparse.backends.codegen.ir import Expr, both, i64, let, when
+from autosparse.backends.codegen.ir import Expr, both, let
 from autosparse.backends.cuda.codegen.builder import CudaBuilder, StepRange, WorkItem
 from autosparse.backends.cuda.codegen.memory import shared_array
 from autosparse.backends.cuda.codegen.threads import ceil_divide, i32, repeat, warp_barrier, warp_max
@@ -23,37 +23,15 @@ from autosparse.formats.csr import Csr
 from autosparse.matrix.integers import ceil_div
 from autosparse.ops.terms import VALUE
 
-_CACHE_LINE, _WIDEST_LOAD = 128, 16  # bytes
+_WIDEST_LOAD = 16  # bytes
 
 
 def batches(builder: CudaBuilder, item: WorkItem) -> Iterator[list[Entry]]:
-    _prefetch(builder, item)
     if builder.spec.stage:
         yield from _staged(builder, item)
         return
     for steps in item.ranges:
         yield from _direct(builder, item, steps)
-
-
-def _prefetch(builder: CudaBuilder, item: WorkItem) -> None:
-    """Ask for the item's indices and values, a cache line to each lane, so that it waits for memory once."""
-    spec, steps = builder.spec, item.ranges[0]
-    if spec.format.is_sliced or len(item.ranges) > 1:
-        return
-    [shape] = spec.format.steps
-    per_step = {"indices": shape.indices, "masks": 1, "entries": shape.values}
-    if spec.packs_values:
-        per_step[VALUE.name] = shape.values
-    for name, length in per_step.items():
-        if name in builder.arrays and name not in builder.dense:
-            array = builder.arrays[name]
-            skipped = let((builder.lane + 1) * (_CACHE_LINE // numpy_dtype(array.dtype).itemsize))
-            with when(skipped < steps.count * length):
-                T.evaluate(
-                    T.call_extern(
-                        "void", "prefetch", array.array().address(i64(steps.first) * length + i64(skipped))
-                    )
-                )
 
 
 def _direct(builder: CudaBuilder, item: WorkItem, steps: StepRange) -> Iterator[list[Entry]]:

@@ -9,6 +9,10 @@ class InputError(AutosparseError, ValueError):
     """An argument or a file holds a value that cannot be used."""
 
 
+class ResultTooLargeError(InputError, MemoryError):
+    """A result would not fit in the memory that is free."""
+
+
 class InputTypeError(AutosparseError, TypeError):
     """An argument has a type or dtype that cannot be used."""
 

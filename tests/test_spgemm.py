@@ -154,6 +154,9 @@ def test_results_that_are_too_large_are_refused(monkeypatch):
     column = asp.SparseTensor(np.ones((20_000, 1)))
     with pytest.raises(asp.InputError, match=r"400,000,000 entries, which take 4\.5 GiB"):
         column @ column.T
+    array = asp.csr_array(column.to_scipy())
+    with pytest.raises(MemoryError, match="400,000,000 entries"):
+        array @ array.T
 
 
 def test_bad_operands_are_named(stand_in):

@@ -26,6 +26,8 @@ def multiply_sparse(left: Any, right: Any) -> Any:
     right = right.asformat(left.format)
     try:
         data, *indices = multiply_csr(left, right) if left.format == "csr" else multiply_csr(right.T, left.T)
+    except MemoryError:
+        raise
     except InputError:  # such as a result that needs 64-bit indices
         return None
     index_dtype = np.result_type(left.indices, left.indptr, right.indices, right.indptr)

@@ -15,7 +15,7 @@ import numpy as np
 from autosparse.backends.cpu.routines import spgemm_schedules
 from autosparse.backends.cpu.routines.base import CpuRoutine
 from autosparse.backends.cpu.routines.spgemm_scratch import WORD, Scratch
-from autosparse.errors import InputError
+from autosparse.errors import InputError, ResultTooLargeError
 from autosparse.hardware.cgroups import available_memory
 from autosparse.hardware.devices import Cpu
 from autosparse.matrix.pattern import MAX_SIZE, Pattern
@@ -174,7 +174,8 @@ class Multiplier(CpuRoutine):
 
     def _require_room(self, nnz: int, a: Pattern, b: Pattern) -> None:
         if problem := self._lack_of_room(nnz):
-            raise InputError(
+            error = InputError if nnz > MAX_SIZE else ResultTooLargeError
+            raise error(
                 f"the product of shapes {a.shape} and {b.shape} would have {problem}: "
                 "multiply a few of the rows at a time"
             )

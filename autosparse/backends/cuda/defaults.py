@@ -1,4 +1,7 @@
-"""GPU schedules that suit a workload's size, and the changes to them that are worth a trial."""
+"""GPU schedules that suit a workload's size, and the changes to them that are worth a trial.
+
+The rules are fitted to timings on an H100.
+"""
 
 import math
 from collections.abc import Iterator
@@ -15,7 +18,7 @@ _RESIDENT_LANES = 1 << 18  # about what a data-centre GPU runs at once
 _L2_BYTES = 24 << 20  # of an operand, that stay in such a GPU's cache
 _LONG_ROW = 16  # entries, from which staging and deep unrolling pay
 _MOST_STEPS = 256  # of a lane in one piece
-_TALLEST_BLOCK = 6
+_TALLEST_BLOCK = 6  # rows that are worth their accumulators
 _LAUNCH_STEPS = 32  # that a lane takes in the time of a second launch
 
 

@@ -70,7 +70,7 @@ EDITS = {
 
 @pytest.mark.filterwarnings("ignore::scipy.sparse.SparseEfficiencyWarning")
 @pytest.mark.parametrize("edit", EDITS.values(), ids=EDITS)
-@pytest.mark.parametrize("kind", [sp.csr_array, sp.csc_matrix])
+@pytest.mark.parametrize("kind", [sp.csr_array, sp.csc_matrix, asp.csr_array], ids=["csr", "csc", "ours"])
 def test_it_follows_a_scipy_matrix(kind, edit):
     S = kind(TALL, copy=True)
     ours = asp.aslinearoperator(S)

@@ -45,11 +45,10 @@ def aslinearoperator(
         thread_limit(threads)
     if expected_calls is not None:
         expected_calls = checked_calls(expected_calls)
-    has_options = not (budget is None and threads is None and expected_calls is None)
-    if isinstance(A, np.ndarray | linalg.LinearOperator) or (
-        isinstance(A, csr_array | csc_array) and not has_options
-    ):
+    if isinstance(A, np.ndarray | linalg.LinearOperator):
         return linalg.aslinearoperator(A)
+    if isinstance(A, csr_array | csc_array) and budget is None and threads is None and expected_calls is None:
+        return _ArrayOperator(A)
     operator = _Operator(A if sp.issparse(A) else as_tensor(A), threads, expected_calls)
     if budget is not None:
         from autosparse.search.portfolio import tune_together
@@ -62,6 +61,24 @@ def aslinearoperator(
 
 
 aslinearoperator.__module__ = "autosparse"  # so that pickles name only what is public
+
+
+class _ArrayOperator(linalg.LinearOperator):
+    """An array's own products. SciPy's operator would keep a copy for the adjoint, which goes stale."""
+
+    def __init__(self, array: csr_array | csc_array) -> None:
+        super().__init__(array.dtype, array.shape)
+        self.sparse_matrix = array
+
+    def _matmat(self, X: Any) -> Any:
+        return self.sparse_matrix @ X
+
+    def _rmatmat(self, X: Any) -> Any:
+        if self.sparse_matrix.dtype.kind == "c":
+            return (self.sparse_matrix.T @ X.conj()).conj()
+        return self.sparse_matrix.T @ X
+
+    _matvec, _rmatvec = _matmat, _rmatmat
 
 
 class _Operator(linalg.LinearOperator):

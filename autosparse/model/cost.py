@@ -10,12 +10,12 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
-import xgboost
 
 from autosparse.concurrency.lazy import cached_property
 from autosparse.errors import InputError
 from autosparse.knobs import Config
 from autosparse.matrix.integers import ceil_div
+from autosparse.model.boosting import xgboost
 from autosparse.model.inputs import features_in, table
 from autosparse.model.openmp import on_a_new_thread
 from autosparse.model.ranking import Examples, boost

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import xgboost
 
 from autosparse.knobs import Config
+from autosparse.model.boosting import xgboost
 from autosparse.model.inputs import inputs_of, table
 from autosparse.model.openmp import on_a_new_thread
 from autosparse.records.cases import Case, History

@@ -229,7 +229,7 @@ def test_a_tuned_kernel_stays_only_if_the_whole_step_is_faster(tuning_wins, monk
             use.adopt(with_defaults(Config(format="sell"), use.workload))
 
     def prepare(bound, *args):
-        call, format = original(bound, *args), bound._kernel.plan.config.format
+        call, format = original(bound, *args), bound.kernel.plan.config.format
         return SimpleNamespace(run=lambda *given: launched.append(format) or call.run(*given))
 
     def formats_in(call):

@@ -176,7 +176,7 @@ def test_the_import_command(tmp_path, results):
     [
         ('results": 1', 'results": 2', "line 1: a results file of this version"),
         ("any GPU", "my GPU", "line 2: .*digest"),
-        ('"warps": 4', '"warps": 5', "line 3: warps must be"),
+        ('"warps": ', '"warps": 5', "line 3: warps must be"),
         ('"seconds": 2.0, "ratio"', '"seconds": -2.0, "ratio"', "line 3: a time"),
         ('"generator": 1', '"generator": "1"', "line 3: a trial must have"),
         ('"finalists": [', '"finalists": [1, ', "line 4"),

@@ -16,6 +16,7 @@ from cases import REFERENCES, TOLERANCE, numbers
 from support import assert_product, run_cli, workload_of
 
 import autosparse as asp
+from autosparse.backends.defaults import with_defaults
 from autosparse.backends.space import Space
 from autosparse.hardware.devices import host_cpu
 from autosparse.model.cost import CostModel
@@ -195,6 +196,7 @@ def test_a_models_inputs_are_all_still_computed(name):
     space = Space(workload, Pin())
     starts = Predictor(CostModel(), workload, space).starts
     configs = [*starts, *(config for start in starts for config in space.neighbours(start))]
+    configs.append(with_defaults({"format": "ell"}, workload))  # which no shipped space lists
     computed = {each for config in configs for each in inputs_of(Case.of(workload), config)}
     wanted = set(xgboost.Booster(model_file=RELEASED / f"{name}.ubj").feature_names)
     assert wanted - computed == set()

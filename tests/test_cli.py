@@ -57,6 +57,14 @@ def test_best_names_a_near_miss(db):
     assert run_cli("best", "gen:fem:side=4", *flags).stderr.endswith("matches.\n")
 
 
+def test_a_file_is_tuned_with_the_traits_of_its_own_values(tmp_path):
+    S = asp.load("gen:fem:side=3").to_scipy()
+    scipy.io.mmwrite(tmp_path / "any.mtx", S)
+    scipy.io.mmwrite(tmp_path / "counts.mtx", (4 * S).ceil())
+    tuned = json.loads(cli("tune", tmp_path, "--op", "spmv", "--trials", 1, "--json").stdout)
+    assert [record["params"] for record in tuned] == [{}, {"value traits": "int8"}]
+
+
 def test_tune_then_best(tmp_path):
     path = tmp_path / "[bold]m :smile:.mtx"
     scipy.io.mmwrite(path, asp.load("gen:rmat:scale=7").to_scipy())

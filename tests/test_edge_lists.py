@@ -8,7 +8,7 @@ from support import run_cli
 
 import autosparse as asp
 from autosparse.batch.job_file import read_job
-from autosparse.batch.running import pattern_of
+from autosparse.batch.running import matrix_of
 from autosparse.batch.tasks import sources_in
 from autosparse.matrix import io
 
@@ -146,7 +146,7 @@ def test_commands_and_jobs_take_the_options(tmp_path):
     for flags, nnz in {"--header": 2, "--no-header --columns 1,2": 3, "--dense --no-header": 5}.items():
         assert json.loads(run_cli("inspect", path, "--json", *flags.split()).stdout)["nnz"] == nnz
     (job := tmp_path / "job.toml").write_text('matrices = [{ path = "e.csv", dense = true, header = true }]')
-    assert [pattern_of(task).shape for task in read_job(job, {})] == [(2, 3)]
+    assert [matrix_of(task).shape for task in read_job(job, {})] == [(2, 3)]
 
 
 @pytest.mark.parametrize("name", ["out.graph", "out.graph_v1.2", "graph.edges"])

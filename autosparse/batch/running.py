@@ -7,10 +7,8 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from autosparse.api.request import KernelRequest
-from autosparse.api.tensor import SparseTensor, tensor_of
+from autosparse.api.tensor import SparseTensor
 from autosparse.api.tuning import load
 from autosparse.backends.codegen import GENERATOR_VERSION
 from autosparse.batch.task_queue import Assignment, DeviceSlot, Machine, TaskQueue
@@ -24,7 +22,6 @@ from autosparse.records import queries
 from autosparse.records.connection import require_writable, with_retries
 from autosparse.records.location import Database
 from autosparse.records.record import Record
-from autosparse.runtime.values import Values
 from autosparse.search.outcome import Outcome
 from autosparse.search.runner import Runner
 
@@ -99,18 +96,15 @@ class TaskExecutor:
     def _request(self, task: Task, slot: DeviceSlot) -> KernelRequest:
         if not self._loaded or self._loaded[0] != (task.source, task.reading):
             self._loaded = None  # frees it first
-            self._loaded = (task.source, task.reading), pattern_of(task)
+            self._loaded = (task.source, task.reading), matrix_of(task)
         return request_for(task, self._loaded[1], slot)
 
 
-def pattern_of(task: Task) -> SparseTensor:
-    """Load a task's matrix without its values' memory, since tuning needs only their dtype."""
+def matrix_of(task: Task) -> SparseTensor:
+    """Load a task's matrix with its values, whose traits belong to the workload."""
     if is_collection(task.source):
         raise InputError(f"{task.source}: no matrix file is there")
-    tensor = load(task.source, **vars(task.reading))
-    if tensor.stored.is_absent:
-        return tensor
-    return tensor_of(tensor.structure, Values(np.broadcast_to(np.ones(1, tensor.dtype), tensor.nnz)))
+    return load(task.source, **vars(task.reading))
 
 
 def request_for(task: Task, tensor: SparseTensor, slot: DeviceSlot) -> KernelRequest:

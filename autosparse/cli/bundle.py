@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 def write_bundle(folder: Path, arch: str, tasks: list[Task], db: str | None, *, json: bool) -> None:
     """Add each task's candidates to the bundle in `folder`, and say how to run it."""
-    from autosparse.batch.running import pattern_of, request_for
+    from autosparse.batch.running import matrix_of, request_for
     from autosparse.batch.task_queue import DeviceSlot
     from autosparse.bundle.writer import CANDIDATES, Bundle
     from autosparse.hardware.devices import Gpu
@@ -22,7 +22,7 @@ def write_bundle(folder: Path, arch: str, tasks: list[Task], db: str | None, *, 
     check_output(folder, db)
     added, gpu = [], Gpu.any_of(arch)
     for task in tasks:
-        request = request_for(task, pattern_of(task), DeviceSlot(gpu, task.threads))
+        request = request_for(task, matrix_of(task), DeviceSlot(gpu, task.threads))
         name, count = request.tensor.name, task.trials or CANDIDATES
         bundled = Bundle(folder, arch).add_search(
             name, request.workload, request.pin, count, db=db, **task.search

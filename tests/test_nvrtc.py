@@ -12,14 +12,16 @@ from support import random_matrix
 import autosparse as asp
 from autosparse.api.request import KernelRequest
 from autosparse.backends.cuda.modules import source_of
-from autosparse.backends.cuda.nvrtc import options_for
+from autosparse.backends.cuda.nvrtc import compile_cubin, options_for
 from autosparse.backends.cuda.plan import CudaPlan, PassSpec
 from autosparse.backends.defaults import with_defaults
 from autosparse.bundle.writer import Bundle, sources_for
 from autosparse.hardware.devices import Gpu
 from autosparse.ops.backward import KernelStep, backward_of
 from autosparse.ops.derived import operator_for
+from autosparse.ops.formulas import Softmax
 from autosparse.ops.offsets import find_offsets
+from autosparse.ops.terms import VALUE, at_column, at_row
 from autosparse.schedule.signature import Signature, precision_for
 from autosparse.schedule.workload import Workload
 
@@ -112,3 +114,12 @@ def test_a_maximum_and_its_gradient_round_their_messages_alike():
         ptx = ptx_of(workload, with_defaults({}, workload))
         assert b"mul.rn.f32" in ptx
         assert not re.search(rb"fma\.rn\.f32|(mul|add)\.f32", ptx)
+
+
+def test_the_largest_block_fits_its_shared_memory():
+    op, _ = operator_for(Softmax(VALUE * (at_row("Q") * at_column("K")).sum()))
+    features = {operand.name: (64,) for operand in op.operands}
+    signature = Signature.of(op, features, (), precision_for(np.dtype("float32")))
+    workload = Workload.of(signature, A.pattern, Gpu.any_of("sm_90"))
+    choices = {"feature_lanes": 2, "entry_lanes": 1, "stage": True, "longest": 8, "warps": 16}
+    assert compile_cubin(source_of(CudaPlan.of(workload, with_defaults(choices, workload)).spec), "sm_90")

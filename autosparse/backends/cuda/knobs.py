@@ -14,6 +14,7 @@ from autosparse.ops.iteration import INNER, SUMMED
 
 _LANES = (1, 2, 4, 8, 16, WARP)
 _SHARED_BYTES = 48 << 10  # that a block can declare
+_STAGED_PER_LANE = 6  # entries at most, each a column, a number and a value
 _REGISTERS = 64  # for a lane's accumulators, and as many for the loads that it has in flight
 
 
@@ -69,7 +70,8 @@ def _partitions(partitions: int, partial: CudaPartialConfig) -> int:
 def _warps(warps: int, partial: CudaPartialConfig) -> int:
     """Keep a block within the shared memory in which its lanes merge and stage."""
     itemsize, chosen = partial.signature.precision.accumulator.itemsize, partial.chosen
-    lane_bytes = 6 * (8 + itemsize) if chosen.get("stage") else 0
+    walks = 2 if partial.formula.normalizes_rows and partial.formula.per_entry else 1  # to sum, and to store
+    lane_bytes = walks * _STAGED_PER_LANE * (8 + itemsize) if chosen.get("stage") else 0
     if partial.merges_in_block:
         lane_bytes += 4 + partial.accumulator_count * itemsize / chosen["entry_lanes"]
     return min(warps, power_below(_SHARED_BYTES / WARP / max(lane_bytes, 1)))

@@ -52,6 +52,8 @@ def model_sampler(workload: Workload, space: Space, predictor: Predictor, seed: 
         initial = [predictor.top_ranked()]
     else:
         initial = [predictor.top_ranked(), *sensible]
+    if space.pin.name:  # with no tuning the user would get this or the first, and not the default
+        initial.insert(1, usual_config(workload, space.pin))
     backend = backend_for(workload.device)
     for change in backend.blind_spots(workload):
         if change.get("format") in space.values["format"]:

@@ -40,9 +40,10 @@ $(LOWEST)/.has-lowest: pyproject.toml
 	$(PYTHON) -m venv $(LOWEST)
 	$(LOWEST)/bin/pip install --quiet uv
 	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct \
-		--editable ".[torch,cuda,onnx,cluster,postgres]"
+		--editable ".[torch,cuda,onnx,hdf5,cluster,postgres]"
 	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) \
-		pytest pytest-xdist hypothesis threadpoolctl playwright torch-geometric
+		pytest pytest-xdist hypothesis threadpoolctl playwright torch-geometric \
+		onnxscript transformers scikit-learn pyamg networkx
 	@touch $@
 
 $(VENV)/.has-core: pyproject.toml | $(BIN)/python

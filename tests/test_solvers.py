@@ -15,6 +15,12 @@ TALL = random_matrix(RNG, 200, 120, 1500, "float64").to_scipy()
 SQUARE = sp.csr_array(TALL.T @ TALL + sp.diags_array(np.arange(1.0, 121)))
 
 
+@pytest.fixture(autouse=True)
+def kernels_at_any_size(monkeypatch):
+    monkeypatch.setattr("autosparse.scipy.live_matrix.LEAST_WORK", 0)
+    monkeypatch.setattr("autosparse.scipy.live_matrix.LEAST_TOTAL_WORK", 0)
+
+
 def test_cg_eigsh_and_lsqr():
     operator, b = asp.aslinearoperator(SQUARE), RNG.random(120)
     np.testing.assert_allclose(

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from scipy.sparse import linalg
-from support import logged, random_matrix
+from support import logged, random_matrix, run_python
 
 import autosparse as asp
 
@@ -31,13 +31,24 @@ def test_cg_eigsh_and_lsqr():
     np.testing.assert_allclose(TALL @ solution, TALL @ b, atol=1e-8)
 
 
-@pytest.mark.parametrize("kind", [sp.csr_array, asp.SparseTensor])
-def test_a_shrinking_block_compiles_nothing(kind, monkeypatch):
-    operator, start = asp.aslinearoperator(kind(SQUARE)), RNG.random((120, 6))
-    operator @ start, operator @ start[:, :5], operator @ start[:, 0], operator @ start[:, :1]
-    monkeypatch.setattr("autosparse.runtime.service.run", None)
-    values = linalg.lobpcg(operator, start, tol=1e-6, maxiter=500)[0]
-    np.testing.assert_allclose(sorted(values), np.linalg.eigvalsh(SQUARE.toarray())[-6:])
+@pytest.mark.parametrize("kind", ["sp.csr_array", "asp.SparseTensor"])
+def test_a_shrinking_block_compiles_nothing(kind, tmp_path, monkeypatch):
+    """It has its own process and cache, since which kernel serves a width depends on what those hold."""
+    sp.save_npz(tmp_path / "square.npz", SQUARE)
+    monkeypatch.setenv("AUTOSPARSE_CACHE", str(tmp_path / "cache"))
+    run_python(f"""
+        import numpy as np, scipy.sparse as sp, autosparse as asp
+        from autosparse.runtime import service
+        from autosparse.scipy import live_matrix
+
+        live_matrix.LEAST_WORK = live_matrix.LEAST_TOTAL_WORK = 0
+        S, start = sp.load_npz({str(tmp_path / "square.npz")!r}), np.random.default_rng(0).random((120, 6))
+        operator = asp.aslinearoperator({kind}(S))
+        operator @ start, operator @ start[:, :5], operator @ start[:, 0], operator @ start[:, :1]
+        service.run = None
+        values = sp.linalg.lobpcg(operator, start, tol=1e-6, maxiter=500)[0]
+        np.testing.assert_allclose(sorted(values), np.linalg.eigvalsh(S.toarray())[-6:])
+    """)
 
 
 @pytest.mark.parametrize("matrix", [TALL, TALL * (1 + 2j), TALL.astype("float32"), (TALL * 9).astype(int)])

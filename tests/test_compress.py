@@ -2,6 +2,7 @@ import copy
 import gc
 import io
 import pickle
+import time
 import weakref
 from unittest import mock
 
@@ -11,6 +12,7 @@ from torch import nn
 from torch.ao.pruning import WeightNormSparsifier
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.utils import parametrize, prune
+from transformers import GPT2Config, GPT2LMHeadModel
 from transformers.pytorch_utils import Conv1D
 
 from autosparse.backends.cpu.layers import knobs
@@ -47,8 +49,8 @@ def masked_by_prune():
     return model
 
 
-def masked_by_sparsifier(model=None):
-    model, sparsifier = model or mlp(0), WeightNormSparsifier(0.9, (1, 1), 1)
+def masked_by_sparsifier(model=None, sparsity=0.9):
+    model, sparsifier = model or mlp(0), WeightNormSparsifier(sparsity, (1, 1), 1)
     sparsifier.prepare(model, [{"tensor_fqn": "0.weight"}, {"tensor_fqn": "2.weight"}])
     sparsifier.step()
     return model
@@ -326,12 +328,60 @@ def test_masked_layers_that_are_left_dense_are_loaded_into_a_model_that_is_not_p
         assert torch.equal(fresh[2].weight, source[2].weight) and error_of(fresh(x), source(x)) < 1e-5
 
 
+@pytest.mark.filterwarnings("ignore:autosparse compressed no layer")
+@pytest.mark.parametrize("fresh", [lambda: mlp(0), lambda: masked_by_sparsifier(sparsity=0.5)])
+def test_a_sparsifiers_layers_that_are_left_dense_are_saved_with_their_masks_applied(fresh):
+    x = example_for("")
+    source = compress(masked_by_sparsifier(sparsity=0.3), x, measure=False)
+    other = compress(fresh(), x, measure=False)
+    other.load_state_dict(source.state_dict())
+    assert torch.equal(other(x), source(x))
+
+
+def test_a_model_that_is_not_compressed_refuses_packed_weights_even_if_lenient():
+    state = compress(mlp(), example_for(""), measure=False).state_dict()
+    with pytest.raises(RuntimeError, match="size mismatch"):
+        mlp().load_state_dict(state, strict=False)
+
+
+def test_a_refused_conversion_changes_nothing():
+    model, x = nn.Sequential(nn.LayerNorm(40), mlp()), example_for("")
+    expected = compress(model, x, measure=False)(x)
+    for twin in (model, copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
+        with pytest.raises(InputError, match="restore"):
+            twin.half()
+        assert torch.equal(twin(x), expected)
+    assert restore(model).half()(x.half()).dtype == torch.float16
+
+
+def small_gpt2():
+    config = GPT2Config(vocab_size=50, n_embd=32, n_layer=1, n_head=2, bos_token_id=0, eos_token_id=0)
+    return zeroed(GPT2LMHeadModel(config))
+
+
+@pytest.mark.parametrize("precision", [None, "int8"])
+def test_save_pretrained_writes_what_from_pretrained_reads(precision, tmp_path):
+    model, ids = small_gpt2(), torch.randint(50, (1, 33))
+    compress(model, ids, precision, measure=False).save_pretrained(tmp_path)
+    assert "transformer.h.0.mlp.c_fc.weight.values" in model.state_dict()
+    loaded = GPT2LMHeadModel.from_pretrained(tmp_path)
+    torch.testing.assert_close(loaded.state_dict(), restore(model).state_dict(), rtol=0, atol=0)
+
+
+def test_the_report_has_an_error_for_a_method_that_gives_only_tokens():
+    model, ids = small_gpt2(), torch.randint(1, 50, (1, 33))
+    example = {"input_ids": ids, "max_new_tokens": 2, "pad_token_id": 0}
+    expected = model(ids).logits[:, -1]
+    report = compress(model, example, "int8", method="generate", measure=False).autosparse_report
+    assert 0.99 * error_of(model(ids).logits[:, -1], expected) <= report.error < TOLERANCES["int8"]
+
+
 def test_the_first_version_of_the_format_is_read():
     layer = compress(nn.Linear(3, 2), torch.ones(33, 3), "int8", measure=False)
     state = {
         "weight.version": torch.tensor(1),
         "weight.shape": torch.tensor([2, 3]),
-        "weight.mask": torch.tensor([0b110001], dtype=torch.uint8),
+        "weight": torch.tensor([0b110001], dtype=torch.uint8),
         "weight.values": torch.tensor([127, -127, 5], dtype=torch.int8),
         "weight.scales": torch.tensor([1.0, 2.0]),
         "bias": torch.zeros(2),
@@ -342,7 +392,7 @@ def test_the_first_version_of_the_format_is_read():
     faults = {
         "version 2": {"weight.version": torch.tensor(2)},
         "shape": {"weight.shape": torch.tensor([3, 2])},
-        "do not fit": {"weight.mask": torch.tensor([1], dtype=torch.uint8)},
+        "do not fit": {"weight": torch.tensor([1], dtype=torch.uint8)},
         "precision=None": {"weight.values": torch.ones(3)},
         "a scale for each": {"weight.scales": torch.ones(1)},
     }
@@ -400,16 +450,17 @@ def test_kernels_are_chosen_and_tuned_by_measuring():
 
 @pytest.mark.parametrize("model_gains", [False, True])
 def test_a_tuned_config_stays_only_if_the_model_gains(model_gains, monkeypatch):
-    def race(run, old, new):
-        times = layer_tuning.Times(1.0), layer_tuning.Times(0.9 if model_gains else 1.1)
-        times[0].products[product], times[1].products[product] = 1.0, 0.5
-        return times
+    def run():
+        is_tuned = product.kernel.packed.matrix.panel == 128
+        clock.return_value += 0.09 if is_tuned == model_gains else 0.1
 
+    clock = mock.Mock(return_value=0.0)
     weight = Rounded.of(zeroed(nn.Linear(41, 17 + model_gains)).weight, "int8")
     product = Product(SparseKernel.of(weight))
-    monkeypatch.setattr(layer_tuning, "race", race)
+    monkeypatch.setattr(layer_tuning, "race", lambda run, old, new: [{product: 1.0}, {product: 0.5}])
+    monkeypatch.setattr(layer_tuning, "time", mock.Mock(perf_counter=clock, monotonic=time.monotonic))
     monkeypatch.setattr(knobs, "search_space", lambda precision: {"panel": [128]})
-    layer_tuning.tune_layers(None, {product: 1.0}, 10)
+    layer_tuning.tune_layers(run, {product: 1.0}, 0.5)
     for kernel in (product.kernel, SparseKernel.of(weight)):
         assert kernel.packed.matrix.panel == (128 if model_gains else 256)
 

@@ -10,6 +10,7 @@ import torch
 from autosparse.errors import InputTypeError
 from autosparse.torch.compressed_layers import decompress
 from autosparse.torch.example import Example
+from autosparse.torch.overrides import remove_overrides
 from autosparse.torch.selection import Selection, undo
 from autosparse.torch.shortcuts import remove_shortcuts
 
@@ -51,6 +52,7 @@ def restore(model: Any) -> Any:
     """Put back the layers that `accelerate` or `compress` replaced, in place, and return the model."""
     require_module(model)
     remove_shortcuts(model)
+    remove_overrides(model)
     decompress(model)
     for module in model.modules():
         undo(module)

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,6 +18,8 @@ from autosparse.torch.layer_kernels import Rounded
 from autosparse.torch.packed_weight import PackedWeight, Store, parameter_for
 
 Owner = tuple[Any, str]  # a module, and its name for a parameter
+
+_SAVES_DENSE = ContextVar("saves_dense", default=False)
 
 
 @dataclass
@@ -47,28 +52,30 @@ class Slot:
         return self.tied_to and self.tied_to[0]._parameters.get(self.tied_to[1])
 
     def save(self, module: Any, state: dict[str, Any], prefix: str, metadata: Any) -> None:
-        if not (store := store_of(module, self.name)):
-            return
-        key = prefix + self.name
-        if self.follows:
+        key, store = prefix + self.name, store_of(module, self.name)
+        if not store:
+            if sparsifier_keys := masks.sparsifier_keys(module, self.name, prefix):
+                del state[sparsifier_keys.weight]  # which torch saves without its mask
+                state[key] = getattr(module, self.name).detach()
+        elif self.follows:
             del state[key]
-        elif store.exact is not None:
-            state[key] = store.exact.clone()  # since nothing may write it
+        elif store.exact is not None or _SAVES_DENSE.get():
+            state[key] = store.dense().clone()  # since nothing may write it
         else:
-            del state[key]
-            state |= {
-                f"{key}.{name}": tensor for name, tensor in packed_state.to_state(store.rounded()).items()
-            }
+            keys = packed_state.keys_for(key)
+            state |= {keys[name]: tensor for name, tensor in packed_state.to_state(store.rounded()).items()}
 
     def load(self, module: Any, state: dict[str, Any], prefix: str, *others: Any) -> None:
         """Load the weight, and leave torch a copy onto itself to do."""
         key, errors, store = prefix + self.name, others[-1], store_of(module, self.name)
-        fields = {
-            name: state.pop(f"{key}.{name}") for name in packed_state.FIELDS if f"{key}.{name}" in state
-        }
+        keys = packed_state.keys_for(key)
         try:
-            if fields:
-                self._load_packed(module, fields)
+            if keys["version"] in state:
+                self._load_packed(module, {name: state.pop(at) for name, at in keys.items() if at in state})
+            elif key in state and (sparsifier_keys := masks.sparsifier_keys(module, self.name, prefix)):
+                weight = state.pop(key)
+                state |= {sparsifier_keys.weight: weight, sparsifier_keys.mask: weight != 0}
+                return
             elif store and key in state:
                 _load_dense(store, state[key])
                 self.follows &= self.tied_weight is module._parameters[self.name]
@@ -104,6 +111,16 @@ class Slot:
         store.pack(weight if self.precision == "int8" else Rounded.of(weight.to(store.dtype), self.precision))
         if store is not existing:
             self.fill(module, parameter_for(store))
+
+
+@contextmanager
+def saving_dense() -> Iterator[None]:
+    """In this block, a `state_dict` has the dense weights that the packed ones stand for."""
+    token = _SAVES_DENSE.set(True)
+    try:
+        yield
+    finally:
+        _SAVES_DENSE.reset(token)
 
 
 def _load_dense(store: Store, dense: Any) -> None:

@@ -19,6 +19,7 @@ from autosparse.torch.compressed_layers import Owner, Slot, new_store, slots_of
 from autosparse.torch.example import Example
 from autosparse.torch.layer_calls import DTYPES
 from autosparse.torch.layer_kernels import MAX_DENSITY, DenseKernel, SparseKernel
+from autosparse.torch.overrides import add_overrides
 from autosparse.torch.packed_weight import Store, parameter_for
 from autosparse.torch.report import Layer, Report
 from autosparse.torch.selection import undo
@@ -136,7 +137,7 @@ class _Compression:
     def pack(self) -> None:
         """Pack the weights, and keep a dense copy of those that the model also reads in another way."""
         self._apply()
-        self._expected = outputs_of(self._example.run())  # no store has a kernel yet
+        self._expected = self._outputs()  # no store has a kernel yet
         for weight in self._weights:
             weight.store.pack(weight.store.rounded())
             weight.store.is_read = False
@@ -159,8 +160,8 @@ class _Compression:
         ours, theirs = layer_tuning.race(self._example.run, sparse, dense)
         for product, layer in layers.items():
             product.kernel = usual[product]
-            if product in ours.products:
-                ratio = theirs.products[product] / ours.products[product]
+            if product in ours:
+                ratio = theirs[product] / ours[product]
                 product.kernel = sparse[product] if ratio >= 1 else dense[product]
                 layer.remark = f"the sparse one has {ratio:.2f}x the dense one's speed"
 
@@ -170,7 +171,7 @@ class _Compression:
         self._example.reset()
         if self._weights:
             self._apply()
-            report.error = _relative_error(outputs_of(self._example.run()), self._expected)
+            report.error = _relative_error(self._outputs(), self._expected)
             self._example.reset()
             report.gain = timing.gain(self._model, self._apply, self._example.time_step) if measure else None
         self._apply()
@@ -188,6 +189,18 @@ class _Compression:
             report.bytes_after += store.nbytes
         return report
 
+    def _outputs(self) -> list[Any]:
+        """Return the example's outputs, and its first `forward`'s, since `generate` gives only tokens."""
+        first: list[Any] = []
+
+        def record(module: Any, args: Any, result: Any) -> None:
+            if not first:
+                first.extend(outputs_of(result))
+
+        with self._model.register_forward_hook(record):
+            result = self._example.run()
+        return first + outputs_of(result)
+
     def _apply(self) -> None:
         for module, _ in self._slots:
             undo(module)
@@ -201,6 +214,7 @@ class _Compression:
             for module, name in weight.owners:
                 slots[module, name].fill(module, parameter)
         add_shortcuts(self._model)
+        add_overrides(self._model)
 
 
 def _relative_error(actual: list[Any], expected: list[Any]) -> float | None:

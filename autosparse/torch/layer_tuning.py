@@ -9,43 +9,41 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
 from autosparse.backends.cpu.layers import knobs
 from autosparse.knobs import Value
+from autosparse.measure.runoff import ranking, undisturbed_rounds
+from autosparse.measure.timing import typical_times
 from autosparse.torch.layer_kernels import Kernel, Product, SparseKernel, timing_products
 
 _SECONDS, _LEAST_ROUNDS, _MOST_ROUNDS = 0.5, 2, 15  # for one race
-_LAYER_GAIN, _MODEL_GAIN = 1.03, 1.01  # a smaller one may be noise
+_LAYER_GAIN = 1.03  # a smaller one may be noise
+_FINAL_SHARE = 0.25  # of the budget, for timing the whole model with and without the outcome
 
-
-@dataclass
-class Times:
-    """The least seconds that the model has taken, and each of its products."""
-
-    model: float = math.inf
-    products: dict[Product, float] = field(default_factory=lambda: defaultdict(lambda: math.inf))
+Seconds = dict[Product, float]
 
 
 @torch.no_grad()
-def race(run: Callable[[], Any], *entrants: Mapping[Product, Kernel]) -> list[Times]:
-    """Run the model with each set of kernels in turn. The first set stays in place."""
-    results, rounds, first_start = [Times() for _ in entrants], 0, time.perf_counter()
+def race(run: Callable[[], Any], *entrants: Mapping[Product, Kernel]) -> list[Seconds]:
+    """Run the model with each set of kernels in turn, and return each product's least seconds in each.
+
+    The first set stays in place.
+    """
+    results: list[Seconds] = [defaultdict(lambda: math.inf) for _ in entrants]
+    rounds, first_start = 0, time.perf_counter()
     try:
         while rounds <= _LEAST_ROUNDS or (
             rounds < _MOST_ROUNDS and time.perf_counter() < first_start + _SECONDS
         ):
-            for kernels, times in zip(entrants, results, strict=True):
+            for kernels, least in zip(entrants, results, strict=True):
                 _use(kernels)
-                start = time.perf_counter()
                 with timing_products() as seconds:
                     run()
-                times.model = min(times.model, time.perf_counter() - start)
                 for product, taken in seconds.items():
-                    times.products[product] = min(times.products[product], taken)
+                    least[product] = min(least[product], taken)
             if not rounds:  # in which kernels were compiled
                 first_start = time.perf_counter()
             rounds += 1
@@ -54,7 +52,7 @@ def race(run: Callable[[], Any], *entrants: Mapping[Product, Kernel]) -> list[Ti
     return results
 
 
-def sparse_products(run: Callable[[], Any]) -> dict[Product, float]:
+def sparse_products(run: Callable[[], Any]) -> Seconds:
     """Return the seconds of each product that the model runs on a sparse layer kernel."""
     with timing_products() as seconds:
         run()
@@ -63,7 +61,7 @@ def sparse_products(run: Callable[[], Any]) -> dict[Product, float]:
 
 def tune_layers(run: Callable[[], Any], products: Mapping[Product, float], budget: float) -> None:
     """Try each knob's values in turn, on all layers at once. Keep the outcome only if the model gains."""
-    deadline = time.monotonic() + budget
+    deadline = time.monotonic() + (1 - _FINAL_SHARE) * budget
     before: dict[Product, Any] = {product: product.kernel for product in products}
     best, longest = dict(before), 0.0
     precisions = sorted({kernel.packed.precision for kernel in before.values()})
@@ -75,17 +73,31 @@ def tune_layers(run: Callable[[], Any], products: Mapping[Product, float], budge
     ]
     for trial in trials:
         start = time.monotonic()
-        if start + 1.5 * longest > deadline:  # the last race needs time too
+        if start + longest > deadline:
             break
         best |= _improvements(run, best, *trial)
         longest = max(longest, time.monotonic() - start)
-    _use(before)
-    if best != before:
-        untuned, tuned = race(run, before, best)
-        if untuned.model > _MODEL_GAIN * tuned.model:
-            _use(best)
-            for key, config in {kernel.packed.key: kernel.packed.config for kernel in best.values()}.items():
-                knobs.remember(key, config)
+    is_faster = best != before and _wins_runoff(run, best, before, _FINAL_SHARE * budget)
+    _use(best if is_faster else before)
+    if is_faster:
+        for key, config in {kernel.packed.key: kernel.packed.config for kernel in best.values()}.items():
+            knobs.remember(key, config)
+
+
+@torch.no_grad()
+def _wins_runoff(
+    run: Callable[[], Any], tuned: Mapping[Product, Kernel], untuned: Mapping[Product, Kernel], seconds: float
+) -> bool:
+    """Return whether the whole model is faster with the tuned kernels, by more than its times spread."""
+
+    def time_model(kernels: Mapping[Product, Kernel]) -> float:
+        _use(kernels)
+        start = time.perf_counter()
+        run()
+        return time.perf_counter() - start
+
+    rounds = undisturbed_rounds(lambda: [time_model(untuned), time_model(tuned)], seconds, 1.5 * seconds)
+    return ranking(rounds, typical_times(rounds), incumbents=[0])[0] == 1
 
 
 def _improvements(
@@ -102,7 +114,7 @@ def _improvements(
     old, new = race(run, best, trial)
     saved: dict[str, float] = defaultdict(float)
     for product, kernel in trial.items():
-        saved[kernel.packed.key] += old.products[product] - _LAYER_GAIN * new.products[product]
+        saved[kernel.packed.key] += old[product] - _LAYER_GAIN * new[product]
     return {product: kernel for product, kernel in trial.items() if saved[kernel.packed.key] > 0}
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.ao.pruning import FakeSparsity
@@ -38,6 +38,19 @@ def weight_and_mask(module: Any, name: str = "weight") -> tuple[Any, Any]:
         if len(steps) == 1 and type(steps[0]) is FakeSparsity:
             return steps.original, steps[0].mask
     return None, None
+
+
+class SparsifierKeys(NamedTuple):
+    weight: str
+    mask: str
+
+
+def sparsifier_keys(module: Any, name: str, prefix: str) -> SparsifierKeys | None:
+    """Return the keys in a `state_dict` of a weight that `torch.ao.pruning` masks, or None for any other."""
+    if not parametrize.is_parametrized(module, name) or weight_and_mask(module, name)[1] is None:
+        return None
+    steps = f"{prefix}parametrizations.{name}"
+    return SparsifierKeys(f"{steps}.original", f"{steps}.0.mask")
 
 
 def is_under_mask(module: Any, name: str) -> bool:

@@ -12,7 +12,16 @@ from autosparse.errors import InputError
 from autosparse.torch.layer_kernels import Rounded
 
 VERSION = 1
-FIELDS = ("version", "shape", "mask", "values", "scales")
+_FIELDS = ("version", "shape", "mask", "values", "scales")
+
+
+def keys_for(key: str) -> dict[str, str]:
+    """Return each field's key in a `state_dict`, given the weight's own.
+
+    The mask takes that one. A model that is not compressed then refuses it for its shape, where a lenient
+    loader would pass over unknown keys and leave the layer random.
+    """
+    return {name: key if name == "mask" else f"{key}.{name}" for name in _FIELDS}
 
 
 def to_state(weight: Rounded) -> dict[str, Any]:
@@ -28,7 +37,7 @@ def to_state(weight: Rounded) -> dict[str, Any]:
 
 def from_state(state: Mapping[str, Any], shape: Sequence[int], precision: str | None) -> Rounded:
     """Return the weight in a state, which must be for this shape and precision."""
-    if missing := [name for name in FIELDS[:-1] if name not in state]:
+    if missing := [name for name in _FIELDS[:-1] if name not in state]:
         raise InputError(f"it lacks {', '.join(missing)}")
     if state["version"].tolist() != VERSION:
         raise InputError(

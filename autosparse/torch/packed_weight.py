@@ -120,7 +120,7 @@ class PackedWeight(torch.Tensor):
         given = dict(zip((argument.name for argument in op._schema.arguments), args, strict=False)) | kwargs
         written = [given.get(a.name) for a in op._schema.arguments if a.alias_info and a.alias_info.is_write]
         if any(isinstance(tensor, cls) for tensor in tree_leaves(written)):
-            _refuse_write()
+            refuse_write()
         args, kwargs = tree_map_only(cls, lambda weight: weight.store.dense(), (args, kwargs))
         result = op(*args, **kwargs)
         return tree_map_only(torch.Tensor, _read_only, result) if op.is_view else result
@@ -156,7 +156,7 @@ def _are_aliases(a: Any, b: Any) -> bool:
     return isinstance(a, PackedWeight) and isinstance(b, PackedWeight) and a.store is b.store
 
 
-def _refuse_write() -> NoReturn:
+def refuse_write() -> NoReturn:
     raise InputError("a compressed weight cannot be changed: call autosparse.torch.restore(model) first")
 
 
@@ -253,7 +253,7 @@ def _set_requires_grad(weight: Any, requires_grad: bool = True) -> Any:
 def _set_data(weight: Any, data: Any) -> None:
     """`Module.to` comes here, also when it has changed nothing."""
     if not _are_aliases(weight, data):
-        _refuse_write()
+        refuse_write()
 
 
 _HANDLERS: dict[Any, Callable[..., Any]] = {

@@ -200,6 +200,12 @@ def test_the_dense_kernel_rounds_as_the_sparse_one_does(precision):
     assert error_of(ours[6:], theirs[6:]) < (0.005 if precision == "bfloat16" else 1e-6)
 
 
+def test_the_dense_int8_kernel_takes_a_single_input():
+    layer, x = nn.Linear(1, 8), torch.randn(33, 1)
+    kernel = DenseKernel(Rounded.of(layer.weight, "int8"))
+    assert error_of(kernel.run(x, layer.bias, None, None, torch.float32), layer(x)) < 1e-5
+
+
 @pytest.mark.parametrize(
     "misuse",
     [
@@ -338,6 +344,24 @@ def test_a_sparsifiers_layers_that_are_left_dense_are_saved_with_their_masks_app
     assert torch.equal(other(x), source(x))
 
 
+@pytest.mark.filterwarnings("ignore:autosparse compressed no layer")
+@pytest.mark.parametrize("is_masked", [False, True])
+def test_a_sparsifiers_zeros_are_not_loaded_into_a_tied_embedding(is_masked):
+    source, fresh, ids = Tied(), Tied(), torch.arange(33)
+    for model in (source, fresh)[: 1 + is_masked]:
+        sparsifier = WeightNormSparsifier(0.5, (1, 1), 1)
+        sparsifier.prepare(model, [{"tensor_fqn": "head.weight"}])
+        sparsifier.step()
+    compress(fresh, ids, measure=False).load_state_dict(compress(source, ids, measure=False).state_dict())
+    assert torch.equal(fresh(ids), source(ids))
+
+
+def test_a_weight_that_is_no_longer_tied_is_saved():
+    model = compress(Tied(), torch.arange(33), "int8", measure=False)
+    model.embedding.weight = nn.Parameter(torch.randn(50, 40))
+    assert torch.equal(model.state_dict()["head.weight"], model.head.weight)
+
+
 def test_a_model_that_is_not_compressed_refuses_packed_weights_even_if_lenient():
     state = compress(mlp(), example_for(""), measure=False).state_dict()
     with pytest.raises(RuntimeError, match="size mismatch"):
@@ -345,11 +369,12 @@ def test_a_model_that_is_not_compressed_refuses_packed_weights_even_if_lenient()
 
 
 def test_a_refused_conversion_changes_nothing():
-    model, x = nn.Sequential(nn.LayerNorm(40), mlp()), example_for("")
+    model, x = nn.Sequential(nn.LayerNorm(40), masked_by_prune()), example_for("")
     expected = compress(model, x, measure=False)(x)
     for twin in (model, copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
-        with pytest.raises(InputError, match="restore"):
-            twin.half()
+        for part in (twin, twin[1], twin[1][0]):
+            with pytest.raises(InputError, match="restore"):
+                part.half()
         assert torch.equal(twin(x), expected)
     assert restore(model).half()(x.half()).dtype == torch.float16
 
@@ -366,6 +391,19 @@ def test_save_pretrained_writes_what_from_pretrained_reads(precision, tmp_path):
     assert "transformer.h.0.mlp.c_fc.weight.values" in model.state_dict()
     loaded = GPT2LMHeadModel.from_pretrained(tmp_path)
     torch.testing.assert_close(loaded.state_dict(), restore(model).state_dict(), rtol=0, atol=0)
+
+
+def test_save_pretrained_applies_the_masks_of_what_is_left_dense(tmp_path):
+    model, ids = small_gpt2(), torch.randint(50, (1, 33))
+    layer = model.transformer.h[0].mlp.c_fc
+    for name in ("weight", "bias"):
+        getattr(layer, name).normal_()
+        prune.l1_unstructured(layer, name, 0.5)
+    sparsifier = WeightNormSparsifier(0.95, (1, 1), 1)
+    sparsifier.prepare(model, [{"tensor_fqn": "transformer.wpe.weight"}])
+    sparsifier.step()
+    compress(model, ids, measure=False).save_pretrained(tmp_path)
+    assert error_of(GPT2LMHeadModel.from_pretrained(tmp_path)(ids).logits, model(ids).logits) < 1e-5
 
 
 def test_the_report_has_an_error_for_a_method_that_gives_only_tokens():

@@ -54,10 +54,8 @@ class Slot:
     def save(self, module: Any, state: dict[str, Any], prefix: str, metadata: Any) -> None:
         key, store = prefix + self.name, store_of(module, self.name)
         if not store:
-            if sparsifier_keys := masks.sparsifier_keys(module, self.name, prefix):
-                del state[sparsifier_keys.weight]  # which torch saves without its mask
-                state[key] = getattr(module, self.name).detach()
-        elif self.follows:
+            self._save_masked(module, state, prefix)
+        elif self.follows and self.tied_weight is module._parameters[self.name]:
             del state[key]
         elif store.exact is not None or _SAVES_DENSE.get():
             state[key] = store.dense().clone()  # since nothing may write it
@@ -65,14 +63,27 @@ class Slot:
             keys = packed_state.keys_for(key)
             state |= {keys[name]: tensor for name, tensor in packed_state.to_state(store.rounded()).items()}
 
+    def _save_masked(self, module: Any, state: dict[str, Any], prefix: str) -> None:
+        """torch saves a sparsifier's weight without its mask, and `from_pretrained` reads no masks at all."""
+        weight, mask = masks.weight_and_mask(module, self.name)
+        key, sparsifier_keys = prefix + self.name, masks.sparsifier_keys(module, self.name, prefix)
+        if weight is None or mask is None or not (sparsifier_keys or _SAVES_DENSE.get()):
+            return
+        for at in sparsifier_keys or (f"{key}_orig", f"{key}_mask"):
+            state.pop(at, None)
+        if self.tied_to and not _SAVES_DENSE.get():  # its zeros must not be loaded into the other holder
+            state |= {f"{key}_orig": weight.detach(), f"{key}_mask": mask}
+        else:
+            state[key] = masks.masked(weight, mask).detach()
+
     def load(self, module: Any, state: dict[str, Any], prefix: str, *others: Any) -> None:
         """Load the weight, and leave torch a copy onto itself to do."""
         key, errors, store = prefix + self.name, others[-1], store_of(module, self.name)
-        keys = packed_state.keys_for(key)
+        keys, sparsifier_keys = packed_state.keys_for(key), masks.sparsifier_keys(module, self.name, prefix)
         try:
             if keys["version"] in state:
                 self._load_packed(module, {name: state.pop(at) for name, at in keys.items() if at in state})
-            elif key in state and (sparsifier_keys := masks.sparsifier_keys(module, self.name, prefix)):
+            elif key in state and sparsifier_keys:
                 weight = state.pop(key)
                 state |= {sparsifier_keys.weight: weight, sparsifier_keys.mask: weight != 0}
                 return
@@ -80,7 +91,10 @@ class Slot:
                 _load_dense(store, state[key])
                 self.follows &= self.tied_weight is module._parameters[self.name]
             elif f"{key}_mask" in state and f"{key}_orig" in state:  # a masked layer that was left dense
-                if not store:
+                if sparsifier_keys:
+                    state[sparsifier_keys.weight] = state.pop(f"{key}_orig")
+                    state[sparsifier_keys.mask] = state.pop(f"{key}_mask")
+                elif not store:
                     self._load_mask(module, state[f"{key}_orig"], state[f"{key}_mask"])
                 return
             elif key not in state and self.follows:  # the first holder may have been packed just now

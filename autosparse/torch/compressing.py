@@ -205,9 +205,10 @@ class _Compression:
         for module, _ in self._slots:
             undo(module)
         tied = [owner for weight in self._weights for owner in weight.owners] + list(self._tied_to)
+        masked = [(module, name) for module in self._model.modules() for name in _masked_names(module)]
         slots = {
             owner: Slot.added_to(*owner, self._precision, self._tied_to.get(owner))
-            for owner in dict.fromkeys(self._slots + tied)
+            for owner in dict.fromkeys(self._slots + tied + masked)
         }
         for weight in self._weights:
             parameter = parameter_for(weight.store)
@@ -215,6 +216,15 @@ class _Compression:
                 slots[module, name].fill(module, parameter)
         add_shortcuts(self._model)
         add_overrides(self._model)
+
+
+def _masked_names(module: Any) -> list[str]:
+    """Return the names of all that the module masks, such as an embedding or a bias."""
+    names = [
+        *(name.removesuffix("_mask") for name in module._buffers),
+        *module._modules.get("parametrizations", ()),
+    ]
+    return [name for name in names if masks.weight_and_mask(module, name)[1] is not None]
 
 
 def _relative_error(actual: list[Any], expected: list[Any]) -> float | None:

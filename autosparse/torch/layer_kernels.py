@@ -148,7 +148,9 @@ class DenseKernel:
         values, scales = self._weight
         if scales is not None and not geometry:
             tokens, token_scales = quantised(input.reshape(-1, input.shape[-1]))
-            result = torch._int_mm(tokens, values.T).float().mul_(scales).mul_(token_scales)
+            # torch misreads the strides of a transposed column, and gives garbage.
+            columns = values.T if values.shape[1] > 1 else values.view(1, -1)
+            result = torch._int_mm(tokens, columns).float().mul_(scales).mul_(token_scales)
             result = (result if bias is None else result.add_(bias)).view(*input.shape[:-1], len(values))
         else:
             values = values if scales is None else self._weight.to(dtype)

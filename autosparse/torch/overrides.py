@@ -1,4 +1,4 @@
-"""The methods of a whole model that must know that its weights are compressed."""
+"""The methods of a model and of its parts that must know that its weights are compressed."""
 
 from __future__ import annotations
 
@@ -28,8 +28,8 @@ def _save_pretrained(model: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def add_overrides(model: Any) -> None:
-    vars(model)["_apply"] = partial(_apply, model)
     for module in model.modules():
+        vars(module)["_apply"] = partial(_apply, module)
         if hasattr(type(module), "save_pretrained"):
             vars(module)["save_pretrained"] = partial(_save_pretrained, module)
 

@@ -8,6 +8,8 @@ import torch
 from support import run_python
 
 import autosparse as asp
+from autosparse.backends.cpu import program
+from autosparse.backends.cpu.sweeping import bytes_to_sweep
 
 
 @pytest.mark.parametrize("config", [{}, {"pack": True, "panel_kib": 16}, {"split": "entries"}])
@@ -23,6 +25,20 @@ def test_many_python_threads_share_a_kernel(config, convert):
 
     with ThreadPoolExecutor(6) as pool:
         assert all(pool.map(all_right, range(6)))
+
+
+@pytest.mark.parametrize("config", [{}, {"format": "sell", "order": "length"}, {"split": "entries"}])
+@pytest.mark.parametrize(
+    "source, is_swept", [("gen:social:nodes=3001", True), ("gen:stencil:side=55", False)]
+)
+def test_workers_sweep_only_a_vector_that_they_read_all_over(source, is_swept, config, monkeypatch):
+    sizes = []
+    monkeypatch.setattr(program, "bytes_to_sweep", lambda k: sizes.append(bytes_to_sweep(k)) or sizes[-1])
+    A = asp.load(source).astype(np.float64)
+    kernel = asp.compile("spmv", A, threads=3, config=config | {"threads": 3, "chunks": 4})
+    for x in np.random.default_rng(0).random((20, A.shape[1])):
+        np.testing.assert_allclose(kernel(x), A.to_scipy() @ x, atol=1e-12)
+    assert set(sizes) == {x.nbytes if is_swept else 0}
 
 
 @pytest.mark.parametrize("called_before", ["yes", ""])

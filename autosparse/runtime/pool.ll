@@ -346,6 +346,21 @@ define i32 @__tvm_ffi_copy(ptr %self, ptr %args, i32 %count, ptr %returned) {
   ret i32 0
 }
 
+; Call the kernel that is a wrapper's third argument, without the wrapper's own %skipped arguments.
+define internal i32 @call_wrapped(ptr %args, i32 %count, i32 %skipped, ptr %returned) {
+  %own.count = sub i32 %count, %skipped
+  %own = alloca %Any, i32 %own.count
+  %own.count64 = zext i32 %own.count to i64
+  %own.bytes = mul i64 %own.count64, 16
+  %rest = getelementptr %Any, ptr %args, i32 %skipped
+  call void @llvm.memcpy.p0.p0.i64(ptr %own, ptr %rest, i64 %own.bytes, i1 false)
+  call void @llvm.memcpy.p0.p0.i64(ptr %own, ptr %args, i64 32, i1 false)    ; the task and the thread
+  %kernel.at = getelementptr %Any, ptr %args, i32 2, i32 2
+  %kernel = load i64, ptr %kernel.at
+  %status = call i32 @TVMFFIFunctionCall(i64 %kernel, ptr %own, i32 %own.count, ptr %returned)
+  ret i32 %status
+}
+
 ; A kernel for `run` that calls another, on the thread's own copy of an operand that is off the cache lines:
 ; realigned(task, thread, kernel, bytes, stride, memory, arguments..., operand, result).
 ; A thread's arguments last for the whole run, so its first task leaves the copy there for the later ones.
@@ -376,14 +391,33 @@ copy:
   store ptr %tensor, ptr %operand.at
   br label %call
 call:
-  %own.count = sub i32 %count, 4
-  %own = alloca %Any, i32 %own.count
-  %own.count64 = zext i32 %own.count to i64
-  %own.bytes = mul i64 %own.count64, 16
-  %rest = getelementptr %Any, ptr %args, i32 4
-  call void @llvm.memcpy.p0.p0.i64(ptr %own, ptr %rest, i64 %own.bytes, i1 false)
-  call void @llvm.memcpy.p0.p0.i64(ptr %own, ptr %args, i64 32, i1 false)
-  %kernel = extractvalue [6 x %Any] %first, 2, 2
-  %status = call i32 @TVMFFIFunctionCall(i64 %kernel, ptr %own, i32 %own.count, ptr %returned)
+  %status = call i32 @call_wrapped(ptr %args, i32 %count, i32 4, ptr %returned)
+  ret i32 %status
+}
+
+; A kernel for `run` that calls another, after a worker has read each cache line of the operand in order:
+; swept(task, thread, kernel, bytes, arguments..., operand, result). Only a worker's first task does so.
+define i32 @__tvm_ffi_swept(ptr %self, ptr %args, i32 %count, ptr %returned) {
+entry:
+  %first = load [4 x %Any], ptr %args
+  %thread = extractvalue [4 x %Any] %first, 1, 2
+  %bytes = extractvalue [4 x %Any] %first, 3, 2
+  %bytes.at = getelementptr %Any, ptr %args, i32 3, i32 2
+  store i64 0, ptr %bytes.at
+  %operand.place = sub i32 %count, 2
+  %operand.at = getelementptr %Any, ptr %args, i32 %operand.place, i32 2
+  %operand = load ptr, ptr %operand.at
+  %data = load ptr, ptr %operand
+  %is.caller = icmp eq i64 %thread, 0
+  br i1 %is.caller, label %call, label %sweep
+sweep:
+  %offset = phi i64 [ 0, %entry ], [ %offset.next, %sweep ]
+  %line = getelementptr i8, ptr %data, i64 %offset
+  load volatile i8, ptr %line
+  %offset.next = add i64 %offset, 64
+  %more = icmp ult i64 %offset.next, %bytes
+  br i1 %more, label %sweep, label %call
+call:
+  %status = call i32 @call_wrapped(ptr %args, i32 %count, i32 2, ptr %returned)
   ret i32 %status
 }

@@ -55,6 +55,11 @@ class Pool:
         return self._module["realigned"]
 
     @cached_property
+    def swept(self) -> ffi.Object:
+        """A kernel that calls another after each worker has read the last operand from start to end."""
+        return self._module["swept"]
+
+    @cached_property
     def _run(self) -> ffi.Object:
         return self._module["run"]
 

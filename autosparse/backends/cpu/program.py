@@ -12,6 +12,7 @@ from autosparse.backends.base import PackedKernel
 from autosparse.backends.cpu.arguments import arguments_for, shape_numbers, task_count
 from autosparse.backends.cpu.realigning import realigning
 from autosparse.backends.cpu.scaled import ScaledProgram
+from autosparse.backends.cpu.sweeping import bytes_to_sweep
 from autosparse.backends.cpu.values import pack_values, scales_of
 from autosparse.concurrency.lazy import cached_property
 from autosparse.dtypes import numpy_dtype
@@ -91,6 +92,9 @@ def program_for(
     def launch(code: Code, arguments: list[Any]) -> Program:
         return Launch(code, tasks, threads, arguments, layout.spare_rows, workload.follows_limits).run
 
+    if size := bytes_to_sweep(kernel):
+        code = kernel.code
+        return launch(Code(code.pool, code.pool.swept, code.merge), [code.task, size, *fixed])
     return realigning(kernel, fixed, launch) if plan.may_realign else launch(kernel.code, fixed)
 
 

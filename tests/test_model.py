@@ -202,7 +202,7 @@ def test_a_log_without_cache_misses_still_teaches(db):
     assert json.loads(run_cli("train", "--json").stdout)["workloads"] == 4
     workload = workload_of(asp.load("gen:stencil:side=100"))
     journal_in(db, workload, 1).add_workload("")
-    assert [h.case.features for h in histories.all_histories(db, 1).values() if h.case.features.misses] == [
+    assert [h.case.features for h in histories.all_histories(db).values() if h.case.features.misses] == [
         workload.features
     ]
 

@@ -24,7 +24,7 @@ from support import (
 
 import autosparse as asp
 from autosparse.api.request import KernelRequest
-from autosparse.backends.defaults import with_defaults
+from autosparse.backends.defaults import default_config, with_defaults
 from autosparse.measure.result import Result
 from autosparse.records import histories, schema
 from autosparse.records.connection import reading, require_writable, writing
@@ -85,7 +85,7 @@ def test_another_workloads_record_is_not_ours(log, other):
 
 def test_a_workload_needs_no_matrix_to_be_reported(db):
     log_trials(db, WORKLOAD)
-    [history] = histories.related(db, workload_of(A, dtype="float64"), 1)
+    [history] = histories.related(db, workload_of(A, dtype="float64"))
     assert (history.case.features, history.ratios[BSR]) == (A.features, pytest.approx(1 / 3))
     [row] = logged(db, "workloads")
     assert row["name"].endswith("--")
@@ -97,7 +97,7 @@ def test_only_workloads_that_the_model_can_read_are_related(db):
     log_trials(db, workload_of(A, 4))
     log_trials(db, workload_of(A, 8))
     execute(db, "update workloads set features = json_set(features, '$.new', 1) where width = 4")
-    assert [history.case.width for history in histories.related(db, workload_of(A, 2), 1)] == [8]
+    assert [history.case.width for history in histories.related(db, workload_of(A, 2))] == [8]
 
 
 def test_a_winner_that_has_failed_since_is_not_served(log):
@@ -110,6 +110,14 @@ def test_a_winner_that_has_failed_since_is_not_served(log):
 def test_trials_of_another_generator_are_served_but_not_trusted(log):
     log_trials(log, WORKLOAD)
     assert (len(histories.own_trials(log, WORKLOAD, 1)), histories.own_trials(log, WORKLOAD, 2)) == (4, {})
+
+
+def test_the_model_learns_from_the_latest_generator_that_measured_a_workload(db):
+    log_trials(db, WORKLOAD)
+    assert [len(history.ratios) for history in histories.all_histories(db).values()] == [4]
+    journal_in(db, WORKLOAD, 2).add_trial(config := default_config(WORKLOAD), Result("ok", 1.0, 1.0))
+    [history] = histories.all_histories(db).values()
+    assert (history.ratios, history.runoffs) == ({config: 1.0}, [])
 
 
 def test_queries_leave_the_file_unchanged(db):
@@ -173,7 +181,7 @@ def test_a_log_of_the_first_schema_opens_whole(log, tmp_path, monkeypatch):
                 connection.execute(table.insert(), zoned or rows)
     for revision in ("0001", schema.REVISION):
         assert (asp.query(), asp.trials()) == (asp.query(db=new), asp.trials(db=new))
-        assert [len(history.ratios) for history in histories.all_histories(log, 1).values()] == [4]
+        assert [len(history.ratios) for history in histories.all_histories(log).values()] == [4]
         assert asp.compile("spmv", A).config == SELL
         assert execute(log, "select * from autosparse_version") == [{"version_num": revision}]
         require_writable(log)

@@ -28,14 +28,13 @@ def train(
     json: options.Json = False,
 ) -> None:
     """Rebuild the cost model from a log. Predictions and searches use it from then on."""
-    from autosparse.backends.codegen import GENERATOR_VERSION
     from autosparse.model import files
     from autosparse.model.cost import CostModel
     from autosparse.records.connection import display_name
     from autosparse.records.histories import all_histories
     from autosparse.records.outputs import output_file
 
-    histories = list(all_histories(db, GENERATOR_VERSION).values())
+    histories = list(all_histories(db).values())
     start = CostModel() if fresh else files.shipped()
     if (model := start.trained_on(histories)) is start:
         raise InputError(f"{display_name(db)} has no trials to learn from: run `autosparse tune` first")

@@ -15,7 +15,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from autosparse.backends.codegen import GENERATOR_VERSION
 from autosparse.backends.codegen.cache import cached
 from autosparse.errors import LogError
 from autosparse.formats import FORMATS, declarations, repeat_declarations
@@ -160,7 +159,7 @@ def _winners(
 def _related(place: Place, workload: Workload) -> Any:
     from autosparse.records import histories
 
-    return histories.related(place, workload, GENERATOR_VERSION)
+    return histories.related(place, workload)
 
 
 def _predictor(workload: Workload, pin: Pin, model: Path, related: Any) -> Predictor | None:

@@ -153,6 +153,7 @@ def _engine(place: Path | str, write: bool) -> Engine:
     """
     wait = _WRITE_WAIT if write else _READ_WAIT
     begin = ""  # the SQL that starts each transaction
+    # No idle connection is kept, so that many serving processes do not use up a server's.
     options: dict[str, Any] = {"poolclass": NullPool, "json_deserializer": _from_json}
     options["json_serializer"] = json.JSONEncoder(separators=(",", ":")).encode
     if isinstance(place, Path):

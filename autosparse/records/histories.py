@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from sqlalchemy import Connection, Select, inspect, select
+from sqlalchemy import Connection, Select, func, inspect, select
 
 from autosparse.errors import InputError
 from autosparse.hardware.devices import Cpu, Gpu, host_cpu
@@ -34,7 +34,7 @@ def own_trials(db: Database, workload: Workload, generator: int) -> Ratios:
         return _ratios(connection, workload_id(workload), generator) if connection else {}
 
 
-def related(db: Database, workload: Workload, generator: int) -> list[History]:
+def related(db: Database, workload: Workload) -> list[History]:
     """Return the most similar other workloads of this operator on this device, with their first trials."""
     case = Case.of(workload)
     others = _CASES.where(workloads.c.op == case.op, workloads.c.device == case.device)
@@ -46,16 +46,16 @@ def related(db: Database, workload: Workload, generator: int) -> list[History]:
         nearest = heapq.nsmallest(
             _MAX_RELATED, alike, key=lambda pair: math.dist(pair[1].position, case.position)
         )
-        return [_history(connection, *pair, generator, _MAX_RELATED_TRIALS) for pair in nearest]
+        return [_history(connection, *pair, _MAX_RELATED_TRIALS) for pair in nearest]
 
 
-def all_histories(db: Database, generator: int) -> dict[str, History]:
+def all_histories(db: Database) -> dict[str, History]:
     """Return the history of every workload in the log, by workload id."""
     with reading(db) as connection:
         if connection is None:
             return {}
         cases = list(_cases(connection, _CASES.order_by(workloads.c.id)))
-        return {id: _history(connection, id, case, generator) for id, case in cases}
+        return {id: _history(connection, id, case) for id, case in cases}
 
 
 def device_named(db: Database, name: str) -> Cpu | Gpu:
@@ -87,9 +87,9 @@ def _cases(connection: Connection, query: Select[Any]) -> Iterator[tuple[str, Ca
                 yield row.id, case
 
 
-def _history(
-    connection: Connection, id: str, case: Case, generator: int, limit: int | None = None
-) -> History:
+def _history(connection: Connection, id: str, case: Case, limit: int | None = None) -> History:
+    """Return what the latest code generator that met the workload measured. Others' times do not compare."""
+    generator = connection.scalar(select(func.max(trials.c.generator)).filter_by(workload_id=id)) or 0
     runoffs: dict[str, dict[Config, float]] = defaultdict(dict)
     query = select(finalists).filter_by(workload_id=id, generator=generator)
     for row in connection.execute(query.order_by(finalists.c.created, finalists.c.place)):

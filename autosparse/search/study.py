@@ -96,7 +96,7 @@ class Study:
         check_search(sampler, seed)
         choices = Space(workload, pin, space)
         if sampler == "model":
-            related = histories.related(db, workload, GENERATOR_VERSION)
+            related = histories.related(db, workload)
             predictor = Predictor(model or files.current(), workload, choices, related)
             study = cls(choices, model_sampler(workload, choices, predictor, int(seed)))
             study.predicted = predictor.best().config

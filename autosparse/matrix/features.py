@@ -190,7 +190,7 @@ class Sample:
             stripes = np.flatnonzero(sizes)
             weights = sizes[stripes]
         else:
-            typical_size = float(sizes @ sizes.astype(np.float64)) / nnz
+            typical_size = float(np.square(sizes, dtype=np.float64).sum()) / nnz
             draws = int(np.clip(_SAMPLED_ENTRIES / typical_size, 2, 1024))
             drawn = np.searchsorted(bounds, (np.arange(draws) + 0.5) * nnz / draws, side="right") - 1
             stripes, weights = np.unique(drawn, return_counts=True)
@@ -213,7 +213,7 @@ class Sample:
 
     def diagonal_share(self, height: int) -> float:
         stripe, size = self._groups(self._row // height, self._col - self._row % height + height)
-        return float(self._entry_weight[stripe] @ (size * (2 * size >= height)))
+        return float((self._entry_weight[stripe] * size)[2 * size >= height].sum())
 
     def _groups(self, row: np.ndarray, col: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the stripe and the entry count of each distinct (stripe, row, col)."""

@@ -74,7 +74,7 @@ class Predictor:
 
         That is the default, unless another config is clearly quicker.
         """
-        costs = self._climb(calls)
+        costs = dict(self._steady_costs) if calls == math.inf else self._climb(calls)
         costs[self._usual] /= _MARGIN
         config = min(costs, key=costs.__getitem__)
         return Prediction(self._with_unseen_knobs(config), math.exp(-self.scores([config])[0]))
@@ -84,8 +84,12 @@ class Predictor:
 
         A search measures it first.
         """
-        costs = self._climb(math.inf)
-        return self._with_unseen_knobs(min(costs, key=costs.__getitem__))
+        return self._with_unseen_knobs(min(self._steady_costs, key=self._steady_costs.__getitem__))
+
+    @cached_property
+    def _steady_costs(self) -> dict[Config, float]:
+        """The outcome of a climb in which packing and building count for nothing."""
+        return self._climb(math.inf)
 
     def _with_unseen_knobs(self, config: Config) -> Config:
         """Return the config with the usual value of each schedule knob that the model cannot judge."""

@@ -74,9 +74,7 @@ class _ArrayOperator(linalg.LinearOperator):
         return self.sparse_matrix @ X
 
     def _rmatmat(self, X: Any) -> Any:
-        if self.sparse_matrix.dtype.kind == "c":
-            return (self.sparse_matrix.T @ X.conj()).conj()
-        return self.sparse_matrix.T @ X
+        return _conjugate_product(self.sparse_matrix.T, X, self.sparse_matrix.dtype)
 
     _matvec, _rmatvec = _matmat, _rmatmat
 
@@ -124,9 +122,12 @@ class _Operator(linalg.LinearOperator):
     def _rmatmat(self, X: Any) -> Any:
         if sp.issparse(X):
             return self.matrix.to_scipy().T.conj() @ X
-        if self.sparse_matrix.dtype.kind == "c":
-            return (self.transpose_matrix @ np.asarray(X).conj()).conj()
-        return self.transpose_matrix @ np.asarray(X)
+        return _conjugate_product(self.transpose_matrix, np.asarray(X), self.sparse_matrix.dtype)
+
+
+def _conjugate_product(matrix: Any, X: Any, dtype: np.dtype) -> Any:
+    """Return the product with the conjugate of a matrix of this dtype, without a copy of the matrix."""
+    return (matrix @ X.conj()).conj() if dtype.kind == "c" else matrix @ X
 
 
 class _Follower:

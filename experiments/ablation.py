@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import scipy.sparse as sp
 import targets
-from benchmark import CALLS, matrix_files
+from benchmark import CALLS
 from peers import placed
 from summary import read
 
@@ -30,7 +30,7 @@ SIMPLER = {"ell": "sell", "dia": "sell", "window": "sell", "ubsr": "bsr", "sbsr"
 
 def winners(results, folder):
     """Yield each case's name, its matrix, its width and its winner."""
-    paths = matrix_files(Path(folder))
+    paths = targets.paths(Path(folder))
     matrices = {matrix.name: matrix for matrix in targets.matrices(paths, paths)}
     for row in read(results):
         width, dtype = CALLS[row["call"]]

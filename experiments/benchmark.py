@@ -73,10 +73,6 @@ def installed_libraries():
     return libraries
 
 
-def matrix_files(folder):
-    return sorted(path for path in folder.rglob("*") if path.suffix in (".npz", ".mtx"))
-
-
 def arguments():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -95,7 +91,7 @@ def arguments():
     parser.add_argument("--ones", action="store_true", help="all values 1, not random")
     parser.add_argument("--target", default="cpu")
     args = parser.parse_args()
-    args.paths = matrix_files(args.folder)
+    args.paths = targets.paths(args.folder)
     if not args.paths:
         parser.error(f"no .npz or .mtx file in {args.folder}")
     args.budget = args.budget or (DAILY_BUDGET if args.daily or args.targets else BUDGET)

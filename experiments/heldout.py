@@ -1,13 +1,12 @@
 """How well the model and the search do on real matrices that they have never seen.
 
-    python experiments/heldout.py FOLDER --db results.db --out DIR
+    python experiments/heldout.py FOLDER --db results.db --out DIR [--aside]
 
 docs/prediction.md gives the method. DIR keeps each workload's timings, and a stopped run goes on from them.
 """
 
 import argparse
 import csv
-import itertools
 import json
 import tempfile
 import time
@@ -15,17 +14,17 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
-from reference import MAIN, job_for
+import targets
+from reference import MAIN, Job, request_for
 
 import autosparse as asp
-from autosparse.backends.codegen import GENERATOR_VERSION
 from autosparse.backends.defaults import default_config
 from autosparse.backends.space import Space
 from autosparse.knobs import Config
 from autosparse.measure.limits import Limits
 from autosparse.model.cost import CostModel
 from autosparse.model.prediction import Predictor
-from autosparse.records import histories, queries
+from autosparse.records import histories
 from autosparse.schedule.pin import Pin
 from autosparse.search.runner import LocalRunner, make_bench
 from autosparse.search.study import Study
@@ -33,7 +32,10 @@ from autosparse.search.tuner import Tuner
 
 SEEDS, CONFIGS = range(5), 300
 TRIALS = {"model": 16, "tpe": 28, "random": 28}
-RETIMED, WITHIN = 24, 1.2  # the leaders of the searches that are timed again, if so near the best
+RETIMED, WITHIN = 16, 1.2  # the leaders of the searches that are timed again, if so near the best
+# No model here is trained on these, and their results must not guide its design.
+ASIDE = {"boyd2", "cont-300", "distilbert_16x16_85_ffn1", "distilbert_2of4_attn_q", "fashion10k_knn15"}
+ASIDE |= {"ibm14", "lp_nug20", "tolokers", "wing", "wordnet30"}
 
 
 def data_sets(folder):
@@ -80,12 +82,12 @@ class Timings:
         return {config: time / times[self.default] for config, time in times.items()}
 
 
-def judge(job, model, worker, file, scratch):
-    workload, empty = job.workload, scratch / "none.db"
+def judge(workload, model, worker, file, scratch):
+    empty = scratch / "none.db"
     predicted = Predictor(model, workload, Space(workload, Pin())).best().config
     db = scratch / f"{file.stem}.db"
-    Tuner(workload, Pin(), db=db, model=model).run(worker, Limits(time.monotonic(), None, 16))
-    tuned = queries.best_record(db, workload, Pin()).config
+    outcome = Tuner(workload, Pin(), db=db, model=model).run(worker, Limits(time.monotonic(), None, 16))
+    tuned = outcome.record.config
 
     timings, leaders = Timings(worker, workload, file), {}
     for sampler, trials in TRIALS.items():
@@ -112,6 +114,8 @@ def judge(job, model, worker, file, scratch):
         "predicted": fastest / final[predicted],
         "predicted_over_default": 1 / final[predicted],
         "tuned": fastest / final[tuned],
+        "tuned_over_default": 1 / final[tuned],
+        "tuning_seconds": outcome.seconds,
         "curves": {
             sampler: [[min(1, heat[best] / ratios[c]) for c in leaders[sampler, seed]] for seed in SEEDS]
             for sampler in TRIALS
@@ -124,19 +128,34 @@ def geometric_mean(values, axis=None):
     return np.exp(np.mean(np.log(values), axis=axis))
 
 
-def summarise(rows, out):
-    import matplotlib.pyplot as plt
-
-    with (out / "heldout.csv").open("w", newline="") as file:
+def write_csv(rows, path):
+    with path.open("w", newline="") as file:
         names = [name for name in rows[0] if name != "curves"]
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(names)
         for row in rows:
             cells = (" ".join(row[n]) if n == "formats" else row[n] for n in names)
             writer.writerow(f"{cell:.3f}" if isinstance(cell, float) else cell for cell in cells)
-    for name in ("predicted", "predicted_over_default", "tuned", "best_again", "best_over_default"):
+
+
+def print_shares(title, rows):
+    print(f"{title}: {len(rows)} cases")
+    for name in (
+        "predicted",
+        "tuned",
+        "best_again",
+        *(f"{n}_over_default" for n in ("predicted", "tuned", "best")),
+    ):
         values, worst = [row[name] for row in rows], min(rows, key=lambda row: row[name])
-        print(f"{name}: mean {geometric_mean(values):.3f}, worst {worst[name]:.3f} ({worst['matrix']})")
+        print(
+            f"  {name}: mean {geometric_mean(values):.3f}, nine in ten {np.quantile(values, 0.1):.3f},",
+            f"worst {worst[name]:.3f} ({worst['matrix']} {worst['call']})",
+        )
+
+
+def plot(rows, path):
+    import matplotlib.pyplot as plt
+
     figure, axes = plt.subplots(figsize=(6.4, 3.8), layout="constrained")
     for sampler, label in {"model": "autosparse's sampler", "tpe": "TPE", "random": "random search"}.items():
         by_seed = geometric_mean([row["curves"][sampler] for row in rows], axis=0)
@@ -151,7 +170,15 @@ def summarise(rows, out):
         f"{len(rows)} held-out workloads: geometric mean, and the range of five seeds", fontsize=10
     )
     axes.legend(loc="lower right")
-    figure.savefig(out / "search.png", dpi=110)
+    figure.savefig(path, dpi=110)
+
+
+def cases(paths, aside):
+    """Yield matrices with calls. Those that are set aside get all three, and the others one in rotation."""
+    for number, (op, call) in enumerate(MAIN):
+        for place, path in enumerate(path for path in paths if (path.stem in ASIDE) == aside):
+            if aside or place % len(MAIN) == number:
+                yield path, op, call
 
 
 def main():
@@ -161,32 +188,39 @@ def main():
     parser.add_argument("folder", type=Path, help="of .npz files, with a MANIFEST.tsv that credits each")
     parser.add_argument("--db", type=Path, required=True, help="the reference log")
     parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--aside", action="store_true", help="also the ten matrices that are set aside")
     args = parser.parse_args()
     args.out.mkdir(exist_ok=True)
-    folds, log = data_sets(args.folder), histories.all_histories(args.db, GENERATOR_VERSION)
-    fold_of = {record.id: folds.get(Path(record.matrix).stem) for record in asp.query(db=args.db)}
+    folds, log = data_sets(args.folder), histories.all_histories(args.db)
+    matrix_of = {record.id: Path(record.matrix).stem for record in asp.query(db=args.db)}
 
     @cache
-    def model_without(fold):
-        return CostModel().trained_on(
-            [history for id, history in log.items() if fold_of.get(id, fold) != fold]
-        )
+    def model_without(unseen):
+        return CostModel().trained_on([history for id, history in log.items() if matrix_of[id] not in unseen])
 
-    rows, paths = [], sorted(args.folder.rglob("*.npz"))
+    rows, paths = [], targets.paths(args.folder)
     with LocalRunner() as worker, tempfile.TemporaryDirectory() as scratch:
-        for (op, call), path in itertools.product(MAIN, paths):
-            name = {"matrix": path.stem, "fold": folds[path.stem], "call": f"{op}{call.get('width', '')}"}
-            result = args.out / f"{name['matrix']}-{name['call']}.json"
-            if not result.exists():
-                job, model = job_for(str(path), op, call), model_without(name["fold"])
-                found = judge(job, model, worker, result.with_suffix(".jsonl"), Path(scratch))
-                result.write_text(json.dumps(name | found))
-            rows.append(json.loads(result.read_text()))
-            print(
-                *(f"{v:.2f}" if isinstance(v, float) else v for k, v in rows[-1].items() if k != "curves"),
-                flush=True,
-            )
-    summarise(rows, args.out)
+        for aside in (False, True) if args.aside else (False,):
+            for path, op, call in cases(paths, aside):
+                name = {"matrix": path.stem, "fold": folds[path.stem], "aside": aside}
+                name["call"] = f"{op}{call.get('width', '')}"
+                result = args.out / f"{name['matrix']}-{name['call']}.json"
+                if not result.exists():
+                    workload = request_for(Job(str(path), "random", op, call)).workload
+                    unseen = frozenset(ASIDE | {matrix for matrix in folds if folds[matrix] == name["fold"]})
+                    model, timings = model_without(unseen), result.with_suffix(".jsonl")
+                    result.write_text(
+                        json.dumps(name | judge(workload, model, worker, timings, Path(scratch)))
+                    )
+                rows.append(row := json.loads(result.read_text()))
+                print(
+                    *(f"{v:.2f}" if isinstance(v, float) else v for k, v in row.items() if k != "curves"),
+                    flush=True,
+                )
+            print_shares("Set aside" if aside else "Held out", [row for row in rows if row["aside"] == aside])
+    print_shares("All", rows)
+    write_csv(rows, args.out / "heldout.csv")
+    plot(rows, args.out / "search.png")
 
 
 if __name__ == "__main__":

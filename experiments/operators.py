@@ -17,6 +17,7 @@ from pathlib import Path
 from statistics import geometric_mean
 
 import operator_peers as peers
+import targets
 from racing import Peer, race
 from summary import read
 
@@ -96,7 +97,7 @@ def main():
     parser.add_argument("--every", type=int, default=1, help="take only every so many of the matrices")
     parser.add_argument("--ops", nargs="+", default=[call.split()[0] for call in CALLS])
     args = parser.parse_args()
-    paths = sorted(path for path in args.folder.rglob("*") if path.suffix in (".npz", ".mtx"))[:: args.every]
+    paths = targets.paths(args.folder)[:: args.every]
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         file = stack.enter_context((args.out or scratch / "results.csv").open("a+", newline=""))

@@ -18,6 +18,7 @@ from pathlib import Path
 
 import numpy as np
 import scipy.sparse as sp
+import targets
 from mkl_sparse import MklDescription, MklMatrix, mkl_library, pointer
 from peers import keep_freed_memory
 from racing import THREAD_COUNTS, Peer, race
@@ -197,7 +198,7 @@ def arguments():
 
 def main():
     args = arguments()
-    paths = sorted(path for path in args.folder.rglob("*") if path.suffix in (".npz", ".mtx"))
+    paths = targets.paths(args.folder)
     calls = ["solve"] if args.op == "solve" else ["A@A", "A@A.T"]
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))

@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 from heldout import Timings
-from reference import job_for
+from reference import Job, request_for
 
 from autosparse.backends.space import Space
 from autosparse.search.runner import LocalRunner
@@ -37,7 +37,7 @@ def main():
     (folder := Path(sys.argv[1])).mkdir(exist_ok=True)
     with LocalRunner() as worker, tempfile.TemporaryDirectory() as scratch:
         for op, (matrix, width, table) in CASES.items():
-            job = job_for(matrix, op, {"width": width})
+            job = request_for(Job(matrix, "own", op, {"width": width}))
             space, timings = (
                 Space(job.workload, job.pin, table),
                 Timings(worker, job.workload, Path(scratch, op)),

@@ -20,6 +20,10 @@ class Matrix(NamedTuple):
     load: Callable[[], sp.csr_array]
 
 
+def paths(folder):
+    return sorted(path for path in folder.rglob("*") if path.suffix in (".npz", ".mtx"))
+
+
 def files(paths):
     return [Matrix(path.parent.name, path.stem, partial(load, path)) for path in paths]
 
@@ -59,7 +63,11 @@ def with_values(S, values):
         return ones(S)
     if values == "laplacian":
         return sp.csr_array(sp.diags_array(ones(S).sum(axis=1)) - ones(S))
-    S = sp.csr_array((np.random.default_rng(0).uniform(-1, 1, S.nnz), S.indices, S.indptr), shape=S.shape)
+    if values == "scaled":  # as in PageRank
+        return sp.csr_array((1 / np.bincount(S.indices)[S.indices], S.indices, S.indptr), shape=S.shape)
+    rng = np.random.default_rng(0)
+    data = rng.geometric(0.3, S.nnz) if values == "counts" else rng.uniform(-1, 1, S.nnz)
+    S = sp.csr_array((data.astype(float), S.indices, S.indptr), shape=S.shape)
     return (S + S.T) / 2 if values == "symmetric" else S
 
 

@@ -1,4 +1,4 @@
-"""`kill -9` at random moments of a job, and what must hold afterwards. experiments/ runs more rounds."""
+"""`kill -9` at random moments of a job, and what must hold afterwards."""
 
 import os
 import re

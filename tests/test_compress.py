@@ -255,6 +255,15 @@ def test_a_tied_weight_stays_tied():
     assert restore(model).head.weight is model.embedding.weight and torch.equal(model(ids), other(ids))
 
 
+def test_a_tied_weight_is_saved_where_its_first_holder_is_not():
+    model, ids = zeroed(Tied()), torch.randint(50, (33,))
+    whole = compress(model, ids, measure=False).state_dict()
+    assert "head.weight" not in whole
+    assert torch.equal(model.head.state_dict()["weight"], whole["embedding.weight"])
+    model.embedding = nn.Embedding(50, 40)
+    assert torch.equal(model.state_dict()["head.weight"], whole["embedding.weight"])
+
+
 def test_a_model_that_is_not_pruned_loads_one_that_is():
     x = example_for("")
     source = compress(mlp(), x, measure=False)

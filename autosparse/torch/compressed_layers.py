@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -20,6 +21,7 @@ from autosparse.torch.packed_weight import PackedWeight, Store, parameter_for
 Owner = tuple[Any, str]  # a module, and its name for a parameter
 
 _SAVES_DENSE = ContextVar("saves_dense", default=False)
+_last_saved: weakref.WeakKeyDictionary[Store, weakref.ref[Any]] = weakref.WeakKeyDictionary()
 
 
 @dataclass
@@ -55,13 +57,15 @@ class Slot:
         key, store = prefix + self.name, store_of(module, self.name)
         if not store:
             self._save_masked(module, state, prefix)
-        elif self.follows and self.tied_weight is module._parameters[self.name]:
+        elif self.follows and _is_in(state, store):
             del state[key]
-        elif store.exact is not None or _SAVES_DENSE.get():
-            state[key] = store.dense().clone()  # since nothing may write it
         else:
-            keys = packed_state.keys_for(key)
-            state |= {keys[name]: tensor for name, tensor in packed_state.to_state(store.rounded()).items()}
+            if store.exact is not None or _SAVES_DENSE.get():
+                state[key] = store.dense().clone()  # since nothing may write it
+            else:
+                keys = packed_state.keys_for(key)
+                state |= {keys[name]: value for name, value in packed_state.to_state(store.rounded()).items()}
+            _last_saved[store] = weakref.ref(state[key])
 
     def _save_masked(self, module: Any, state: dict[str, Any], prefix: str) -> None:
         """torch saves a sparsifier's weight without its mask, and `from_pretrained` reads no masks at all."""
@@ -125,6 +129,12 @@ class Slot:
         store.pack(weight if self.precision == "int8" else Rounded.of(weight.to(store.dtype), self.precision))
         if store is not existing:
             self.fill(module, parameter_for(store))
+
+
+def _is_in(state: dict[str, Any], store: Store) -> bool:
+    """Return whether another holder of the weight has saved it in this `state_dict`."""
+    saved = _last_saved[store]() if store in _last_saved else None
+    return saved is not None and any(tensor is saved for tensor in state.values())
 
 
 @contextmanager

@@ -108,8 +108,8 @@ class Backend(Protocol):
     def variations(self, config: Config, workload: Workload) -> Iterable[dict[str, Value]]:
         """Return changes to a config that often pay on matrices with these features."""
 
-    def blind_spots(self, workload: Workload) -> list[dict[str, Value]]:
-        """Return changes to the default whose worth no feature shows, so that a search must try them."""
+    def suggestions(self, workload: Workload) -> list[dict[str, Value]]:
+        """Return changes to the default that this matrix calls for, such as storing its own blocks."""
         return []
 
     def is_worth_timing(self, config: Config, workload: Workload) -> bool:

@@ -13,7 +13,7 @@ from cachetools import LRUCache
 
 from autosparse.backends import backend_for
 from autosparse.backends.configs import configure, knob_named
-from autosparse.backends.defaults import default_config
+from autosparse.backends.defaults import default_config, usual_config, with_defaults
 from autosparse.errors import InputError, InputTypeError
 from autosparse.formats import format_named
 from autosparse.knobs import Config, Knob, Value
@@ -64,6 +64,17 @@ class Space:
             return ask(knob.name, listed) if listed else unlisted.get(knob.name, knob.default)
 
         return configure(self._workload, format.name, choose)
+
+    def suggested_configs(self) -> list[Config]:
+        """Return a config for each of the back end's suggestions that this space allows."""
+        workload, configs = self._workload, []
+        for change in self._backend.suggestions(workload):
+            if change.get("format") in self.values["format"]:
+                knobs = self._backend.usual_format_knobs(format_named(str(change["format"])), workload)
+                configs.append(with_defaults(knobs | change, workload))
+            elif all(value in self.values.get(name, ()) for name, value in change.items()):
+                configs.append(usual_config(workload, self.pin).replace(**change))
+        return configs
 
     def config_at(self, point: Point) -> Config:
         return self.configure(lambda name, _: point[name])

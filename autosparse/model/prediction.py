@@ -58,7 +58,7 @@ class Predictor:
 
     @cached_property
     def starts(self) -> list[Config]:
-        """Where climbs start: each format with its variations, and the winners on similar matrices."""
+        """Where climbs start: each format, its variations, the suggestions and similar matrices' winners."""
         workload, space = self._workload, self._space
         sensible = sensible_configs(workload, space.pin)
         varied = [variation for config in sensible for variation in variations(config, workload)]
@@ -67,7 +67,9 @@ class Predictor:
             for winner in self.model.winners_near(self.case, _WINNERS)
             if winner.format in space.values["format"]
         ]
-        return self._promising(map(space.nearest, [*sensible, *varied, *borrowed]))
+        return self._promising(
+            map(space.nearest, [*sensible, *varied, *space.suggested_configs(), *borrowed])
+        )
 
     def best(self, calls: float = math.inf) -> Prediction:
         """Return the config that is quickest over this many calls, counting the time to pack and build it.

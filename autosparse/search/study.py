@@ -9,11 +9,9 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution
 from optuna.samplers import BaseSampler, RandomSampler, TPESampler
 from optuna.trial import TrialState, create_trial
 
-from autosparse.backends import backend_for
 from autosparse.backends.codegen import GENERATOR_VERSION
 from autosparse.backends.defaults import sensible_configs, usual_config, variations, with_defaults
 from autosparse.backends.space import Space
-from autosparse.formats import FORMATS
 from autosparse.knobs import Config
 from autosparse.measure.limits import check_search
 from autosparse.model import files
@@ -54,13 +52,7 @@ def model_sampler(workload: Workload, space: Space, predictor: Predictor, seed: 
         initial = [predictor.top_ranked(), *sensible]
     if space.pin.name:  # with no tuning the user would get this or the first, and not the default
         initial.insert(1, usual_config(workload, space.pin))
-    backend = backend_for(workload.device)
-    for change in backend.blind_spots(workload):
-        if change.get("format") in space.values["format"]:
-            knobs = backend.usual_format_knobs(FORMATS[str(change["format"])], workload)
-            initial.append(with_defaults(knobs | change, workload))
-        elif all(value in space.values.get(name, ()) for name, value in change.items()):
-            initial.append(usual_config(workload, space.pin).replace(**change))
+    initial += space.suggested_configs()
     return ModelSampler(space, predictor, [c for c in initial if c.format in space.values["format"]], seed)
 
 

@@ -43,7 +43,7 @@ class CpuBackend(Backend):
     usual_schedule = staticmethod(defaults.usual_schedule)
     usual_format_knobs = staticmethod(defaults.usual_format_knobs)
     variations = staticmethod(defaults.variations)
-    blind_spots = staticmethod(defaults.blind_spots)
+    suggestions = staticmethod(defaults.suggestions)
     is_worth_timing = staticmethod(defaults.is_worth_timing)
     break_even = staticmethod(effort.break_even)
     setup_in_calls = staticmethod(effort.setup_in_calls)

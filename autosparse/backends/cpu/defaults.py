@@ -143,8 +143,8 @@ def variations(config: Config, workload: Workload) -> list[dict[str, Value]]:
     return changes
 
 
-def blind_spots(workload: Workload) -> list[dict[str, Value]]:
-    """Return the changes that only a trial can judge, because no feature or no model tells their worth."""
+def suggestions(workload: Workload) -> list[dict[str, Value]]:
+    """Return the changes that the matrix's blocks, density, size and values call for."""
     if workload.op.formula.is_routine:
         return []
     coded: dict[str, Value] = {"coding": workload.coding} if workload.coding else {}

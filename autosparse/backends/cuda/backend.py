@@ -35,7 +35,7 @@ class CudaBackend(Backend):
     usual_schedule = staticmethod(defaults.usual_schedule)
     usual_format_knobs = staticmethod(defaults.usual_format_knobs)
     variations = staticmethod(defaults.variations)
-    blind_spots = staticmethod(defaults.blind_spots)
+    suggestions = staticmethod(defaults.suggestions)
     plan = staticmethod(CudaPlan.of)
     reduce_segments = staticmethod(segments.reduce_segments)
 

@@ -116,7 +116,7 @@ def variations(config: Config, workload: Workload) -> Iterator[dict[str, Value]]
         yield {"partitions": min(power_above(ceil_div(operand_bytes, _L2_BYTES)), 16)}
 
 
-def blind_spots(workload: Workload) -> list[dict[str, Value]]:
+def suggestions(workload: Workload) -> list[dict[str, Value]]:
     """Return the matrix's own blocks, if it has any: whole up to a size, and as columns."""
     rows, cols = (side if side <= _TALLEST_BLOCK else 4 for side in workload.features.own_block)
     shapes = dict.fromkeys([(rows, min(cols, 4)), (rows, 1)]) if rows > 1 else {}

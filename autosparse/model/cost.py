@@ -22,9 +22,11 @@ from autosparse.model.ranking import Examples, boost
 from autosparse.records.cases import Case, History
 
 _FORMAT, _ATTRIBUTE = 3, "autosparse"  # the metadata's version, and the XGBoost attribute that holds it
-_FRESH = {"max_depth": 7, "eta": 0.08, "subsample": 0.8, "colsample_bynode": 0.4, "min_child_weight": 4}
+_FRESH = {"max_depth": 10, "eta": 0.06, "subsample": 0.8, "colsample_bynode": 0.2}
 _FINE_TUNING = {"max_depth": 4, "eta": 0.15, "reg_lambda": 10, "subsample": 1, "max_bin": 32}
-_FRESH_ROUNDS, _EXAMPLES_PER_ROUND = 600, 20
+_FRESH_ROUNDS, _EXAMPLES_PER_ROUND = 800, 20
+# Timings are noisy, so a leaf needs this weight of examples or, in a small log, this share of them.
+_LEAF_WEIGHT, _LEAF_SHARE = 12, 0.001
 _MIN_TRIALS = 8  # for a workload to count as seen
 _MIN_WORKLOADS = 3  # of one kind and setting, for the model to be familiar with them
 
@@ -51,7 +53,8 @@ class CostModel:
         if not len(examples.cost):
             return self
         rounds = min(max_rounds, ceil_div(len(examples.cost), _EXAMPLES_PER_ROUND))
-        trees = boost(examples, rounds, self.trees, **(_FRESH if self.trees is None else _FINE_TUNING))
+        fresh = _FRESH | {"min_child_weight": min(_LEAF_WEIGHT, _LEAF_SHARE * len(examples.cost))}
+        trees = boost(examples, rounds, self.trees, **(fresh if self.trees is None else _FINE_TUNING))
         seen = [
             SeenWorkload(
                 h.case.kind, _setting(h.case), [round(x, 2) for x in h.case.position], dict(h.winner)

@@ -59,7 +59,7 @@ MOST_BYTES = 350 << 20  # of the operands and the result
 MOST_PRODUCTS = 20_000_000  # in a sparse times sparse product
 TRIALS, SECONDS = 24, 9  # for each workload
 UNGUIDED = 5  # one in so many is guided only by its nearest workloads, to find what the model overlooks
-RETRAINED_AFTER = (90, 180, 300, 450, 600)  # workloads. Until the first, the shipped model is the guide
+RETRAINED_AFTER = (90, 180, 300, 450, 600)  # jobs. Until the first, the shipped model is the guide
 PASSES = 4  # in each, workloads of one call come together, and so share kernels
 
 

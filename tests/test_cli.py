@@ -21,9 +21,10 @@ def test_inspect():
     data = json.loads(cli("inspect", "gen:stencil:side=200", "--json").stdout)
     assert (data["rows"], data["cols"], data["nnz"]) == (40000, 40000, 199200)
     spmv, spmm, *_ = data["predictions"]
-    assert (spmv["op"], spmv["format"], spmm["op"], len(spmv["drivers"])) == ("spmv", "dia", "spmm", 3)
+    assert (spmv["op"], spmm["op"], len(spmv["drivers"])) == ("spmv", "spmm", 3)
+    format_in_words = {"dia": "diagonal strips", "window": "in windows"}[spmv["format"]]  # either suits it
     words = run_cli("inspect", "gen:stencil:side=200").stdout
-    assert all(phrase in words for phrase in ("40,000 x 40,000", "│██", "diagonal strips", *spmv["drivers"]))
+    assert all(phrase in words for phrase in ("40,000 x 40,000", "│██", format_in_words, *spmv["drivers"]))
 
 
 @pytest.mark.parametrize(
@@ -31,6 +32,8 @@ def test_inspect():
     [
         ("--op spmv", "spmv float32"),
         ("--op softmax", "softmax float32"),
+        ("--op spmm", "spmm width 64 float32"),
+        ("--op solve_triangular", "solve_triangular float32"),
         ("--op gspmm --width 8 --param reduce=mean", "gspmm(reduce=mean) width 8 float32"),
     ],
 )

@@ -160,6 +160,28 @@ def test_threads_change_only_on_a_familiar_device():
     assert [fond_choice(each, "threads", 1)["threads"] for each in (workload, other)] == [1, 2]
 
 
+def test_a_matrix_that_repays_no_second_thread_gets_none():
+    workload = workload_of(asp.load("gen:stencil:side=10"), threads=2)
+    assert default_config(workload)["threads"] == 1
+    seen = CostModel().trained_on([History(Case.of(workload), Replay("spmv").ratios)] * 3).seen
+    model = Fond(None, seen, "threads", 2)
+    assert model.is_familiar(Case.of(workload))
+    assert Predictor(model, workload, Space(workload, Pin())).best().config["threads"] == 1
+
+
+def test_a_workload_that_is_learnt_again_counts_once():
+    replay = Replay("spmv")
+    history, model = History(Case.of(replay.workload), replay.ratios), CostModel()
+    for _ in range(3):
+        model = CostModel.from_bytes(model.trained_on([history]).to_bytes())
+    assert (len(model.seen), model.is_familiar(history.case)) == (1, False)
+
+
+def test_a_fresh_model_names_what_it_predicts(db):
+    log_a_machine_that_likes_bsr(db)
+    assert "It predicts spmv." in run_cli("train", "--fresh").stdout
+
+
 def test_streaming_stores_must_promise_more():
     workload = replace(Replay("spmm").workload, pattern=asp.load("gen:stencil:side=150").pattern)
     assert fond_choice(workload, "unroll", 2, 1.11)["unroll"] == 2

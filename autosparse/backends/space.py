@@ -32,15 +32,15 @@ _REMEMBERED = 16
 class Space:
     """The configs that a search may try for one workload, and the moves between them."""
 
-    def __init__(self, workload: Workload, pin: Pin, path: registry.Space = None) -> None:
+    def __init__(self, workload: Workload, pin: Pin, space: registry.Space = None) -> None:
         self._workload, self.pin = workload, pin
         self._backend = backend_for(workload.device)
-        if path is None:
-            path = self._backend.own_space(workload.op)
-        formats, knobs = _read(_shipped_space(workload) if path is None else path)
+        if space is None:
+            space = self._backend.own_space(workload.op)
+        formats, knobs = _read(_shipped_space(workload) if space is None else space)
         if pin.name:
             formats = [name for name in formats if name in pin.formats] or list(pin.formats)
-        if path is None:  # a pinned format that no shipped space lists is tried with all of its knobs' values
+        if space is None:  # a pinned format that no shipped space lists is tried with all its knobs' values
             knobs = {k.name: list(k.values) for name in formats for k in format_named(name).knobs} | knobs
             for name in formats:
                 for knob, value in format_named(name).own_values(workload.features).items():

@@ -18,12 +18,14 @@ if TYPE_CHECKING:
 _MAIN_OPERATORS = ("spmv", "spmm", "linear", "sddmm", "gspmm", "attention")
 _COMPLEX_OPERATORS = ("spmv", "spmm")  # the others take no complex numbers
 _PICTURE_SIDE, _LEAST_SIDE = 24, 4  # cells
+_WIDTH = 64
+_WIDTH_HELP = f"The width that formats are predicted for. Default: {_WIDTH}, or one vector for a solve."
 
 
 def inspect(
     matrix: Annotated[str, Argument(help=options.MATRIX_HELP)],
     op: Annotated[str | None, Option(help=f"{options.OP_HELP} Default: the main ones.")] = None,
-    width: Annotated[int, Option(min=1, max=2**20, help="The width that formats are predicted for.")] = 64,
+    width: Annotated[int | None, Option(min=1, max=2**20, help=_WIDTH_HELP)] = None,
     dtype: options.Dtype = None,
     param: options.Param = None,
     key: options.Key = None,
@@ -47,6 +49,8 @@ def inspect(
         matrix, key=key, columns=columns, renumber=renumber, header=header, dense=dense, bipartite=bipartite
     )
     calls = _main_calls(A) if op is None else {op: options.parameters(param)}
+    if width is None and op != "solve_triangular":
+        width = _WIDTH
     predictions = list(_predictions(A, calls, width, dtype, db))
     if json:
         names = {"matrix": A.name, "dtype": A.dtype.name, "fingerprint": A.pattern.fingerprint}
@@ -96,7 +100,7 @@ def _main_calls(A: SparseTensor) -> dict[str, dict[str, Any]]:
 
 
 def _predictions(
-    A: SparseTensor, calls: dict[str, dict[str, Any]], width: int, dtype: str | None, db: str | None
+    A: SparseTensor, calls: dict[str, dict[str, Any]], width: int | None, dtype: str | None, db: str | None
 ) -> Iterator[dict[str, Any]]:
     """Yield the model's prediction for each operator, with its parameters, that the model knows."""
     from autosparse.api.request import KernelRequest

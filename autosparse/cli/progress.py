@@ -116,14 +116,10 @@ def _print_outcome(name: str, outcome: Outcome, *, with_device: bool) -> None:
         for key, words in BASELINES.items()
         if key in record.baselines
     )
-    repaid = ", ".join(
-        f"after {calls[key]:,} calls over {words}" if calls[key] else f"never over {words}"
-        for key, words in BASELINES.items()
-        if key in calls
-    )
+    repaid = _repayment({words: calls[key] for key, words in BASELINES.items() if key in calls})
     failed = f" ({outcome.failures} failed)" if outcome.failures else ""
     trials = "1 trial" if outcome.trials == 1 else f"{outcome.trials} trials"
-    run = f"{trials}{failed} in {outcome.seconds:.1f} s, repaid {repaid}"
+    run = f"{trials}{failed} in {outcome.seconds:.1f} s, {repaid}"
     rows = [
         ("winner", describe(record.config)),
         ("speed", f"{display.duration(record.seconds)} a call: {gains}"),
@@ -133,3 +129,18 @@ def _print_outcome(name: str, outcome: Outcome, *, with_device: bool) -> None:
     if with_device:
         title += f" on {record.device}"
     print(display.table(rows, title=title), flush=True)
+
+
+def _repayment(calls: dict[str, int | None]) -> str:
+    """Return when tuning is repaid over each baseline, where None is never.
+
+    >>> _repayment({"the default": None, "SciPy": 1854})
+    'repaid after 1,854 calls over SciPy, never over the default'
+    >>> _repayment({"the default": None, "SciPy": None})
+    'never repaid over the default or SciPy'
+    """
+    after = ", ".join(f"after {count:,} calls over {name}" for name, count in calls.items() if count)
+    never = " or ".join(name for name, count in calls.items() if not count)
+    if not after:
+        return f"never repaid over {never}"
+    return f"repaid {after}, never over {never}" if never else f"repaid {after}"

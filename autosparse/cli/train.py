@@ -53,3 +53,11 @@ def train(
     print(
         display.printable(f"Learnt from {trials:,} trials of {len(histories):,} workloads: {path}. {in_use}.")
     )
+    if fresh:
+        kinds = (
+            ", ".join(sorted({seen.kind for seen in model.seen}))
+            or "nothing, as no workload has enough trials"
+        )
+        print(
+            display.printable(f"It predicts {kinds}. Without --fresh it keeps the shipped model's operators.")
+        )

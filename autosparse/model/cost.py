@@ -39,6 +39,9 @@ class SeenWorkload(NamedTuple):
     position: Sequence[float]
     winner: dict[str, Any]
 
+    def is_same_as(self, other: SeenWorkload) -> bool:
+        return (self.kind, self.setting, self.position) == (other.kind, other.setting, other.position)
+
 
 @dataclass(frozen=True)
 class CostModel:
@@ -62,7 +65,8 @@ class CostModel:
             for h in histories
             if h.winner and len(h.ratios) >= _MIN_TRIALS
         ]
-        return CostModel(trees, self.seen + seen)
+        earlier = [old for old in self.seen if not any(map(old.is_same_as, seen))]
+        return CostModel(trees, earlier + seen)
 
     def scores(self, case: Case, configs: Sequence[Config]) -> np.ndarray:
         """Return each config's score, where lower is faster.

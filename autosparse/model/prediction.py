@@ -79,21 +79,21 @@ class Predictor:
         costs = dict(self._steady_costs) if calls == math.inf else self._climb(calls)
         costs[self._usual] /= _MARGIN
         config = min(costs, key=costs.__getitem__)
-        return Prediction(self._with_unseen_knobs(config), math.exp(-self.scores([config])[0]))
+        return Prediction(self._reset_unseen_knobs(config), math.exp(-self.scores([config])[0]))
 
     def top_ranked(self) -> Config:
         """Return the config with the lowest predicted cost, however small its lead.
 
         A search measures it first.
         """
-        return self._with_unseen_knobs(min(self._steady_costs, key=self._steady_costs.__getitem__))
+        return self._reset_unseen_knobs(min(self._steady_costs, key=self._steady_costs.__getitem__))
 
     @cached_property
     def _steady_costs(self) -> dict[Config, float]:
         """The outcome of a climb in which packing and building count for nothing."""
         return self._climb(math.inf)
 
-    def _with_unseen_knobs(self, config: Config) -> Config:
+    def _reset_unseen_knobs(self, config: Config) -> Config:
         """Return the config with the usual value of each schedule knob that the model cannot judge."""
         knobs = backend_for(self._workload.device).knobs
         unseen = {knob.name for knob in knobs if self.model.has_never_seen(knob.name)}
@@ -115,7 +115,9 @@ class Predictor:
 
     def _climb(self, calls: float) -> dict[Config, float]:
         """Hill-climb from the best starting points, and return the cost of every config that was met."""
-        fixed = () if self.is_familiar else ("threads",)
+        # Trees cannot tell that a matrix far smaller than any in their log will not repay a second thread.
+        is_threaded = self._usual.get("threads", 1) > 1
+        fixed = () if self.is_familiar and is_threaded else ("threads",)
         costs = self._costs([self._usual, *self.starts], calls)
         for _ in range(_CLIMB_ROUNDS):
             for parent in sorted(costs, key=costs.__getitem__)[:_BEAM_WIDTH]:

@@ -2,7 +2,7 @@
 
     python experiments/layers.py FOLDER [--graphs github ...] [--layers GATv2Conv ...] [--memory]
 
-FOLDER has the benchmark's matrices. docs/performance.md gives the method.
+FOLDER has the benchmark's matrices. docs/models.md gives the method.
 """
 
 import argparse

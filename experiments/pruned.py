@@ -2,7 +2,7 @@
 
     python experiments/pruned.py FOLDER [--cases distilbert vit ...] [--sparsity 0.7] [--budget SECONDS]
 
-FOLDER keeps the models that are exported for ONNX Runtime. docs/pruned.md gives the method.
+FOLDER keeps the models that are exported for ONNX Runtime. docs/performance.md gives the method.
 """
 
 import argparse
